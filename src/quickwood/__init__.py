@@ -1,0 +1,1 @@
+"""Fast decision trees, forests and gradient boosting on raw tables."""

@@ -1,0 +1,1 @@
+"""From the user's table to numbers: schema, labels, ranks and bins."""

@@ -1,0 +1,1 @@
+"""Criteria, losses, histograms, split search and the growers."""

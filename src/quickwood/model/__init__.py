@@ -1,0 +1,1 @@
+"""The ensemble arrays, the file format, conversion and ONNX."""

@@ -1,0 +1,78 @@
+"""The one type that every tree model is stored as."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from quickwood.model.trees import Trees, make_trees
+from quickwood.runtime.arrays import Floats, Ints
+
+Link = Literal["identity", "logistic", "softmax", "exp"]
+Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
+Layout = TypeVar("Layout")
+
+
+class DerivedColumn(NamedTuple):
+    """A lookup table from one or two category columns to a number.
+
+    A row's key is `digit(first)`, or `digit(first) * 2**32 + digit(second)`, where a digit is the
+    category's code plus 1, and 0 for a missing value.
+    """
+
+    sources: tuple[int, ...]
+    keys: Ints  # Ascending int64.
+    values: Floats
+    default: float  # For every other key.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Trees and how their leaves become a prediction.
+
+    The raw score is `base_score` plus the trees' values, combined as:
+
+    - sum: times the trees' weights; mean: the same, over the total weight;
+    - vote: each tree's share of the total weight goes to its leaf's first largest value, in each
+      of the `output_sizes` groups;
+    - median: the median of each output; weighted_median: the lowest value at which the running
+      weight reaches half the total.
+
+    Only a sum may have trees that are narrower than the model. The link maps the raw score to the
+    prediction; "logistic" has one output, the probability of the second class.
+    """
+
+    trees: Trees
+    n_columns: int  # Derived column `i` has the number `n_columns + i`.
+    base_score: Floats  # One for each output.
+    combiner: Combiner = "sum"
+    link: Link = "identity"
+    # What `gain` and `leaf_impurity` measure: "gini", "entropy", "squared_error", "absolute_error",
+    # "poisson", or "loss" for a booster. Impurities are means over the targets, as in scikit-learn.
+    criterion: str = "loss"
+    output_sizes: tuple[int, ...] = ()  # Classes of each target, where leaves hold class shares.
+    derived: tuple[DerivedColumn, ...] = ()
+    _layouts: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.trees.weight)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base_score)
+
+    def layout(self, build: Callable[["Ensemble"], Layout]) -> Layout:
+        """`build(self)`, kept for later calls but never saved or pickled."""
+        if build not in self._layouts:
+            self._layouts[build] = build(self)
+        return self._layouts[build]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_layouts": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Read-only memory maps would make every kernel compile a second time.
+        trees = make_trees(**state["trees"]._asdict())
+        self.__dict__.update(state, trees=trees, base_score=np.array(state["base_score"]))

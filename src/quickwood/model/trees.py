@@ -1,0 +1,183 @@
+"""The flat arrays that hold the trees of every model."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.jit import inline
+
+# Bits of `Trees.flags`.
+MISSING_LEFT = 1
+CATEGORICAL = 2
+CHAINED = 4
+
+
+class Trees(NamedTuple):
+    """Binary trees, with splits and leaves in separate arrays. Never changed once built.
+
+    Tree `t` owns the splits from `split_start[t]` to `split_start[t + 1]`, in preorder, and one more
+    leaf than that from `split_start[t] + t`, left to right. Children are counted within the tree:
+    `c >= 0` is a split and `c < 0` is leaf `~c`. The root is split 0, or the only leaf.
+
+    A numeric split sends `x <= threshold` left. A CATEGORICAL split's `threshold` is the number of a
+    category set: the codes in the set go the opposite way to missing values, and all others go
+    with them. A multiway node is a chain of category splits that each send their set left; every
+    link but the first is CHAINED, and the last right child is the leaf for values with no branch,
+    which may have no weight.
+
+    Every array is C-contiguous, writable and of the type in `FIELD_TYPES`.
+    """
+
+    split_start: Ints
+    # Per tree.
+    weight: Floats  # Multiplies the tree's values, or its vote.
+    output: Ints  # The first output that the tree's values go to.
+    round: Ints  # Ascending; trees of one round are added together.
+    seed: Ints  # A forest's bag is regenerated from it.
+    # Per split.
+    column: Ints
+    threshold: Floats
+    children: Ints  # Shape (splits, 2).
+    flags: Ints
+    gain: Floats  # Fall in weight * impurity, or in loss. Empty if the leaves determine it.
+    # Per leaf.
+    leaf_value: Ints  # A row of `values`, which leaves may share, across trees too.
+    leaf_weight: Floats  # Total weight of its training rows.
+    leaf_rows: Ints
+    leaf_impurity: Floats  # Empty for classes, whose values determine it, and for boosters.
+    values: Floats  # Shape (any, width): class shares, targets, or one number.
+    # Set `s` is `set_codes[set_start[s]:set_start[s + 1]]`, ascending.
+    set_start: Ints
+    set_codes: Ints
+
+
+FIELD_TYPES: dict[str, type] = {
+    "split_start": np.int64,
+    "weight": np.float64,
+    "output": np.int32,
+    "round": np.int32,
+    "seed": np.int64,
+    "column": np.int32,
+    "threshold": np.float64,
+    "children": np.int32,
+    "flags": np.uint8,
+    "gain": np.float64,
+    "leaf_value": np.int32,
+    "leaf_weight": np.float64,
+    "leaf_rows": np.int32,
+    "leaf_impurity": np.float64,
+    "values": np.float64,
+    "set_start": np.int64,
+    "set_codes": np.int32,
+}
+
+
+def make_trees(**fields: object) -> Trees:
+    """Trees from lists or arrays of any type, copied only where the kernels need it."""
+    return Trees(
+        **{name: np.require(fields[name], dtype, "CWAE") for name, dtype in FIELD_TYPES.items()}
+    )
+
+
+@inline
+def root_of(trees: Trees, tree: int) -> int:
+    return 0 if trees.split_start[tree + 1] > trees.split_start[tree] else -1
+
+
+@inline
+def goes_left(trees: Trees, split: int, value: float) -> bool:
+    """The one rule for which way a value goes. `split` is counted across all trees."""
+    missing_left: bool = trees.flags[split] & MISSING_LEFT != 0
+    if value != value:
+        return missing_left
+    if trees.flags[split] & CATEGORICAL == 0:
+        return value <= trees.threshold[split]
+    category_set = np.int64(trees.threshold[split])
+    low, high = trees.set_start[category_set], trees.set_start[category_set + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if trees.set_codes[middle] == value:
+            return not missing_left
+        if trees.set_codes[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return missing_left
+
+
+class TreeCollector:
+    """Joins trees as they arrive. The arrays grow in place, so no tree is ever held twice."""
+
+    def __init__(self) -> None:
+        self._arrays = {name: np.zeros(0, dtype) for name, dtype in FIELD_TYPES.items()}
+        self._used = dict.fromkeys(FIELD_TYPES, 0)
+        self._width = 1
+        self._extend("split_start", np.zeros(1))
+        self._extend("set_start", np.zeros(1))
+
+    def _extend(self, name: str, new: Array) -> None:
+        array, start = self._arrays[name], self._used[name]
+        self._used[name] = end = start + new.size
+        if end > len(array):
+            array.resize(end + end // 16, refcheck=False)
+        array[start:end] = new.reshape(-1)
+
+    def add(self, trees: Trees) -> None:
+        used = self._used
+        self._width = trees.values.shape[1]
+        threshold = trees.threshold
+        if len(trees.set_start) > 1:
+            is_set = trees.flags & CATEGORICAL != 0
+            threshold = np.where(is_set, threshold + (used["set_start"] - 1), threshold)
+        shifted = trees._replace(
+            split_start=trees.split_start[1:] + used["column"],
+            threshold=threshold,
+            leaf_value=trees.leaf_value + used["values"] // self._width,
+            set_start=trees.set_start[1:] + used["set_codes"],
+        )
+        for name, new in zip(Trees._fields, shifted, strict=True):
+            self._extend(name, new)
+
+    def finish(self) -> Trees:
+        arrays = self._arrays
+        for name, array in arrays.items():
+            array.resize(self._used[name], refcheck=False)
+        return Trees(**arrays)._replace(
+            children=arrays["children"].reshape(-1, 2),
+            values=arrays["values"].reshape(-1, self._width),
+        )
+
+
+def join_trees(parts: Iterable[Trees]) -> Trees:
+    """All the parts' trees, in order. The parts have one width and keep the same arrays empty."""
+    collector = TreeCollector()
+    for part in parts:
+        collector.add(part)
+    return collector.finish()
+
+
+def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
+    """Trees `start` to `stop`, with only the values and category sets that they use."""
+    splits = slice(trees.split_start[start], trees.split_start[stop])
+    leaves = slice(splits.start + start, splits.stop + stop)
+    used_values, leaf_value = np.unique(trees.leaf_value[leaves], return_inverse=True)
+    threshold = trees.threshold[splits].copy()
+    is_set = trees.flags[splits] & CATEGORICAL != 0
+    sets = threshold[is_set].astype(np.int64)
+    threshold[is_set] = np.arange(len(sets))
+    sizes = trees.set_start[sets + 1] - trees.set_start[sets]
+    set_start = np.concatenate([[0], np.cumsum(sizes)])
+    codes = np.repeat(trees.set_start[sets] - set_start[:-1], sizes) + np.arange(set_start[-1])
+    return make_trees(
+        split_start=trees.split_start[start : stop + 1] - splits.start,
+        **{name: getattr(trees, name)[start:stop] for name in ("weight", "output", "round", "seed")},
+        **{name: getattr(trees, name)[splits] for name in ("column", "children", "flags", "gain")},
+        **{n: getattr(trees, n)[leaves] for n in ("leaf_weight", "leaf_rows", "leaf_impurity")},
+        threshold=threshold,
+        leaf_value=leaf_value,
+        values=trees.values[used_values],
+        set_start=set_start,
+        set_codes=trees.set_codes[codes],
+    )

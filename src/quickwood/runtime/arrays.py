@@ -1,0 +1,14 @@
+"""Type aliases for arrays."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+
+# An encoded table: a float32 or float64 array of any strides, or a SciPy CSR or CSC matrix with
+# sorted indices and no duplicates. NaN is missing and a category is its code.
+Matrix: TypeAlias = Any

@@ -1,0 +1,103 @@
+"""The decorators that compile kernels.
+
+Compiled code releases the GIL, never allocates and counts no references. It sees each array as a
+flat span (see `span.py`), also inside named tuples.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import compiler, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from quickwood.runtime.cache import KernelCache
+from quickwood.runtime.lowering import Lowering, native
+from quickwood.runtime.span import spans
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for the lock forever.
+    os.register_at_fork(
+        before=global_compiler_lock._lock.acquire,
+        after_in_parent=global_compiler_lock._lock.release,
+        after_in_child=global_compiler_lock._lock._at_fork_reinit,
+    )
+
+
+class _UnoptimisedLibrary(JITCodeLibrary):
+    """Holds a helper's IR for linking into kernels.
+
+    Numba would optimise and generate code for each helper, and again within each of its callers.
+    Doing so once, in the kernel, cuts compile time several times.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _helper(function: Function, always_inline: bool) -> Function:
+    @functools.cache
+    def compiled(argument_types: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.no_rewrites = True
+        flags.nrt = False
+        flags.error_model = "numpy"
+        flags.forceinline = always_inline
+        context = cpu_target.target_context
+        library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
+        return compiler.compile_extra(
+            cpu_target.typing_context, context, function, argument_types, None, flags, {}, library
+        )
+
+    def call(*argument_types: Any) -> Lowering:
+        result = compiled(argument_types)
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            context.add_linking_libs([result.library])
+            return context.call_internal(builder, result.fndesc, result.signature, values)
+
+        return result.signature.return_type, emit
+
+    native(function, prepare=types.unliteral)(call)
+    return function
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call `function`, with positional arguments. Python can still call it too."""
+    return _helper(function, always_inline=True)
+
+
+def subroutine(function: Function) -> Function:
+    """Like `inline`, for a long function with several callers: it is compiled once."""
+    return _helper(function, always_inline=False)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call from Python, and keep the result on disk.
+
+    Arguments are scalars, C-contiguous arrays and named tuples of those. Each combination of
+    types compiles anew, and a read-only array is another type than a writable one.
+    """
+    body = inline(function)
+
+    def entry(*arguments: Any) -> Any:
+        return body(*spans(arguments))
+
+    entry.__name__ = entry.__qualname__ = function.__name__
+    entry.__module__, entry.__doc__ = function.__module__, function.__doc__
+    dispatcher = numba.njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, no_rewrites=True)(entry)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
