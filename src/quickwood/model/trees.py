@@ -172,7 +172,9 @@ def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
     codes = np.repeat(trees.set_start[sets] - set_start[:-1], sizes) + np.arange(set_start[-1])
     return make_trees(
         split_start=trees.split_start[start : stop + 1] - splits.start,
-        **{name: getattr(trees, name)[start:stop] for name in ("weight", "output", "round", "seed")},
+        **{
+            name: getattr(trees, name)[start:stop] for name in ("weight", "output", "round", "seed")
+        },
         **{name: getattr(trees, name)[splits] for name in ("column", "children", "flags", "gain")},
         **{n: getattr(trees, n)[leaves] for n in ("leaf_weight", "leaf_rows", "leaf_impurity")},
         threshold=threshold,

@@ -44,7 +44,9 @@ def thread_count(n_jobs: int | None = None) -> int:
 
 
 @contextlib.contextmanager
-def assisted(assist: Callable[[int], Any], n_threads: int, stop: Callable[[], Any]) -> Iterator[None]:
+def assisted(
+    assist: Callable[[int], Any], n_threads: int, stop: Callable[[], Any]
+) -> Iterator[None]:
     """Run `assist(1)` to `assist(n_threads - 1)` beside the block; `stop` must make them return.
 
     A helper that has not started when the block ends is never waited for.
