@@ -17,12 +17,12 @@ CHAINED = 4
 class Trees(NamedTuple):
     """Binary trees, with splits and leaves in separate arrays. Never changed once built.
 
-    Tree `t` owns the splits from `split_start[t]` to `split_start[t + 1]`, in preorder, and one more
-    leaf than that from `split_start[t] + t`, left to right. Children are counted within the tree:
-    `c >= 0` is a split and `c < 0` is leaf `~c`. The root is split 0, or the only leaf.
+    Tree `t` owns the splits from `split_start[t]` to `split_start[t + 1]`, in preorder, and one
+    more leaf than that from `split_start[t] + t`, left to right. Children are counted within the
+    tree: `c >= 0` is a split and `c < 0` is leaf `~c`. The root is split 0, or the only leaf.
 
-    A numeric split sends `x <= threshold` left. A CATEGORICAL split's `threshold` is the number of a
-    category set: the codes in the set go the opposite way to missing values, and all others go
+    A numeric split sends `x <= threshold` left. A CATEGORICAL split's `threshold` is the number of
+    a category set: the codes in the set go the opposite way to missing values, and all others go
     with them. A multiway node is a chain of category splits that each send their set left; every
     link but the first is CHAINED, and the last right child is the leaf for values with no branch,
     which may have no weight.
@@ -77,7 +77,10 @@ FIELD_TYPES: dict[str, type] = {
 def make_trees(**fields: object) -> Trees:
     """Trees from lists or arrays of any type, copied only where the kernels need it."""
     return Trees(
-        **{name: np.require(fields[name], dtype, "CWAE") for name, dtype in FIELD_TYPES.items()}
+        **{
+            name: np.require(fields[name], dtype, ("C", "W", "A", "E"))
+            for name, dtype in FIELD_TYPES.items()
+        }
     )
 
 
@@ -111,7 +114,9 @@ class TreeCollector:
     """Joins trees as they arrive. The arrays grow in place, so no tree is ever held twice."""
 
     def __init__(self) -> None:
-        self._arrays = {name: np.zeros(0, dtype) for name, dtype in FIELD_TYPES.items()}
+        self._arrays: dict[str, Array] = {
+            name: np.zeros(0, dtype) for name, dtype in FIELD_TYPES.items()
+        }
         self._used = dict.fromkeys(FIELD_TYPES, 0)
         self._width = 1
         self._extend("split_start", np.zeros(1))

@@ -1,0 +1,38 @@
+# Each target installs what it needs into .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+SUITES ?= forest boosting
+
+.PHONY: demo test lint benchmark dev
+
+demo: $(VENV)/.base
+	$(BIN)/quickwood fit examples/penguins.csv --target species --output penguins.qw
+	mkdir -p build
+	$(BIN)/quickwood predict penguins.qw examples/penguins.csv --output build/predictions.csv
+	head -n 4 build/predictions.csv
+
+test: dev
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: $(VENV)/.peers
+	$(BIN)/python -m benchmarks $(SUITES) $(ARGS)
+
+dev: $(VENV)/.dev
+
+$(VENV)/.base: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
+	$(INSTALL) --editable ".[convert,onnx]" --group $*
+	touch $@

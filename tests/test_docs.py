@@ -1,0 +1,31 @@
+"""Runs the manual's `python` blocks, each page in a namespace and a folder of its own."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    request.addfinalizer(lambda: pyplot.close("all"))
+    text = page.read_text(encoding="utf-8")
+    namespace = {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        # The real tables appear as data/; without them the rest of the page is skipped.
+        if '"data/' in block[1] and not Path("data").exists():
+            Path("data").symlink_to(request.getfixturevalue("shared_data"))
+        padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks name the page's line.
+        exec(compile(padding + block[1], page, "exec"), namespace)
