@@ -1,0 +1,248 @@
+"""The columns that a model was fitted on, and how a table becomes a matrix of numbers."""
+
+import contextlib
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from quickwood.data.tables import Table, open_table
+from quickwood.data.values import Kind, Level, Values, as_level, float_type, read_value
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.threads import run_tasks, thread_count
+
+FEW_ROWS = 12  # Up to here, reading value by value beats the frame libraries' set-up costs.
+THREADED_ROWS = 10_000
+_FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+_KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
+
+
+class Column(NamedTuple):
+    """A level's code is its position. Dates are microseconds since 1970 UTC.
+
+    A column with no levels accepts anything and reads it as missing.
+    """
+
+    name: str
+    kind: Kind = "number"
+    levels: tuple[Level, ...] = ()
+
+    @property
+    def is_coded(self) -> bool:
+        return self.kind in ("category", "ordered")
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    has_names: bool
+
+    @classmethod
+    def numeric(cls, n_columns: int, names: Sequence[str] | None = None) -> "Schema":
+        return cls(tuple(map(Column, names or default_names(n_columns))), names is not None)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def n_levels(self) -> Ints:
+        """The levels of each unordered category column, and 0 for other columns."""
+        counts = [len(c.levels) if c.kind == "category" else 0 for c in self.columns]
+        return np.array(counts, np.int32)
+
+    @cached_property
+    def _is_numeric(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    @cached_property
+    def _encoders(self) -> list[Callable[[Any], float]]:
+        return [_value_encoder(column) for column in self.columns]
+
+    def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
+        """The table as numbers, in the fitted order of columns. A float array is not copied."""
+        if (
+            type(X) is np.ndarray
+            and X.shape[1:] == (len(self.columns),)
+            and X.dtype in _FLOAT_TYPES
+            and self._is_numeric
+            and X.flags.aligned
+        ):
+            return X
+        table = open_table(X)
+        positions = self._positions(table)
+        n_rows, n_columns = table.shape[0], len(positions)
+        if n_rows == 0:
+            return np.empty((0, n_columns))
+        if self._is_numeric and (matrix := table.matrix()) is not None:
+            return matrix if isinstance(positions, range) else matrix[:, positions]
+        if n_rows <= FEW_ROWS:
+            return self._encode_items([table.items(position) for position in positions])
+
+        def encode_column(index: int, _: int) -> Array:
+            with blaming(self.names[index]):
+                return self._encode_column(index, table, positions[index])
+
+        n_threads = reading_threads(n_rows, n_jobs)
+        return stack_columns(run_tasks(encode_column, n_columns, n_threads), n_threads)
+
+    def encode_record(self, record: Mapping[Any, Any]) -> Floats:
+        """One row, given as values by column name."""
+        try:
+            return self._encode_items([(record[name],) for name in self.names])
+        except KeyError:
+            values = list(record.values())
+            positions = self._find([str(name) for name in record])
+            return self._encode_items([(values[position],) for position in positions])
+
+    def _encode_items(self, columns: Sequence[Sequence[Any]]) -> Floats:
+        flat: list[float] = []
+        try:
+            for encode, items in zip(self._encoders, columns, strict=True):
+                flat += map(encode, items)
+        except (TypeError, ValueError):
+            with blaming(self.names[len(flat) // len(columns[0])]):
+                raise
+        return np.array(flat, np.float64).reshape(len(columns), -1).T
+
+    def _encode_column(self, index: int, table: Table, position: int) -> Array:
+        column = self.columns[index]
+        ignored = column.is_coded and not column.levels
+        if ignored or (values := table.values(position, column.is_coded)).all_missing():
+            return np.full(table.shape[0], np.nan, np.float32)
+        if values.is_coded:
+            codes = list(map(self._encoders[index], values.levels))
+            return look_up(codes, values, np.float32 if column.is_coded else np.float64)
+        if values.kind != column.kind:
+            raise _wrong_kind(_KIND_WORDS[values.kind], _KIND_WORDS[column.kind])
+        return values.data
+
+    def _positions(self, table: Table) -> Sequence[int]:
+        n_columns = len(self.columns)
+        names = table.names() if self.has_names else None
+        if names is not None and tuple(names) != self.names:
+            try:
+                return self._find(names)
+            except ValueError:
+                if not (_are_positions(names) or _are_positions(self.names)):
+                    raise
+        if table.shape[1] != n_columns:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but Quickwood is expecting "
+                f"{n_columns} features as input"
+            )
+        return range(n_columns)
+
+    def _find(self, names: list[str]) -> list[int]:
+        position = {name: index for index, name in enumerate(names)}
+        if absent := [name for name in self.names if name not in position]:
+            raise ValueError(f"The data lacks columns that the model needs: {_listed(absent)}")
+        if len(position) < len(names):
+            needed = set(self.names)
+            refuse_repeated([name for name in names if name in needed])
+        return [position[name] for name in self.names]
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [{**column._asdict(), "levels": list(column.levels)} for column in self.columns]
+        return {"columns": columns, "has_names": self.has_names}
+
+    @classmethod
+    def from_json(cls, given: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_json`. Raises ValueError, TypeError or KeyError for anything else."""
+        columns = tuple(Column(c["name"], c["kind"], tuple(c["levels"])) for c in given["columns"])
+        for name, kind, levels in columns:
+            is_plain = all(isinstance(level, Level) for level in levels)
+            if not (isinstance(name, str) and kind in get_args(Kind) and is_plain):
+                raise ValueError(f"The description of column {name!r} is not valid")
+        return cls(columns, bool(given["has_names"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.columns, self.has_names)  # Without the cached lookups.
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"x{index}" for index in range(n_columns)]
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    """Whether these are the labels that pandas gives to columns that have no names."""
+    return all(name == str(index) for index, name in enumerate(names))
+
+
+def _listed(names: list[str]) -> str:
+    rest = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + rest
+
+
+def refuse_repeated(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Several columns have the same name: {_listed(repeated)}")
+
+
+def _wrong_kind(found: str, fitted: str) -> ValueError:
+    return ValueError(f"it holds {found}, but the model was fitted on {fitted}")
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put the column's name on an error."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"Column {name!r}: {error}") from None
+
+
+def _value_encoder(column: Column) -> Callable[[Any], float]:
+    if not column.is_coded:
+        return _encode_date if column.kind == "date" else _encode_number
+    codes = {level: float(code) for code, level in enumerate(column.levels)}
+    fitted_text = {isinstance(level, str) for level in column.levels}
+
+    def encode(value: Any) -> float:
+        level = value if type(value) is str else as_level(value)
+        if level in codes:
+            return codes[level]
+        is_text = isinstance(level, str)
+        if level is not None and fitted_text == {not is_text}:
+            found, fitted = ("text", "numbers or booleans") if is_text else ("numbers", "text")
+            raise _wrong_kind(f"{found}, such as {level!r}", fitted)
+        return math.nan
+
+    return encode
+
+
+def _encode_as(value: Any, *kinds: Kind) -> float:
+    kind, number = read_value(value)
+    if kind is not None and kind not in kinds:
+        raise _wrong_kind(f"{_KIND_WORDS[kind]}, such as {value!r}", _KIND_WORDS[kinds[0]])
+    return number
+
+
+def _encode_number(value: Any) -> float:
+    return value if type(value) in (float, int) else _encode_as(value, "number", "ordered")
+
+
+def _encode_date(value: Any) -> float:
+    return _encode_as(value, "date")
+
+
+def look_up(codes: Sequence[float] | Array, values: Values, dtype: type) -> Array:
+    """Each row's entry in `codes`, which has one for each level."""
+    return np.append(codes, np.nan).astype(dtype).take(values.data)
+
+
+def reading_threads(n_rows: int, n_jobs: int | None) -> int:
+    return thread_count(n_jobs) if n_rows >= THREADED_ROWS else 1
+
+
+def stack_columns(columns: list[Array], n_threads: int) -> Array:
+    """A column-major matrix, of float32 if that loses nothing."""
+    is_narrow = all(float_type(column) is np.float32 for column in columns)
+    matrix = np.empty((len(columns), len(columns[0])), np.float32 if is_narrow else np.float64)
+    run_tasks(lambda index, _: np.copyto(matrix[index], columns[index]), len(columns), n_threads)
+    return matrix.T

@@ -1,0 +1,187 @@
+"""Decides which rows and which kinds of column make the training table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quickwood.data import labels
+from quickwood.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS, check_limit
+from quickwood.data.schema import (
+    Column,
+    Schema,
+    blaming,
+    default_names,
+    look_up,
+    reading_threads,
+    refuse_repeated,
+    stack_columns,
+)
+from quickwood.data.tables import Table, open_table
+from quickwood.data.values import Level, Values, as_level
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.threads import run_tasks
+
+
+class TrainingTable(NamedTuple):
+    """The rows that have weight. `targets` and `weights` are new C-contiguous arrays."""
+
+    schema: Schema
+    matrix: Matrix
+    targets: Floats  # Shape (rows, targets): numbers or class numbers.
+    weights: Floats  # Positive, with the class weights applied.
+    classes: tuple[Array, ...]  # Of each target, dropped rows included. Empty for regression.
+    kept: Ints | None  # Where the rows are in the caller's table; None if none was dropped.
+    n_given_rows: int
+
+    @property
+    def output_sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.classes))
+
+
+def training_table(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    classify: bool,
+    categorical_features: Any = None,
+    class_weight: Any = None,
+    min_category_rows: int = 2,
+    multi_output: bool = False,
+    n_jobs: int | None = None,
+    schema: Schema | None = None,
+    classes: Sequence[Array] = (),
+) -> TrainingTable:
+    """Check and encode the arguments of `fit`.
+
+    Give `schema` and `classes` to read more data for a fitted model: a warm start or a
+    validation set.
+    """
+    table = open_table(X)
+    n_rows = _check_shape(*table.shape)
+    weights = labels.read_weights(sample_weight, n_rows)
+    columns = labels.target_columns(y, n_rows, multi_output)
+    if classes and len(classes) != len(columns):
+        raise ValueError(f"y has {len(columns)} targets, but the model has {len(classes)}")
+    counted = _counted_rows(weights)
+    targets, found = np.empty((n_rows, len(columns))), []
+    for index, column in enumerate(columns):
+        if classify:
+            known = classes[index] if classes else None
+            targets[:, index], column_classes = labels.read_labels(column, counted, known)
+            found.append(column_classes)
+        else:
+            targets[:, index] = labels.read_target(column, counted)
+    if class_weight is not None:
+        weights = labels.class_weighted(weights, class_weight, targets, found)
+        counted = _counted_rows(weights)
+    kept = None if counted.all() else np.flatnonzero(counted)
+    if kept is not None:
+        table, targets, weights = table.take(kept), targets[kept], weights[kept]
+    if schema is None:
+        schema, matrix = fit_schema(table, categorical_features, min_category_rows, n_jobs)
+    else:
+        matrix = schema.encode(table, n_jobs)
+    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows)
+
+
+def _check_shape(n_rows: int, n_columns: int) -> int:
+    for count, what in ((n_rows, "sample(s)"), (n_columns, "feature(s)")):
+        if count == 0:
+            raise ValueError(
+                f"The table is empty: found 0 {what} (shape=({n_rows}, {n_columns})) "
+                "while a minimum of 1 is required."
+            )
+    check_limit(n_rows, MAX_ROWS, "rows")
+    check_limit(n_columns, MAX_COLUMNS, "columns")
+    return n_rows
+
+
+def _counted_rows(weights: Floats) -> Array:
+    counted = weights > 0
+    if not counted.any():
+        raise ValueError("Every row has a weight of zero, so there is nothing to fit")
+    return counted
+
+
+def fit_schema(
+    table: Table, categorical_features: Any, min_category_rows: int, n_jobs: int | None
+) -> tuple[Schema, Matrix]:
+    n_rows, n_columns = table.shape
+    given_names = table.names()
+    refuse_repeated(given_names or [])
+    declared = _declared_columns(categorical_features, given_names, n_columns)
+    if not declared and (matrix := table.matrix()) is not None:
+        return Schema.numeric(n_columns, given_names), matrix
+    names = given_names or default_names(n_columns)
+
+    def fit_column(index: int, _: int) -> tuple[Column, Array]:
+        with blaming(names[index]):
+            values = table.values(index, index in declared)
+            return _fit_column(names[index], values, min_category_rows, index in declared)
+
+    n_threads = reading_threads(n_rows, n_jobs)
+    columns, data = zip(*run_tasks(fit_column, n_columns, n_threads), strict=True)
+    return Schema(columns, given_names is not None), stack_columns(list(data), n_threads)
+
+
+def _declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set[int]:
+    """The positions that `categorical_features` marks, by name, position or mask."""
+    if given is None or (isinstance(given, str) and given == "from_dtype"):
+        return set()
+    marks = np.atleast_1d(np.asarray(given, dtype=object)).tolist()
+    if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
+        if len(marks) != n_columns:
+            raise ValueError(
+                f"categorical_features is a mask of {len(marks)}, but X has {n_columns} columns"
+            )
+        return set(np.flatnonzero(marks).tolist())
+    position: dict[Any, int] = {name: index for index, name in enumerate(names or [])}
+    position.update({index: index for index in range(n_columns)})
+    if unknown := [mark for mark in marks if mark not in position]:
+        raise ValueError(f"categorical_features has {unknown[0]!r}, which is not a column of X")
+    return {position[mark] for mark in marks}
+
+
+def _fit_column(name: str, values: Values, min_rows: int, declared: bool) -> tuple[Column, Array]:
+    if values.all_missing():
+        return Column(name, "category"), np.full(len(values.data), np.nan, np.float32)
+    if not values.is_coded:
+        return Column(name, values.kind), values.data
+    if values.kind == "ordered":
+        found = {index: as_level(level) for index, level in enumerate(values.levels)}
+    else:
+        found = _common_levels(values, min_rows, declared)
+    check_limit(len(found), MAX_CATEGORIES, "categories")
+    levels = [level for level in dict.fromkeys(found.values()) if level is not None]
+    if values.kind == "category":
+        levels.sort(key=lambda level: (isinstance(level, str), level))
+    code_of: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
+    codes = np.full(len(values.levels), np.nan)
+    codes[list(found)] = [code_of.get(level, np.nan) for level in found.values()]
+    return Column(name, values.kind, tuple(levels)), look_up(codes, values, np.float32)
+
+
+def _common_levels(values: Values, min_rows: int, declared: bool) -> dict[int, Level | None]:
+    """The levels with enough rows to estimate, by position. The others are pooled as missing."""
+    counts = np.bincount(np.add(values.data, 1, dtype=np.intp), minlength=len(values.levels) + 1)
+    common = np.flatnonzero(counts[1:] >= min_rows).tolist()
+    types = set(map(type, values.levels))
+    if str in types and len(types) > 1:
+        common += _one_level_of_each_sort(values.levels, declared)
+    return {index: as_level(values.levels[index]) for index in common}
+
+
+def _one_level_of_each_sort(levels: Sequence[Any] | Array, declared: bool) -> list[int]:
+    """In a column of both text and numbers, these keep either from being refused later."""
+    plain = [(as_level(level), index) for index, level in enumerate(levels)]
+    text = [pair for pair in plain if isinstance(pair[0], str)]
+    numbers = [pair for pair in plain if isinstance(pair[0], int | float)]
+    fractions = [level for level, _ in numbers if isinstance(level, float)]
+    if fractions and not declared:
+        raise ValueError(
+            f"it mixes numbers, such as {fractions[0]}, with text, such as {text[0][0]!r}. "
+            "Make the text missing, or list the column in categorical_features"
+        )
+    return [min(text)[1], min(numbers)[1]] if numbers else []
