@@ -1,0 +1,1 @@
+"""SHAP values, importances, dependence, text, plots and the report."""
