@@ -1,0 +1,291 @@
+"""Decides which rows of a file, and which kind of each column, make the training table."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import polars as pl
+
+from quickwood.cli.tables import spellings
+from quickwood.cli.tables.cells import Cells, Conventions, Reading
+from quickwood.cli.tables.formats import is_file, open_table
+from quickwood.cli.tables.table import Block, ReadOptions, Table, spelling
+
+MOSTLY = 0.95  # With this share of one kind, a column's other cells are taken for mistakes.
+MOST_WHOLE_CLASSES = 20
+SAMPLE_CELLS = 1000
+_AS_TEXT = ", or --categorical {} if the column is text"
+
+
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """What the user said about the columns."""
+
+    target: str
+    task: str | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    features: pl.DataFrame
+    labels: pl.Series  # Named as the target.
+    classify: bool
+    weights: pl.Series | None
+    groups: pl.Series | None
+    times: pl.Series | None
+    kinds: dict[str, str]  # Of each feature: number, date, boolean or text.
+    n_unlabelled: int
+    notes: list[str]
+    reading: dict[str, Any]  # What a model must remember to read later files in the same way.
+
+
+def _joined(parts: list[pl.Series]) -> pl.Series:
+    """One column from its blocks, which in JSON may each have another type."""
+    if len({part.dtype for part in parts}) == 1:
+        return pl.concat(parts)
+    return pl.concat([part.to_frame() for part in parts], how="vertical_relaxed").to_series()
+
+
+def _plain_number_columns(conventions: Conventions, wanted_as_text: Collection[str]) -> set[str]:
+    """The columns that start as numbers which need no tidying."""
+    if not conventions.has_decimal_points:
+        return set()
+    return {
+        name
+        for name, cells in conventions.table.head.columns.items()
+        if name not in wanted_as_text
+        and cells.dtype == pl.String
+        and cells.cast(pl.Float64, strict=False).count() == cells.count() > 0
+    }
+
+
+def _whole_table(table: Table, numbers: set[str]) -> Block | None:
+    """All rows, or None if some of `numbers` turned out to need their text."""
+    blocks: list[Block] = []
+    for block in table.blocks(numbers):
+        if blocks and any(block.columns[n].dtype != blocks[0].columns[n].dtype for n in numbers):
+            return None
+        blocks.append(block)
+    if not blocks:
+        raise ValueError("the file has column names but no rows")
+    # A key of JSON Lines may first appear in a later block.
+    gaps = [pl.repeat(None, len(block.lines), eager=True).alias("") for block in blocks]
+    columns = {
+        name: _joined([b.columns.get(name, gap) for b, gap in zip(blocks, gaps, strict=True)])
+        for name in table.names
+    }
+    return Block(columns, pl.concat([block.lines for block in blocks]))
+
+
+def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[Block, Conventions]:
+    # Parsing numbers at once is quicker, but losing their text may call for a second reading.
+    quick = is_file(source)
+    while True:
+        with open_table(source, options) as table:
+            conventions = Conventions(table, options)
+            texts = table.columns([roles.target, *roles.categorical, *filter(None, [roles.group])])
+            numbers = _plain_number_columns(conventions, texts) if quick else set()
+            if whole := _whole_table(table, numbers):
+                return whole, conventions
+        quick = False
+
+
+def _best_reading(cells: Cells) -> Reading | None:
+    """The column as the kind that at least half of it is, if there is one."""
+    sample = cells
+    if len(cells.raw) > SAMPLE_CELLS:  # Spares a long column of text three full parses.
+        filled = cells.text.is_not_null().arg_true()
+        rows = filled.sample(min(len(filled), SAMPLE_CELLS), seed=0)
+        sample = Cells(cells.name, cells.raw[rows], cells.lines[rows], cells.conventions)
+    for read in (Cells.numbers, Cells.dates, Cells.booleans):
+        trial = read(sample)
+        if trial.share >= 0.5 or not len(trial.unread):
+            reading = trial if sample is cells else read(cells)
+            if reading.share >= 0.5:
+                return reading
+    return None
+
+
+def _as_text(cells: Cells, notes: list[str]) -> pl.Series:
+    """The column as categories, with a word on any that look like slips."""
+    distinct = cells.text.drop_nulls().unique()
+    if len(distinct) > 5 and distinct.str.contains(r"^[-+]?[\d.,]+ ?[\p{L}°/]+$").all():
+        notes.append(f"{cells.name} is text, as its numbers have units, such as {distinct.min()!r}")
+    alike = collections.defaultdict(list)
+    for level in sorted(distinct) if len(distinct) <= SAMPLE_CELLS else []:
+        if len(level) > 1 and not any(map(str.isdigit, level)):
+            alike[spelling(level.rstrip("."))].append(level)
+    if pair := next((levels for key, levels in alike.items() if key and len(levels) > 1), None):
+        rarest = min(pair, key=lambda level: (cells.text == level).sum())
+        pair.remove(rarest)
+        where = cells.cite((cells.text == rarest).arg_true()[0])
+        notes.append(f"in {cells.name}, {where} and {pair[0]!r} count as different values")
+    return cells.text
+
+
+def _typed(cells: Cells, notes: list[str]) -> pl.Series:
+    """The column as numbers, dates, booleans or text."""
+    dtype = cells.raw.dtype
+    if dtype.is_numeric():
+        return cells.numbers().values
+    if dtype.is_temporal() or dtype == pl.Boolean:
+        return cells.raw
+    if dtype == pl.Enum:
+        return cells.raw.set(cells.text.is_null(), None)  # Keeps the order of its levels.
+    reading = None if cells.conventions.table.declares_text else _best_reading(cells)
+    if reading and reading.share >= MOSTLY:
+        return cells.accept(reading, _AS_TEXT.format(repr(cells.name)))
+    if reading:
+        notes.append(
+            f"{cells.name} is text: only {int(100 * reading.share)}% of its cells are "
+            f"{reading.kind}, and {cells.cite(reading.unread[0])} is not"
+        )
+    return _as_text(cells, notes)
+
+
+def _kind(values: pl.Series) -> str:
+    if values.dtype == pl.Boolean:
+        return "boolean"
+    return (
+        "number" if values.dtype.is_numeric() else "date" if values.dtype.is_temporal() else "text"
+    )
+
+
+def _labels(cells: Cells, task: str | None, as_text: bool, notes: list[str]) -> pl.Series:
+    """The target, which is Float64 just when the task is regression."""
+    if task == "regression":
+        if as_text:
+            raise ValueError(f"the target {cells.name!r} cannot be --categorical in a regression")
+        return cells.accept(cells.numbers())
+    values = cells.text if as_text else _typed(cells, notes)
+    if values.dtype.is_temporal() and task is None:
+        raise ValueError(
+            f"the target {cells.name!r} holds dates; pass --task classification if they are classes"
+        )
+    if values.dtype == pl.Float64:
+        distinct = values.drop_nulls().unique()
+        is_whole = ((distinct == distinct.round()) & (distinct.abs() < 2**53)).all()
+        if task is None and not (is_whole and len(distinct) <= MOST_WHOLE_CLASSES):
+            return values
+        if is_whole and not cells.text.str.contains(r"^0\d").any():
+            return values.cast(pl.Int64)
+        return cells.text.set(values.is_null(), None)
+    if values.dtype == pl.Boolean:
+        return values
+    distinct = cells.text.drop_nulls().unique()
+    absent = distinct.filter(distinct.str.contains(rf"(?i)^(?:{spellings.ABSENT})$"))
+    if len(absent) and not as_text and not cells.conventions.table.declares_text:
+        cells.refuse(
+            cells.text.is_in(absent.to_list()).arg_true()[0],
+            "may be a class or a gap; pass --na with that text to skip such rows, "
+            f"or --categorical {cells.name!r} to keep them",
+        )
+    if task is None and len(distinct) > max(MOST_WHOLE_CLASSES, cells.text.count() / 2):
+        raise ValueError(
+            f"the target {cells.name!r} is text with {len(distinct):,} different values; "
+            "pass --task regression to see which are not numbers, or --task classification"
+        )
+    return cells.text
+
+
+def complete(cells: Cells, values: pl.Series, role: str) -> pl.Series:
+    if values.has_nulls():
+        cells.refuse(values.is_null().arg_true()[0], f"is missing, but each row needs a {role}")
+    return values
+
+
+def finite(cells: Cells, values: pl.Series) -> pl.Series:
+    if values.dtype.is_float() and values.is_infinite().any():
+        cells.refuse(values.is_infinite().arg_true()[0], "is not a finite number")
+    return values
+
+
+def read_weights(cells: Cells) -> pl.Series:
+    weights = finite(cells, complete(cells, cells.accept(cells.numbers()), "weight"))
+    if (weights < 0).any():
+        cells.refuse((weights < 0).arg_true()[0], "is a negative weight")
+    return weights
+
+
+def _times(cells: Cells) -> pl.Series:
+    values = _typed(cells, [])
+    if _kind(values) == "text":
+        values = cells.accept(cells.dates())
+    return complete(cells, values, "time").to_physical()
+
+
+def _is_row_numbers(values: pl.Series) -> bool:
+    return (
+        values.dtype == pl.Float64 and (values == values.round()).all() and values.is_unique().all()
+    )
+
+
+def _features(
+    rows: Block, names: list[str], as_text: Collection[str], conventions: Conventions
+) -> dict[str, pl.Series]:
+    features, notes = {}, conventions.table.notes
+    for name in names:
+        cells = Cells.of(rows, name, conventions)
+        values = _as_text(cells, notes) if name in as_text else _typed(cells, notes)
+        is_unnamed = name in conventions.table.unnamed
+        if not values.count():
+            notes += [] if is_unnamed else [f"left out {name}, which is empty"]
+        # pandas and R write their row labels so, and in a sorted file they give the label away.
+        elif is_unnamed and name == conventions.table.names[0] and _is_row_numbers(values):
+            notes.append("left out the first column, which has no name and numbers the rows")
+        else:
+            features[name] = values
+    if not features:
+        raise ValueError("no column is left to learn from; if there should be, check --separator")
+    return features
+
+
+def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
+    rows, conventions = _read_whole(source, options, roles)
+    table = conventions.table
+    target = table.column(roles.target)
+    weight, group, time = (n and table.column(n) for n in (roles.weight, roles.group, roles.time))
+    ignored, as_text = table.columns(roles.ignore), table.columns(roles.categorical)
+    if target in (weight, group, *ignored):
+        raise ValueError(f"{target!r} is the target, so it can have no other role")
+
+    def cells(name: str) -> Cells:
+        return Cells.of(rows, name, conventions)
+
+    labels = finite(
+        cells(target), _labels(cells(target), roles.task, target in as_text, table.notes)
+    )
+    n_unlabelled = labels.null_count()
+    rows, labels = rows.filter(labels.is_not_null()), labels.drop_nulls()
+    weights = read_weights(cells(weight)) if weight else None
+    if weights is not None and (n_weightless := (weights == 0).sum()):
+        table.notes.append(f"rows skipped for a weight of 0: {n_weightless:,}")
+        counts = weights > 0
+        rows, labels, weights = rows.filter(counts), labels.filter(counts), weights.filter(counts)
+    if not len(labels):
+        raise ValueError(f"no row has a value in {target!r}" + (" and a weight" if weight else ""))
+    names = [name for name in table.names if name not in (target, weight, group, *ignored)]
+    features = _features(rows, names, as_text, conventions)
+    return Dataset(
+        features=pl.DataFrame(features),
+        labels=labels.alias(target),
+        classify=labels.dtype != pl.Float64,
+        weights=weights,
+        groups=complete(cells(group), cells(group).text, "group") if group else None,
+        times=_times(cells(time)) if time else None,
+        kinds={name: _kind(values) for name, values in features.items()},
+        n_unlabelled=n_unlabelled,
+        notes=table.notes,
+        reading={
+            "target": target,
+            "na": list(options.na),
+            "dates": conventions.dates,
+            "headerless_width": len(table.names) if options.header is False else None,
+        },
+    )

@@ -1,0 +1,1 @@
+"""Reading table files as people save them, and writing results."""

@@ -1,0 +1,152 @@
+"""CSV and its relatives.
+
+Polars parses each block that is regular. It neither reports a short row nor says where a fault
+is, so any other block goes through the `csv` module, which does both.
+"""
+
+import collections
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterator
+
+import polars as pl
+
+from quickwood.cli.tables.layout import HEAD_ROWS, Layout, Row, data_rows, find_layout
+from quickwood.cli.tables.spellings import SPACES
+from quickwood.cli.tables.table import Block, ReadOptions, Table, block_of, line_numbers
+
+LONGEST_CELL = 2**24
+
+
+def _records(text: str, first_line: int, separator: str, strict: bool = False) -> Iterator[Row]:
+    csv.field_size_limit(LONGEST_CELL)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    line = first_line
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f"line {line}: a quotation mark is not closed properly ({error})"
+        ) from None
+
+
+def _usual_width(text: str, separator: str) -> tuple[int, float]:
+    """The commonest number of cells in the first rows, and the share of rows that have it."""
+    rows = itertools.islice(_records(text, 1, separator), HEAD_ROWS)
+    widths = collections.Counter(len(row.cells) for row in rows if "".join(row.cells).strip())
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return width, widths[width] / max(widths.total(), 1)
+
+
+def _find_separator(text: str) -> str:
+    """The mark that cuts the most rows to one width. Commas yield, as they can be decimal marks."""
+    cuts = {mark: _usual_width(text, mark) for mark in "\t;,|" if mark in text}
+    shares = {mark: share for mark, (width, share) in cuts.items() if width > 1}
+    return max(shares, key=shares.__getitem__, default=",")
+
+
+class _Parser:
+    def __init__(self, layout: Layout, separator: str, usual_width: int, skip: Collection[int]):
+        self.names, self.separator, self.skip = layout.names, separator, skip
+        self.width = len(layout.names)
+        # A separator may end every line but the header, or only the header.
+        named = max((n for n, cell in enumerate(layout.header, 1) if cell), default=self.width)
+        self.widths = {self.width, max(usual_width, named)}
+
+    def quickly(self, text: str, first_line: int, numbers: Collection[str]) -> Block | None:
+        """The block, if it is regular and the `numbers` columns hold nothing else."""
+        has_quotes = '"' in text
+        odd_quotes = has_quotes and (text.count('"') % 2 or f'{self.separator} "' in text)
+        if odd_quotes or self.separator == " ":
+            return None
+        types = [pl.Float64 if name in numbers else pl.String for name in self.names]
+        schema = {str(column): kind for column, kind in enumerate(types)}
+        try:
+            frame = pl.read_csv(
+                text.encode(), has_header=False, separator=self.separator, schema=schema
+            )
+        except pl.exceptions.PolarsError:
+            return None
+
+        def count_in_cells(mark: str) -> pl.Series:
+            counts = pl.col(pl.String).str.count_matches(mark, literal=True)
+            return frame.select(pl.sum_horizontal(counts, lines * 0)).to_series()
+
+        lines = line_numbers(first_line, frame.height)
+        if frame.to_series(-1).has_nulls():  # A short row is filled up with nulls.
+            quoted = count_in_cells(self.separator).sum() if has_quotes else 0
+            if text.count(self.separator) - quoted != frame.height * (self.width - 1):
+                return None
+        if has_quotes and text.count("\n") != frame.height:
+            lines += count_in_cells("\n").cum_sum().shift(1, fill_value=0)
+        return block_of(frame, self.names, lines)
+
+    def carefully(self, rows: Iterator[Row]) -> Block:
+        lines, kept = [], []
+        for line, cells in rows:
+            if len(cells) not in self.widths or "".join(cells[self.width :]).strip():
+                if line not in self.skip and "".join(cells).strip(SPACES):
+                    raise ValueError(
+                        f"line {line} should have {self.width} cells but has {len(cells)}; "
+                        f"correct it, or pass --skip-line {line}"
+                    )
+                cells = []
+            lines.append(line)
+            kept.append(cells if len(cells) == self.width else [*cells, *[""] * self.width])
+        columns = zip(*kept, strict=False) if kept else [()] * self.width
+        series = (pl.Series(cells, dtype=pl.String).replace("", None) for cells in columns)
+        return Block(dict(zip(self.names, series, strict=False)), pl.Series(lines, dtype=pl.Int64))
+
+    def blocks(self, texts: Iterator[str], line: int, numbers: Collection[str]) -> Iterator[Block]:
+        unfinished = ""
+        for text in texts:
+            text, unfinished = unfinished + text, ""
+            block = self.quickly(text, line, numbers)
+            if block is None and numbers:
+                block = self.quickly(text, line, ())
+            if block is None:
+                # An extra line stays a record of its own unless the text ends inside quotes.
+                *rows, last = _records(text + "\n", line, self.separator)
+                if last.cells:
+                    *whole, unfinished = text.split("\n", last.line - line)
+                    text = "\n".join([*whole, ""])
+                block = self.carefully(self._checked(rows, text, line))
+            # Unquoted, a line is a row, which saves a pass over the text.
+            line += text.count("\n") if '"' in text else len(block.lines)
+            yield block
+        list(_records(unfinished, line, self.separator, strict=True))
+
+    def _checked(self, rows: list[Row], text: str, line: int) -> Iterator[Row]:
+        """Stray quotation marks are harmless within a line, but could swallow the lines between."""
+        if len(rows) != text.count("\n"):
+            return _records(text, line, self.separator, strict=True)
+        return iter(rows)
+
+
+def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> Table:
+    """Open text that comes in pieces of whole lines."""
+    hint = re.match(r'"?sep=(.)"?\n', first)
+    if hint:
+        first = first[hint.end() - 1 :]
+    # Enough whole lines to judge the file by, however wide it is.
+    start = first[: first.find("\n", 2**18) + 1 or None]
+    separator = options.separator or (hint[1] if hint else _find_separator(start))
+    layout = find_layout(_records(start, 1, separator), options, "line")
+    parser = _Parser(layout, separator, _usual_width(start, separator)[0], options.skip_line)
+
+    def body(text: str) -> str:
+        return "".join(text.split("\n", layout.first_line - 1)[layout.first_line - 1 :])
+
+    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+        texts = filter(None, itertools.chain([body(first)], rest))
+        parsed = parser.blocks(texts, layout.first_line, numbers)
+        return data_rows(parsed, layout, options, "line")
+
+    head = next(parser.blocks(iter([body(start) or "\n"]), layout.first_line, ()))
+    return Table(layout.names, head, blocks, layout.notes, "line", layout.unnamed, separator)
