@@ -1,0 +1,1 @@
+"""Quickwood beside its peers. Run `python -m benchmarks --help` from the repository root."""

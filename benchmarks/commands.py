@@ -1,0 +1,87 @@
+"""Jobs that time whole processes: the command line, and the first fit ever."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+from benchmarks.jobs import Figures, Run
+from benchmarks.learners import CLASS_NAMES
+
+ROOT = Path(__file__).parent.parent
+QUICKWOOD = ["-m", "quickwood"]
+
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def _python(run: Run, arguments: list, repeats: int = 1, **environment: str) -> dict[str, float]:
+    command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
+    options = {"cwd": run.scratch, "env": {**os.environ, **environment}, "text": True}
+    outputs = [subprocess.check_output(command, **options).split() for _ in range(repeats)]
+    seconds, peak = sorted((float(time), int(peak)) for time, peak in outputs)[repeats // 2]
+    return {"command": seconds, "process memory": peak}
+
+
+def _write_csv(run: Run, name: str, rows: int | None = None, copies: int = 1) -> str:
+    frame = pd.DataFrame(run.table.X[:rows]).rename(columns=str).round(4)
+    table = pa.Table.from_pandas(frame.assign(target=run.table.y[:rows]), preserve_index=False)
+    csv.write_csv(pa.concat_tables([table] * copies), run.scratch / name)
+    return name
+
+
+def show_help(run: Run) -> Figures:
+    yield run.library, {"--help": _python(run, [*QUICKWOOD, "--help"], repeats=3)["command"]}
+
+
+def fit_penguins(run: Run) -> Figures:
+    fit = [*QUICKWOOD, "fit", ROOT / "examples/penguins.csv", "--target", "species"]
+    yield run.library, {"fit penguins": _python(run, fit, repeats=3)["command"]}
+
+
+def _command_line(run: Run, name: str, file: str) -> list:
+    if run.library != "quickwood":
+        return [ROOT / "benchmarks/lightgbm_script.py", name, file, repr(run.settings)]
+    if name in ("fit", "cv"):
+        options = [f"--set={key}={value}" for key, value in run.settings.items()]
+        output = ["--output", "model.qw"] if name == "fit" else []
+        return [*QUICKWOOD, name, file, "--target=target", "--model=boosting", *options, *output]
+    output = [] if name == "evaluate" else ["--output", "output.csv"]
+    return [*QUICKWOOD, name, "model.qw", file, *output]
+
+
+def command(name: str, run: Run, copies: int = 1) -> Figures:
+    """A command on the table as CSV, after a small one that compiles what it needs."""
+    sample = _write_csv(run, "sample.csv", rows=5_000)
+    steps = [] if name in ("fit", "cv") else ["fit"]
+    for step in [*steps, name] if run.library == "quickwood" else steps:
+        _python(run, _command_line(run, step, sample))
+    file = _write_csv(run, "table.csv", copies=copies)
+    yield run.library, _python(run, _command_line(run, name, file))
+
+
+def first_fit(run: Run) -> Figures:
+    """A process that imports, fits and exits, with an empty kernel cache and then a full one."""
+    script = (
+        "import numpy as np, quickwood as qw; X = np.random.default_rng(0).random((500, 8)); "
+        f"qw.{CLASS_NAMES[run.kind]}Classifier().fit(X, X[:, 0] > X[:, 1])"
+    )
+    cache = run.scratch / "kernels"
+
+    def kernels() -> set[tuple[Path, int]]:
+        return {(path, path.stat().st_mtime_ns) for path in cache.rglob("*") if path.is_file()}
+
+    first = _python(run, ["-c", script], NUMBA_CACHE_DIR=str(cache))["command"]
+    compiled = kernels()
+    _python(run, ["-c", script], NUMBA_CACHE_DIR=str(cache))
+    again = len(kernels() - compiled)
+    yield run.library, {"first fit": first, "compiled again": again}

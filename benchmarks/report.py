@@ -1,0 +1,186 @@
+"""Print saved results as Markdown tables, each with its target, and draw the charts."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+from benchmarks.targets import TARGETS, TIMES, Target
+
+SECONDS = {*TIMES.split("|"), "quantiles", "report", "converted", "--help", "fit penguins"}
+SECONDS |= {"first fit", "1 row", "10 rows", "100 rows", "1,000 rows", "1-row frame"}
+BYTES = {"memory", "process memory", "size"}
+LEVEL = 1.01  # A loss up to this many times the reference's is level.
+LEVEL_LOG_LOSS = 0.002
+Record = dict[str, Any]
+
+
+class Row(NamedTuple):
+    name: str
+    figure: str
+    values: dict[str, float]  # By library.
+    ratio: float | None
+    loss_ratio: float | None  # Ours over the first peer's.
+    level: bool  # Neither better nor worse, for a comparison of log losses.
+
+
+def show(figure: str, value: float) -> str:
+    if figure in BYTES:
+        return f"{value / 1e6:,.{0 if value > 1e8 else 2 if value < 1e6 else 1}f} MB"
+    if figure not in SECONDS:
+        return f"{value:,.0f}" if value >= 1e4 else f"{value:.4g}"
+    size, unit = (
+        (1, "s") if value >= 0.9995 else (1e-3, "ms") if value >= 9.995e-4 else (1e-6, "µs")
+    )
+    return f"{value / size:.3g} {unit}"
+
+
+def compare(record: Record, figure: str, against: tuple[str, ...] | None = None) -> Row | None:
+    results = record["results"]
+    values = {library: figures[figure] for library, figures in results.items() if figure in figures}
+    if "quickwood" not in values:
+        return None
+    ours = max(values["quickwood"], 1e-12)
+    rivals = [v for k, v in values.items() if k != "quickwood" and k in (against or values)]
+    losses = [figures["loss"] for figures in results.values() if "loss" in figures]
+    # Where losses are the subject, they are not also the condition.
+    conditional = figure == "fit" and len(losses) > 1 and record["suite"] != "defaults"
+    gap = abs(min(rivals, default=0) - ours)
+    level = figure == "loss" and results["quickwood"]["classes"] and gap < LEVEL_LOG_LOSS
+    ratio = max(min(rivals), 1e-12) / ours if rivals else None
+    loss_ratio = max(losses[0], 1e-12) / max(losses[1], 1e-12) if conditional else None
+    return Row(record["name"], figure, values, ratio, loss_ratio, bool(level))
+
+
+def _is_bound(target: Target) -> bool:
+    return target.least is not None or target.most is not None
+
+
+def rows_for(target: Target, records: list[Record]) -> list[Row]:
+    rows = [
+        compare(record, figure, target.against)
+        for record in records
+        for figure in target.figures.split("|")
+        if re.search(target.cases, record["name"])
+    ]
+    return [row for row in rows if row and (_is_bound(target) or row.ratio)]
+
+
+def verdicts(target: Target, rows: list[Row]) -> list[str]:
+    def verdict(text: str, met: bool) -> str:
+        return f"{text}: {'met' if met else '**missed**'}."
+
+    figure, found = rows[0].figure, []
+    if _is_bound(target):
+        ours = [row.values["quickwood"] for row in rows]
+        if target.least is not None:
+            text = f"Target at least {show(figure, target.least)}"
+            found.append(verdict(text, min(ours) >= target.least))
+        if target.most is not None:
+            text = f"Target at most {show(figure, target.most)}"
+            found.append(verdict(text, max(ours) <= target.most))
+        return found
+    ratios = [row.ratio for row in rows]
+    summaries = [("Geometric mean", geometric_mean(ratios), target.mean)]
+    for name, ratio, goal in [*summaries, ("Worst", min(ratios), target.each)]:
+        text = f"{name} {ratio:.3f}x" if figure == "loss" else f"{name} {ratio:.2f}x"
+        found.append(verdict(f"{text}, target {goal:.3g}x", ratio >= goal) if goal else f"{text}.")
+    if target.share:
+        share, floor = target.share
+        above = sum(row.ratio > floor and not row.level for row in rows)
+        level = f" ({n} more level)" if (n := sum(row.level for row in rows)) else ""
+        text = f"{above} of {len(rows)} above {floor:g}x{level}, target {share:.0%}"
+        found.append(verdict(text, above >= share * len(rows) - 1e-9))
+    if losses := [row.loss_ratio for row in rows if row.loss_ratio]:
+        mean = geometric_mean(losses)
+        found.append(
+            verdict(f"Loss {mean - 1:+.1%} in geometric mean, target level", mean <= LEVEL)
+        )
+    return found
+
+
+def _table(target: Target, rows: list[Row]) -> list[str]:
+    if "|" in target.figures and target.share:
+        rows = sorted(rows, key=lambda row: row.ratio)
+    libraries = list(dict.fromkeys(library for row in rows for library in row.values))
+    with_loss = any(row.loss_ratio for row in rows)
+    header = ["Case", *libraries, *["Ratio"] * (not _is_bound(target)), *["Our loss"] * with_loss]
+    lines = [header, ["---", *["---:"] * (len(header) - 1)]]
+    for row in rows:
+        cells = [f"{row.name}: {row.figure}" if "|" in target.figures else row.name]
+        cells += [show(row.figure, row.values[k]) if k in row.values else "" for k in libraries]
+        if not _is_bound(target):
+            cells.append(f"{row.ratio:.{3 if row.figure == 'loss' else 1}f}x")
+        if with_loss:
+            flag = " (not level)" if (row.loss_ratio or 0) > LEVEL else ""
+            cells.append(f"{row.loss_ratio - 1:+.1%}{flag}" if row.loss_ratio else "")
+        lines.append(cells)
+    return [f"| {' | '.join(cells)} |" for cells in lines]
+
+
+def markdown(run: dict[str, Any]) -> str:
+    machine = run["machine"]
+    versions = ", ".join(f"{name} {v}" for name, v in machine["versions"].items() if v)
+    lines = [
+        f"{machine['cpu']}, {machine['threads']} threads, Python {machine['python']}, {versions}.",
+        "A ratio is the best peer's figure over Quickwood's. Our loss is beside the first peer's.",
+    ]
+    if (run["scale"], run["trees"]) != (1, 1):
+        lines.append(f"Rows are multiplied by {run['scale']:g} and trees by {run['trees']:g}.")
+    for suite, targets in TARGETS.items():
+        records = [record for record in run["cases"] if record["suite"] == suite]
+        if records:
+            lines += ["", f"## {suite.capitalize()}"]
+        shown: set[str] = set()
+        for target in targets:
+            if rows := rows_for(target, records):
+                lines += ["", f"**{target.title}.** {' '.join(verdicts(target, rows))}"]
+                keys = {f"{row.name}: {row.figure}" for row in rows}
+                if not keys <= shown:  # A second target on the same figures needs no second table.
+                    lines += ["", *_table(target, rows)]
+                shown |= keys
+        lines += _remarks(records)
+    return "\n".join(lines)
+
+
+def _remarks(records: list[Record]) -> list[str]:
+    entries = [(r["name"], *entry) for r in records for entry in r["results"].items()]
+    lines = [
+        f"- {library} failed on {name}: {figures['error']}"
+        for name, library, figures in entries
+        if "error" in figures
+    ]
+    if recorded := sum("recorded" in figures for _, _, figures in entries):
+        lines.append(f"- {recorded} peer results are from `peer_defaults.json`, not from this run.")
+    return ["", *lines] if lines else []
+
+
+def progress(record: Record) -> str:
+    """One line for a case that has just run."""
+    parts = []
+    for figure in record["results"]["quickwood"]:
+        if figure not in ("error", "classes") and (row := compare(record, figure)):
+            ratio = f" ({row.ratio:.3g}x)" if row.ratio else ""
+            parts.append(f"{figure} {show(figure, row.values['quickwood'])}{ratio}")
+    errors = [f"{k}: {v['error']}" for k, v in record["results"].items() if "error" in v]
+    return f"{record['name']}: {'; '.join(parts + errors)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="later results replace earlier ones")
+    parser.add_argument("--charts", type=Path, metavar="DIR", help="for speed.png, defaults.png")
+    arguments = parser.parse_args()
+    runs = [json.loads(path.read_text()) for path in arguments.files]
+    records = {(case["suite"], case["name"]): case for run in runs for case in run["cases"]}
+    print(markdown({**runs[-1], "cases": list(records.values())}))
+    if arguments.charts:
+        from benchmarks import charts
+
+        charts.draw(list(records.values()), arguments.charts)
+
+
+if __name__ == "__main__":
+    main()
