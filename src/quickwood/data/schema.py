@@ -36,6 +36,12 @@ class Column(NamedTuple):
         return self.kind in ("category", "ordered")
 
 
+class Encoded(NamedTuple):
+    """A matrix that is already in a schema's codes, which `Schema.encode` passes through."""
+
+    matrix: Matrix
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
@@ -56,7 +62,7 @@ class Schema:
         return np.array(counts, np.int32)
 
     @cached_property
-    def _is_numeric(self) -> bool:
+    def is_numeric(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
     @cached_property
@@ -69,16 +75,18 @@ class Schema:
             type(X) is np.ndarray
             and X.shape[1:] == (len(self.columns),)
             and X.dtype in _FLOAT_TYPES
-            and self._is_numeric
+            and self.is_numeric
             and X.flags.aligned
         ):
             return X
+        if type(X) is Encoded:
+            return X.matrix
         table = open_table(X)
-        positions = self._positions(table)
+        positions = self.positions(table)
         n_rows, n_columns = table.shape[0], len(positions)
         if n_rows == 0:
             return np.empty((0, n_columns))
-        if self._is_numeric and (matrix := table.matrix()) is not None:
+        if self.is_numeric and (matrix := table.matrix()) is not None:
             return matrix if isinstance(positions, range) else matrix[:, positions]
         if n_rows <= FEW_ROWS:
             return self._encode_items([table.items(position) for position in positions])
@@ -121,7 +129,8 @@ class Schema:
             raise _wrong_kind(_KIND_WORDS[values.kind], _KIND_WORDS[column.kind])
         return values.data
 
-    def _positions(self, table: Table) -> Sequence[int]:
+    def positions(self, table: Table) -> Sequence[int]:
+        """Where the columns are in the table: a range if it holds just those, in order."""
         n_columns = len(self.columns)
         names = table.names() if self.has_names else None
         if names is not None and tuple(names) != self.names:

@@ -1,0 +1,185 @@
+"""What forests and bagging share: bags, warm starts and out-of-bag estimates."""
+
+import warnings
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from quickwood.data.limits import MAX_ROWS, check_limit
+from quickwood.data.training import TrainingTable
+from quickwood.estimators.base import draw_seeds
+from quickwood.estimators.members import LazyList, TreeCollection, tree_members
+from quickwood.estimators.parameters import count_of
+from quickwood.grow.bags import Bags
+from quickwood.grow.forest import as_ensemble, grow_forest
+from quickwood.grow.out_of_bag import out_of_bag
+from quickwood.model.ensemble import Combiner
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.progress import progress_bar
+from quickwood.runtime.threads import thread_count
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Bagged(TreeCollection):
+    """Members fitted independently, each on its own sample of the rows.
+
+    Fitted state beyond the trees: `bags_`, from which each member's sample is drawn again;
+    `kept_rows_`, if zero-weight rows were dropped; and the out-of-bag results.
+    """
+
+    n_estimators: int = field(default=100, kw_only=False)
+    bootstrap: bool = True
+    max_samples: float | None = None
+    oob_score: Any = False
+    warm_start: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+    random_state: Any = None
+
+    def _bags(self, table: TrainingTable) -> Bags:
+        n_rows, n_columns = len(table.weights), len(table.schema.columns)
+        n_drawn = n_rows if self.max_samples is None else count_of(self.max_samples, n_rows)
+        check_limit(n_drawn, MAX_ROWS, "rows in a bag")
+        if self.oob_score and not self.bootstrap:
+            raise ValueError("Out of bag estimation only available if bootstrap=True")
+        if n_drawn > n_rows and not self.bootstrap:
+            raise ValueError(f"max_samples must be at most the {n_rows} rows if bootstrap=False")
+        return Bags(n_rows, n_drawn, bool(self.bootstrap), n_columns, n_columns)
+
+    def _continues(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    def _known_classes(self) -> list[Any]:
+        classes = getattr(self, "classes_", []) if self._continues() else []
+        return classes if isinstance(classes, list) else [classes]
+
+    def _new_seeds(self) -> list[int]:
+        n_fitted = len(self.estimators_) if self._continues() else 0
+        if self.n_estimators < n_fitted:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} must be larger or equal to "
+                f"len(estimators_)={n_fitted} when warm_start==True"
+            )
+        if self.n_estimators == n_fitted:
+            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+            warnings.warn(message, stacklevel=4)
+        return draw_seeds(self.random_state, self.n_estimators)[n_fitted:]
+
+    def _bag_state(self, table: TrainingTable, bags: Bags) -> dict[str, Any]:
+        checksum = zlib.crc32(table.targets[:: bags.n_rows // 4096 + 1].tobytes())
+        described = {"sizes": list(bags), "target_checksum": checksum}
+        if self._continues() and getattr(self, "bags_", None) != described:
+            if self.oob_score or getattr(self, "quantiles", False):
+                raise ValueError(
+                    "A warm start with oob_score or quantiles needs the same rows and sampling "
+                    "as the earlier fits"
+                )
+            return {}
+        return {"bags_": described} | ({} if table.kept is None else {"kept_rows_": table.kept})
+
+    def _grow(
+        self, X: Any, y: Any, sample_weight: Any, combiner: Combiner, **options: Any
+    ) -> tuple[TrainingTable, dict[str, Any]]:
+        """The training table and the fitted state. `options` go to `training_table`."""
+        tree, seeds = self._tree(), self._new_seeds()
+        earlier = self.ensemble_ if self._continues() else None
+        if earlier is not None:
+            options.update(schema=self.schema_, classes=self._known_classes())
+        table = tree._read_table(X, y, sample_weight, n_jobs=self.n_jobs, **options)
+        bags = self._bags(table)
+        state = self._bag_state(table, bags)
+        splitter = "cells" if tree.splitter == "best" else "random"
+        rules = tree._rules(table, splitter, bags.n_drawn_columns)
+        width = sum(table.output_sizes) or table.targets.shape[1]
+        if earlier and (earlier.criterion, earlier.n_outputs) != (rules.criterion, width):
+            raise ValueError("A warm start cannot change the criterion or the number of targets")
+        with progress_bar("Growing trees", len(seeds), self.verbose) as advance:
+            trees = grow_forest(
+                table,
+                rules,
+                bags,
+                seeds,
+                n_threads=thread_count(self.n_jobs),
+                advance=advance,
+                balanced=getattr(tree, "class_weight", None) == "balanced_subsample",
+                earlier=earlier.trees if earlier else None,
+            )
+        ensemble = state["ensemble_"] = as_ensemble(trees, table, rules, combiner)
+        if self.oob_score:
+            state |= self._oob_state(table, *out_of_bag(ensemble, table, bags, self.n_jobs))
+        return table, state
+
+    def _oob_state(self, table: TrainingTable, predicted: Floats, curve: Floats) -> dict[str, Any]:
+        """The out-of-bag attributes, laid out as in scikit-learn over the rows given to `fit`."""
+        score = curve[-1]
+        if callable(self.oob_score) and not np.isnan(score):
+            score = self.oob_score(*_scored_pair(table, predicted))
+        if table.kept is not None:
+            kept, predicted = predicted, np.full((table.n_given_rows, predicted.shape[1]), np.nan)
+            predicted[table.kept] = kept
+        state = {"oob_score_": float(score), "oob_scores_": curve}
+        if not table.classes:
+            single = predicted.shape[1] == 1
+            return state | {"oob_prediction_": predicted[:, 0] if single else predicted}
+        sizes = np.array(table.output_sizes)
+        if len(sizes) > 1:
+            padded = np.zeros((len(predicted), len(sizes), sizes.max()))
+            padded[:, np.arange(sizes.max()) < sizes[:, None]] = predicted
+            predicted = padded.transpose(0, 2, 1)
+        return state | {"oob_decision_function_": predicted}
+
+    def oob_curve(self) -> Floats:
+        """The out-of-bag accuracy or R² after 1, 2, ... members, on the rows left out so far."""
+        self._check_fitted()
+        if not hasattr(self, "oob_scores_"):
+            raise ValueError("oob_curve needs a model that was fitted with oob_score=True")
+        return self.oob_scores_.copy()
+
+    @property
+    def estimators_(self) -> Any:
+        """The fitted members. A tree takes the whole table; others, their own columns."""
+        self._check_fitted()
+        return vars(self).get("members_") or tree_members(self, self._tree(), self.ensemble_)
+
+    def _member_seeds(self) -> Ints:
+        return self.ensemble_.trees.seed
+
+    def _fitted_bags(self) -> Bags:
+        self._check_fitted()
+        if "bags_" not in vars(self):
+            raise AttributeError("The members' bags are unknown: they were not fitted on one table")
+        return Bags(*vars(self)["bags_"]["sizes"])
+
+    def _given_rows(self, rows: Ints) -> Ints:
+        return self.kept_rows_[rows] if hasattr(self, "kept_rows_") else rows
+
+    def out_of_bag_rows(self, tree: int) -> Ints:
+        """The rows with weight, numbered as given to `fit`, that this member did not see."""
+        counts = self._fitted_bags().counts(self._member_seeds()[tree])
+        return self._given_rows(np.flatnonzero(counts == 0))
+
+    @property
+    def estimators_samples_(self) -> LazyList:
+        """The rows that each member drew, with repeats."""
+        bags, seeds = self._fitted_bags(), self._member_seeds()
+
+        def drawn(tree: int) -> Ints:
+            return self._given_rows(np.repeat(np.arange(bags.n_rows), bags.counts(seeds[tree])))
+
+        return LazyList(len(seeds), drawn)
+
+
+def _scored_pair(table: TrainingTable, predicted: Floats) -> tuple[Any, Any]:
+    """The true and predicted targets of the rows that have a prediction, for a user's metric."""
+    scored = ~np.isnan(predicted[:, 0])
+    truth, predicted = table.targets[scored], predicted[scored]
+    if table.classes:
+        parts = np.split(predicted, np.cumsum(table.output_sizes)[:-1], axis=1)
+        predicted = np.column_stack([part.argmax(1) for part in parts])
+        truth, predicted = (
+            np.column_stack(list(map(np.take, table.classes, codes.astype(np.intp).T)))
+            for codes in (truth, predicted)
+        )
+    return (truth[:, 0], predicted[:, 0]) if truth.shape[1] == 1 else (truth, predicted)

@@ -1,0 +1,146 @@
+"""What the estimators share."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from quickwood.data.schema import Encoded, Schema
+from quickwood.data.training import TrainingTable
+from quickwood.model.ensemble import Ensemble
+from quickwood.predict.leaves import apply_nodes
+from quickwood.predict.scores import predict
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+
+
+def draw_seeds(random_state: Any, count: int) -> list[int]:
+    """Seeds from a `random_state` parameter. A larger count only adds to the list."""
+    if not isinstance(random_state, numbers.Integral):
+        random_state = (random_state or np.random).randint(2**31 - 1)
+    return np.random.SeedSequence(int(random_state)).generate_state(count).tolist()
+
+
+class TableModel:
+    """A model of a table. Its whole fitted state is the attributes whose names end in "_"."""
+
+    schema_: Schema
+    classes_: Any  # An array, or a list of them for several targets.
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.schema_.has_names:
+            raise AttributeError("The model was fitted on a table without column names")
+        return np.array(self.schema_.names, dtype=object)
+
+    def predict_one(self, record: Mapping[Any, Any]) -> Any:
+        """The prediction, as a plain value, for one row given as a dict by column name."""
+        self._check_fitted()
+        return self.predict(Encoded(self.schema_.encode_record(record))).tolist()[0]  # type: ignore[attr-defined]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "schema_" in vars(self)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
+
+    def _replace_state(self, **state: Any) -> Self:
+        """Swap in a finished fit, so that one that fails leaves the model as it was."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        vars(self).update(state)
+        return self
+
+
+class TreeModel(TableModel, BaseEstimator):
+    """An estimator whose trees are one `Ensemble`."""
+
+    ensemble_: Ensemble
+    n_jobs: int | None = None
+
+    def apply(self, X: Any) -> Ints:
+        """The node number of the leaf that each row reaches in each tree."""
+        matrix = self._encode(X)
+        return apply_nodes(self.ensemble_, matrix, self.n_jobs)
+
+    def _set_fitted(self, table: TrainingTable, **state: Any) -> Self:
+        if table.classes:
+            state["classes_"] = list(table.classes) if table.classes[1:] else table.classes[0]
+        return self._replace_state(schema_=table.schema, **state)
+
+    def _encode(self, X: Any) -> Matrix:
+        try:
+            schema = self.schema_
+        except AttributeError:
+            self._check_fitted()
+            raise
+        return schema.encode(X, self.n_jobs)
+
+    def _predict_matrix(self, matrix: Matrix) -> Floats:
+        """Targets, or the class shares of every target side by side, for an encoded table."""
+        scores = predict(self.ensemble_, matrix, self.n_jobs)
+        if self.ensemble_.link != "logistic":
+            return scores
+        both = scores.repeat(2, 1)
+        np.subtract(1.0, scores, both[:, :1])
+        return both
+
+    def _predict_table(self, X: Any) -> Floats:
+        return self._predict_matrix(self._encode(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+class TreeClassifier(ClassifierMixin, TreeModel):
+    @property
+    def n_classes_(self) -> Any:
+        classes = self.classes_
+        return np.array(list(map(len, classes))) if isinstance(classes, list) else len(classes)
+
+    @property
+    def n_outputs_(self) -> int:
+        return len(self.classes_) if isinstance(self.classes_, list) else 1
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        return self._labels(self._predict_table(X))
+
+    def predict_proba(self, X: Any) -> Any:
+        """Probabilities in the order of `classes_`; a list of arrays for several targets."""
+        return self._by_target(self._predict_table(X))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return self._by_target(np.log(self._predict_table(X)))
+
+    def _by_target(self, shares: Floats) -> Any:
+        if not isinstance(self.classes_, list):
+            return shares
+        return np.split(shares, np.cumsum(self.n_classes_)[:-1], axis=1)
+
+    def _labels(self, shares: Floats) -> Array:
+        if not isinstance(self.classes_, list):
+            return self.classes_[shares.argmax(1)]
+        targets = zip(self.classes_, self._by_target(shares), strict=True)
+        return np.column_stack([classes[part.argmax(1)] for classes, part in targets])
+
+
+class TreeRegressor(RegressorMixin, TreeModel):
+    @property
+    def n_outputs_(self) -> int:
+        return self.ensemble_.n_outputs
+
+    def predict(self, X: Any) -> Floats:
+        """One number for each row, or one for each row and target."""
+        scores = self._predict_table(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -1,0 +1,119 @@
+"""Random forests and extremely randomised trees."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils._param_validation import StrOptions
+
+from quickwood.estimators.bagged import Bagged
+from quickwood.estimators.base import TreeClassifier, TreeRegressor
+from quickwood.estimators.members import tree_like
+from quickwood.estimators.parameters import (
+    CLASSIFIER_CONSTRAINTS,
+    REGRESSOR_CONSTRAINTS,
+    TreeParameters,
+)
+from quickwood.estimators.tree import DecisionTree, SeveralTargets
+from quickwood.model.nodes import node_table
+from quickwood.predict.leaves import path_matrix
+from quickwood.predict.quantiles import LeafTargets, collect_targets, predict_quantiles
+from quickwood.runtime.arrays import Floats, Ints
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Forest(TreeParameters, SeveralTargets, Bagged):
+    _splitter: ClassVar[str] = "best"
+
+    aggregation: Any = "mean"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the trees on an array, sparse matrix or frame, which may hold text and gaps."""
+        self._validate_params()
+        if self.max_samples is not None and not self.bootstrap:
+            raise ValueError("max_samples cannot be set if bootstrap=False")
+        quantiles = getattr(self, "quantiles", False)
+        table, state = self._grow(X, y, sample_weight, self.aggregation, multi_output=not quantiles)
+        if quantiles:
+            stored = collect_targets(state["ensemble_"], table, self.n_jobs)
+            state["leaf_targets_"] = list(stored)
+        return self._set_fitted(table, **state)
+
+    def _tree(self) -> DecisionTree:
+        return tree_like(self, is_classifier(self), splitter=self._splitter)
+
+    def decision_path(self, X: Any) -> tuple[Any, Ints]:
+        """A sparse matrix that marks each row's nodes in all trees, and where each tree starts."""
+        from scipy.sparse import hstack
+
+        reached = enumerate(self.apply(X).T)
+        paths = [path_matrix(node_table(self.ensemble_, tree), nodes) for tree, nodes in reached]
+        return hstack(paths, format="csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestClassifier(Forest, TreeClassifier):
+    _parameter_constraints: ClassVar = {
+        **CLASSIFIER_CONSTRAINTS,
+        "class_weight": [dict, list, StrOptions({"balanced", "balanced_subsample"}), None],
+    }
+
+    criterion: str = "gini"
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestRegressor(Forest, TreeRegressor):
+    _parameter_constraints = REGRESSOR_CONSTRAINTS
+
+    criterion: str = "squared_error"
+    max_features: float | str | None = 1.0
+    quantiles: bool = False
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
+        """The target's quantiles for each row: shape (rows, quantiles), or (rows,) for a scalar."""
+        matrix = self._encode(X)
+        if not hasattr(self, "leaf_targets_"):
+            raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True")
+        shares = np.array(quantiles, np.float64, ndmin=1)
+        if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
+            raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
+        stored = LeafTargets(*self.leaf_targets_)
+        predicted = predict_quantiles(self.ensemble_, stored, matrix, shares, self.n_jobs)
+        return predicted if np.ndim(quantiles) else predicted[:, 0]
+
+
+class RandomForestClassifier(ForestClassifier):
+    """Trees on bootstrap samples, with a fresh sample of the columns at each split.
+
+    Takes scikit-learn's parameters, those of `TreeParameters`, and `aggregation`: the "mean" of
+    the trees' probabilities, or their majority "vote".
+    """
+
+
+class RandomForestRegressor(ForestRegressor):
+    """Trees on bootstrap samples, with a fresh sample of the columns at each split.
+
+    Takes scikit-learn's parameters, those of `TreeParameters`, `aggregation` ("mean" or "median"),
+    and `quantiles`, which keeps the training targets for `predict_quantiles`.
+    """
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesClassifier(ForestClassifier):
+    """Like `RandomForestClassifier`, with random thresholds and, by default, all rows."""
+
+    _splitter = "random"
+
+    bootstrap: bool = False
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesRegressor(ForestRegressor):
+    """Like `RandomForestRegressor`, with random thresholds and, by default, all rows."""
+
+    _splitter = "random"
+
+    bootstrap: bool = False

@@ -1,0 +1,93 @@
+"""Grows independent trees, one to a thread."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from quickwood.data.labels import balancing_weights
+from quickwood.data.ranks import rank_table
+from quickwood.data.training import TrainingTable
+from quickwood.grow.bags import Bags
+from quickwood.grow.cart.grower import TreeGrower, TreeRules
+from quickwood.model.ensemble import Combiner, Ensemble
+from quickwood.model.trees import TreeCollector, Trees
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.progress import interruptible
+from quickwood.runtime.threads import run_tasks
+
+
+def make_growers(
+    table: TrainingTable, rules: TreeRules, count: int, n_threads: int
+) -> list[TreeGrower]:
+    ranks = rank_table(table.matrix, table.schema.n_levels, n_threads)
+    return [TreeGrower(ranks, table.targets, table.output_sizes, rules) for _ in range(count)]
+
+
+def numbered(tree: Trees, number: int, seed: int) -> Trees:
+    return tree._replace(round=np.array([number], np.int32), seed=np.array([seed], np.int64))
+
+
+def as_ensemble(
+    trees: Trees, table: TrainingTable, rules: TreeRules, combiner: Combiner = "mean"
+) -> Ensemble:
+    return Ensemble(
+        trees,
+        n_columns=table.matrix.shape[1],
+        base_score=np.zeros(trees.values.shape[1]),
+        combiner=combiner,
+        criterion=rules.criterion,
+        output_sizes=table.output_sizes,
+    )
+
+
+def _bag_weights(table: TrainingTable, counts: Ints, balanced: bool) -> Floats:
+    weights = table.weights * counts
+    if balanced:
+        weights *= np.prod([balancing_weights(codes, weights) for codes in table.targets.T], axis=0)
+    return weights
+
+
+def grow_forest(
+    table: TrainingTable,
+    rules: TreeRules,
+    bags: Bags,
+    seeds: list[int],
+    *,
+    n_threads: int,
+    advance: Callable[[], None],
+    balanced: bool = False,
+    earlier: Trees | None = None,
+) -> Trees:
+    """The `earlier` trees, then one for each seed. `balanced` evens the classes in each bag."""
+    collector = TreeCollector()
+    if earlier is not None:
+        collector.add(earlier)
+    first = 0 if earlier is None else len(earlier.weight)
+    growers = make_growers(table, rules, min(n_threads, len(seeds)), n_threads)
+    waiting: dict[int, Trees] = {}  # Trees join in order, whichever thread finishes first.
+    n_joined = 0
+    joining = threading.Lock()
+    cancelled = threading.Event()
+
+    def grow(index: int, worker: int) -> None:
+        nonlocal n_joined
+        if cancelled.is_set():
+            raise InterruptedError
+        seed = seeds[index]
+        weights = _bag_weights(table, bags.counts(seed), balanced)
+        tree = growers[worker].grow(weights, seed, bags.columns(seed))
+        with joining:
+            waiting[index] = numbered(tree, first + index, seed)
+            while n_joined in waiting:
+                collector.add(waiting.pop(n_joined))
+                n_joined += 1
+        advance()
+
+    def cancel() -> None:
+        cancelled.set()
+        for grower in growers:
+            grower.cancel()
+
+    interruptible(lambda: run_tasks(grow, len(seeds), len(growers)), cancel, table.matrix.size)
+    return collector.finish()

@@ -1,0 +1,184 @@
+"""Quantile regression forests (Meinshausen, 2006).
+
+Each tree shares a weight of 1 among the training rows in a new row's leaf. A quantile is the lowest
+training target at which the running weight reaches its share, so quantiles never cross.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.training import TrainingTable
+from quickwood.model.ensemble import Ensemble
+from quickwood.model.trees import CHAINED, Trees
+from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.jit import kernel
+from quickwood.runtime.machine import prefetch, trailing_zeros
+from quickwood.runtime.threads import run_tasks, thread_count
+
+
+class LeafTargets(NamedTuple):
+    """The training targets in each leaf."""
+
+    targets: Floats  # Ascending.
+    weights: Floats  # Of each target.
+    members: Ints  # Positions in `targets`: all of them for each tree, grouped by leaf.
+    leaf_sizes: Ints
+
+
+class _Lookup(NamedTuple):
+    targets: Floats
+    weights: Floats
+    members: Ints
+    first_leaf: Ints
+    bounds: Ints  # Where each leaf's members start and stop.
+
+
+@kernel
+def _group_by_leaf(leaves: Ints, order: Ints, sizes: Ints, ends: Ints, members: Ints) -> None:
+    for row in range(len(leaves)):
+        sizes[leaves[row]] += 1
+    end = 0
+    for leaf in range(len(sizes)):
+        ends[leaf] = end
+        end += sizes[leaf]
+    for position in range(len(order)):
+        leaf = leaves[order[position]]
+        members[ends[leaf]] = position
+        ends[leaf] += 1
+
+
+def collect_targets(ensemble: Ensemble, table: TrainingTable, n_jobs: int | None) -> LeafTargets:
+    order, first_leaf = np.argsort(table.targets[:, 0], kind="stable"), first_leaves(ensemble)
+    members = np.empty((ensemble.n_trees, len(order)), np.int32)
+    for start, leaves in leaf_blocks(ensemble, table.matrix, n_jobs):
+        members[:, start : start + len(leaves)] = leaves.T
+    leaf_sizes = np.zeros(first_leaf[-1], np.int32)
+
+    def group(tree: int, _: int) -> None:
+        sizes = leaf_sizes[first_leaf[tree] : first_leaf[tree + 1]]
+        _group_by_leaf(members[tree].copy(), order, sizes, np.empty_like(sizes), members[tree])
+
+    run_tasks(group, ensemble.n_trees, thread_count(n_jobs))
+    return LeafTargets(table.targets[order, 0], table.weights[order], members, leaf_sizes)
+
+
+@kernel
+def _widen_fallbacks(trees: Trees, bounds: Ints) -> None:
+    """Give the last leaf of each multiway node, if it is empty, all the rows of that node."""
+    for tree in range(len(trees.split_start) - 1):
+        start = trees.split_start[tree]
+        children = trees.children[2 * start : 2 * trees.split_start[tree + 1]]
+        for split in range(len(children) // 2):
+            if trees.flags[start + split] & CHAINED:
+                continue
+            last = children[2 * split + 1]
+            while last >= 0 and trees.flags[start + last] & CHAINED:
+                last = children[2 * last + 1]
+            leaf = 2 * (start + tree + ~last)
+            if last < 0 and bounds[leaf] == bounds[leaf + 1]:
+                first = children[2 * split]
+                while first >= 0:
+                    first = children[2 * first]
+                bounds[leaf] = bounds[2 * (start + tree + ~first)]
+
+
+def _lookup(ensemble: Ensemble, stored: LeafTargets) -> _Lookup:
+    """Checks the arrays, which may come from a file, since the kernel trusts them."""
+    targets, weights = (np.require(array, np.float64, ["C", "W"]).ravel() for array in stored[:2])
+    members, first_leaf = np.require(stored.members, np.int32, ["C", "W"]), first_leaves(ensemble)
+    ends = np.cumsum(stored.leaf_sizes, dtype=np.int64)
+    if not (
+        len(ends) == first_leaf[-1]
+        and len(weights) == len(targets)
+        and ends[-1] == members.size > 0
+        and stored.leaf_sizes.min() >= 0
+        and 0 <= members.min() <= members.max() < len(targets)
+    ):
+        raise ValueError("The model's stored targets do not match its trees")
+    bounds = np.column_stack([np.append(0, ends[:-1]), ends])
+    _widen_fallbacks(ensemble.trees, bounds)
+    return _Lookup(targets, weights, members, first_leaf, bounds)
+
+
+@kernel
+def _quantile_rows(
+    lookup: _Lookup,
+    leaves: Ints,
+    shares: Floats,
+    out: Floats,
+    mass: Floats,
+    marks: Ints,
+    runs: Ints,
+) -> None:
+    """`shares` ascend. `mass` and `marks` are zeros, before and after.
+
+    The targets that have weight are marked in two levels of bits, which lists them in order
+    without a sort.
+    """
+    n_trees, n_words = len(lookup.first_leaf) - 1, (len(mass) + 63) >> 6
+    summary = marks[n_words:]
+    for row in range(len(leaves) // n_trees):
+        for tree in range(n_trees):
+            leaf = 2 * (lookup.first_leaf[tree] + leaves[row * n_trees + tree])
+            runs[2 * tree], runs[2 * tree + 1] = lookup.bounds[leaf], lookup.bounds[leaf + 1]
+            prefetch(lookup.members, runs[2 * tree])
+        total = 0.0
+        for tree in range(n_trees):
+            leaf_weight = 0.0
+            for index in range(runs[2 * tree], runs[2 * tree + 1]):
+                leaf_weight += lookup.weights[lookup.members[index]]
+            total += leaf_weight > 0
+            for index in range(runs[2 * tree], runs[2 * tree + 1]):
+                member = lookup.members[index]
+                mass[member] += lookup.weights[member] / leaf_weight
+                marks[member >> 6] |= 1 << (member & 63)
+                summary[member >> 12] |= 1 << ((member >> 6) & 63)
+        total *= 1 - 1e-12  # Rounding must not carry a share past the target that reaches it.
+        answers, n_answered = out[row * len(shares) : (row + 1) * len(shares)], 0
+        running, member = 0.0, 0
+        for group in range(len(summary)):
+            while summary[group]:
+                word = (group << 6) + trailing_zeros(summary[group])
+                summary[group] ^= 1 << (word & 63)
+                while marks[word]:
+                    member = (word << 6) + trailing_zeros(marks[word])
+                    marks[word] ^= 1 << (member & 63)
+                    running += mass[member]
+                    mass[member] = 0.0
+                    while n_answered < len(shares) and running >= shares[n_answered] * total:
+                        answers[n_answered] = lookup.targets[member]
+                        n_answered += 1
+        for index in range(n_answered, len(shares)):
+            answers[index] = lookup.targets[member]
+
+
+def _no_lookups(_: Ensemble) -> list[_Lookup]:
+    return []
+
+
+def predict_quantiles(
+    ensemble: Ensemble, stored: LeafTargets, matrix: Matrix, shares: Floats, n_jobs: int | None
+) -> Floats:
+    cache = ensemble.layout(_no_lookups)
+    if not cache:
+        cache.append(_lookup(ensemble, stored))
+    lookup, order = cache[0], np.argsort(shares)
+    out = np.empty((matrix.shape[0], len(shares)))
+    n_words = (len(lookup.targets) + 63) >> 6
+    scratch: dict[int, tuple[Array, Array, Array]] = {}
+
+    def predict_chunk(start: int, leaves: Ints, chunk: int, worker: int) -> None:
+        if worker not in scratch:
+            marks = np.zeros(n_words + ((n_words + 63) >> 6), np.int64)
+            runs = np.zeros(2 * ensemble.n_trees, np.int64)
+            scratch[worker] = (np.zeros(len(lookup.targets)), marks, runs)
+        rows = slice(chunk * CHUNK_ROWS, (chunk + 1) * CHUNK_ROWS)
+        _quantile_rows(lookup, leaves[rows], shares[order], out[start:][rows], *scratch[worker])
+
+    for start, leaves in leaf_blocks(ensemble, matrix, n_jobs):
+        n_chunks = -(-len(leaves) // CHUNK_ROWS)
+        run_tasks(partial(predict_chunk, start, leaves), n_chunks, thread_count(n_jobs))
+    return out[:, np.argsort(order)]
