@@ -85,7 +85,7 @@ def _widen_fallbacks(trees: Trees, bounds: Ints) -> None:
                 bounds[leaf] = bounds[2 * (start + tree + ~first)]
 
 
-def _lookup(ensemble: Ensemble, stored: LeafTargets) -> _Lookup:
+def checked_lookup(ensemble: Ensemble, stored: LeafTargets) -> _Lookup:
     """Checks the arrays, which may come from a file, since the kernel trusts them."""
     targets, weights = (np.require(array, np.float64, ["C", "W"]).ravel() for array in stored[:2])
     members, first_leaf = np.require(stored.members, np.int32, ["C", "W"]), first_leaves(ensemble)
@@ -164,7 +164,7 @@ def predict_quantiles(
 ) -> Floats:
     cache = ensemble.layout(_no_lookups)
     if not cache:
-        cache.append(_lookup(ensemble, stored))
+        cache.append(checked_lookup(ensemble, stored))
     lookup, order = cache[0], np.argsort(shares)
     out = np.empty((matrix.shape[0], len(shares)))
     n_words = (len(lookup.targets) + 63) >> 6
