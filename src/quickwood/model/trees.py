@@ -84,13 +84,27 @@ def make_trees(**fields: object) -> Trees:
     )
 
 
+class Rules(NamedTuple):
+    """The part of `Trees` that decides a split; fewer arrays make a kernel call cheaper."""
+
+    column: Ints
+    threshold: Floats
+    flags: Ints
+    set_start: Ints
+    set_codes: Ints
+
+
+def rules_of(trees: Trees) -> Rules:
+    return Rules(*(getattr(trees, name) for name in Rules._fields))
+
+
 @inline
 def root_of(trees: Trees, tree: int) -> int:
     return 0 if trees.split_start[tree + 1] > trees.split_start[tree] else -1
 
 
 @inline
-def goes_left(trees: Trees, split: int, value: float) -> bool:
+def goes_left(trees: Trees | Rules, split: int, value: float) -> bool:
     """The one rule for which way a value goes. `split` is counted across all trees."""
     missing_left: bool = trees.flags[split] & MISSING_LEFT != 0
     if value != value:

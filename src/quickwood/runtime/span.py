@@ -92,6 +92,21 @@ def view(span: Any, scalar: Any) -> Lowering:
     return SpanType(dtype), emit
 
 
+@operation
+def on_stack(length: Any, scalar: Any) -> Lowering:
+    """Uninitialised scratch of a small, constant length, which lives as long as the caller."""
+    dtype, size = scalar.instance_type, length.literal_value
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        with builder.goto_entry_block():
+            element = context.get_data_type(dtype)
+            block = builder.alloca(ir.ArrayType(element, size))
+            block.align = 64
+        return _make_span(builder, builder.bitcast(block, element.as_pointer()), INDEX(size))
+
+    return SpanType(dtype), emit
+
+
 @native(len, SpanType)
 def _length(span: Any) -> Lowering:
     return types.int64, lambda context, builder, value: builder.extract_value(value, 1)

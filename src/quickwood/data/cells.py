@@ -1,0 +1,86 @@
+"""One kernel argument type for every encoded table, so that each kernel compiles once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.jit import inline
+from quickwood.runtime.span import view
+from quickwood.runtime.vectors import where
+
+_DENSE = np.zeros(0, np.int64)
+_BYTE, _SINGLE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Cells(NamedTuple):
+    data: Array  # The values' bytes.
+    is_single: bool
+    row_stride: int
+    column_stride: int
+    row_start: Ints  # As in CSR, and empty for a dense table.
+    columns: Ints
+
+
+def cells_of(matrix: Matrix) -> Cells:
+    """A view of the table; only strided arrays and sparse indices are copied."""
+    row_start = columns = _DENSE
+    if isinstance(matrix, np.ndarray):
+        n_rows, n_columns = matrix.shape
+        by_column = matrix.flags.f_contiguous
+        strides = (1, n_rows) if by_column else (n_columns, 1)
+        values = matrix.ravel("F" if by_column else "C")
+    else:
+        matrix, strides = matrix.tocsr(), (0, 0)
+        row_start, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
+        values = matrix.data.ravel()
+    is_single = values.dtype == _SINGLE
+    data = (values if is_single else values.astype(_DOUBLE, copy=False)).view(_BYTE)
+    data.setflags(write=False)
+    return Cells(data, is_single, strides[0], strides[1], row_start, columns)
+
+
+@inline
+def is_sparse(cells: Cells) -> bool:
+    return len(cells.row_start) > 0
+
+
+@inline
+def stored_value(cells: Cells, position: int) -> float:
+    if cells.is_single:
+        return np.float64(view(cells.data, np.float32)[position])
+    return view(cells.data, np.float64)[position]
+
+
+@inline
+def dense_value(cells: Cells, row: int, column: int) -> float:
+    return stored_value(cells, row * cells.row_stride + column * cells.column_stride)
+
+
+@inline
+def count_below(ascending: Array, value: float) -> int:
+    """How many elements are less than the value, found without unpredictable branches."""
+    low, size = 0, len(ascending)
+    while size > 0:
+        half = size >> 1
+        low = where(ascending[low + half] < value, low + size - half, low)
+        size = half
+    return low
+
+
+@inline
+def any_value(cells: Cells, row: int, column: int) -> float:
+    if not is_sparse(cells):
+        return dense_value(cells, row, column)
+    start, stop = cells.row_start[row], cells.row_start[row + 1]
+    position = start + count_below(cells.columns[start:stop], column)
+    if position < stop and cells.columns[position] == column:
+        return stored_value(cells, position)
+    return 0.0
+
+
+@inline
+def read_column(cells: Cells, column: int, first_row: int, values: Floats) -> None:
+    """Fill `values` from a dense table's column."""
+    for row in range(len(values)):
+        values[row] = dense_value(cells, first_row + row, column)

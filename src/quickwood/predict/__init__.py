@@ -1,0 +1,1 @@
+"""Prediction kernels, for batches and single rows."""

@@ -1,0 +1,93 @@
+"""Computes the columns that a model looks up from its category columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.cells import Cells, any_value, cells_of
+from quickwood.model.ensemble import DerivedColumn, Ensemble
+from quickwood.runtime.arrays import Floats, Ints, Matrix
+from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.random import draw
+
+_EMPTY = -1
+
+
+class Lookups(NamedTuple):
+    """An open-addressed hash table a column, a power of two long, with defaults in empty cells."""
+
+    sources: Ints  # Two a column; the first is -1 if it has one source.
+    start: Ints
+    keys: Ints
+    values: Floats
+
+
+@inline
+def _find(keys: Ints, key: int) -> int:
+    cell = draw(key, 0) & (len(keys) - 1)
+    while keys[cell] != key and keys[cell] != _EMPTY:
+        cell = (cell + 1) & (len(keys) - 1)
+    return cell
+
+
+@kernel
+def _insert(keys: Ints, values: Floats, new_keys: Ints, new_values: Floats) -> None:
+    for i in range(len(new_keys)):
+        cell = _find(keys, new_keys[i])
+        keys[cell], values[cell] = new_keys[i], new_values[i]
+
+
+def make_lookups(derived: Sequence[DerivedColumn]) -> Lookups:
+    sizes = [4 << len(column.keys).bit_length() for column in derived]
+    start = np.cumsum([0, *sizes], dtype=np.int64)
+    keys = np.full(start[-1], _EMPTY, np.int64)
+    values = np.repeat([float(column.default) for column in derived], sizes)
+    for column, low, high in zip(derived, start, start[1:], strict=False):
+        new = np.array(column.keys, np.int64), np.array(column.values, np.float64)
+        _insert(keys[low:high], values[low:high], *new)
+    sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
+    return Lookups(sources, start, keys, values)
+
+
+@inline
+def _digit(cells: Cells, row: int, column: int) -> int:
+    code = any_value(cells, row, column) if column >= 0 else -1.0
+    return int(code) + 1 if 0 <= code < 2**30 else 0
+
+
+@kernel
+def _look_up(lookups: Lookups, cells: Cells, n_rows: int, derived: Floats) -> None:
+    for column in range(len(lookups.start) - 1):
+        start = lookups.start[column]
+        keys = lookups.keys[start : lookups.start[column + 1]]
+        first, second = lookups.sources[2 * column], lookups.sources[2 * column + 1]
+        for row in range(n_rows):
+            key = _digit(cells, row, first) << 32 | _digit(cells, row, second)
+            derived[column * n_rows + row] = lookups.values[start + _find(keys, key)]
+
+
+def append_derived(lookups: Lookups, matrix: Matrix) -> Matrix:
+    n_rows, n_columns = matrix.shape
+    n_derived = len(lookups.sources)
+    if not isinstance(matrix, np.ndarray):
+        import scipy.sparse
+
+        derived = np.empty((n_derived, n_rows))
+        _look_up(lookups, cells_of(matrix), n_rows, derived)
+        return scipy.sparse.hstack([matrix, scipy.sparse.csr_array(derived.T)], format="csr")
+    by_column = np.empty((n_columns + n_derived, n_rows))
+    by_column[:n_columns] = matrix.T
+    _look_up(lookups, cells_of(matrix), n_rows, by_column[n_columns:])
+    return by_column.T
+
+
+def _lookups_of(ensemble: Ensemble) -> Lookups:
+    return make_lookups(ensemble.derived)
+
+
+def with_derived(ensemble: Ensemble, matrix: Matrix) -> Matrix:
+    """The table with the model's derived columns after its own."""
+    if matrix.shape[1] != ensemble.n_columns:
+        raise ValueError(f"The model takes {ensemble.n_columns} columns, not {matrix.shape[1]}")
+    return append_derived(ensemble.layout(_lookups_of), matrix) if ensemble.derived else matrix
