@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from benchmarks.jobs import Figures, Run
-from benchmarks.learners import CLASS_NAMES
+from benchmarks.learners import CLASS_NAMES, PLAIN_BOOSTER
 
 ROOT = Path(__file__).parent.parent
 QUICKWOOD = ["-m", "quickwood"]
@@ -26,6 +26,7 @@ print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHI
 
 def _python(run: Run, arguments: list, repeats: int = 1, **environment: str) -> dict[str, float]:
     command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # An installed package has its bytecode.
     options = {"cwd": run.scratch, "env": {**os.environ, **environment}, "text": True}
     outputs = [subprocess.check_output(command, **options).split() for _ in range(repeats)]
     seconds, peak = sorted((float(time), int(peak)) for time, peak in outputs)[repeats // 2]
@@ -52,7 +53,7 @@ def _command_line(run: Run, name: str, file: str) -> list:
     if run.library != "quickwood":
         return [ROOT / "benchmarks/lightgbm_script.py", name, file, repr(run.settings)]
     if name in ("fit", "cv"):
-        options = [f"--set={key}={value}" for key, value in run.settings.items()]
+        options = [f"--set={key}={value}" for key, value in (PLAIN_BOOSTER | run.settings).items()]
         output = ["--output", "model.qw"] if name == "fit" else []
         return [*QUICKWOOD, name, file, "--target=target", "--model=boosting", *options, *output]
     output = [] if name == "evaluate" else ["--output", "output.csv"]

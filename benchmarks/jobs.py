@@ -138,11 +138,9 @@ def shap(run: Run) -> Figures:
 
 def permutation(run: Run) -> Figures:
     model, X, y = run.fit().model, run.table.X_test[:10_000], run.table.y_test[:10_000]
-    if run.library == "quickwood":
-        call = functools.partial(model.permutation_importance, X, y)
-    else:
-        call = functools.partial(permutation_importance, model, X, y)
-    yield run.library, {"permutation": seconds(lambda: call(n_repeats=3, random_state=0))}
+    rank = qw.permutation_importance if run.library == "quickwood" else permutation_importance
+    call = functools.partial(rank, model, X, y, n_repeats=3, random_state=0)
+    yield run.library, {"permutation": seconds(call)}
 
 
 def report(run: Run) -> Figures:

@@ -25,6 +25,12 @@ CLASS_NAMES = {
     "stacking": "Stacking",
 }
 BOOSTER_OPTIONS = {"max_bins": 255, "early_stopping": False}
+# What Quickwood would otherwise choose from the data, set as the peers have it.
+PLAIN_BOOSTER = {
+    **BOOSTER_OPTIONS,
+    **dict.fromkeys(["subsample", "colsample_bytree", "max_features"], 1.0),
+    "min_child_weight": 1e-3,
+}
 
 
 class Codes:
@@ -116,10 +122,7 @@ class Quickwood(Learner):
         return lambda X: X
 
     def translate(self, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
-        if kind != "boosting" or not settings:
-            return settings
-        no_sampling = {"subsample": 1.0, "colsample_bytree": 1.0, "max_features": 1.0}
-        return {**BOOSTER_OPTIONS, **no_sampling, "min_child_weight": 1e-3, **settings}
+        return {**PLAIN_BOOSTER, **settings} if kind == "boosting" and settings else settings
 
     def quantiles(self, X: Any, levels: list[float]) -> np.ndarray:
         return self.model.predict_quantiles(X, levels)
