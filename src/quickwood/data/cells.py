@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
-from quickwood.runtime.jit import inline
+from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import view
-from quickwood.runtime.vectors import where
+from quickwood.runtime.vectors import smaller, where
 
+_TILE = 128
+_BLOCK_CELLS = 1 << 19
 _DENSE = np.zeros(0, np.int64)
 _BYTE, _SINGLE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -84,3 +86,18 @@ def read_column(cells: Cells, column: int, first_row: int, values: Floats) -> No
     """Fill `values` from a dense table's column."""
     for row in range(len(values)):
         values[row] = dense_value(cells, first_row + row, column)
+
+
+@kernel
+def read_columns(cells: Cells, first_column: int, n_rows: int, values: Floats) -> None:
+    """Fill `values` with whole columns, a tile at a time so that no cache line is fetched twice."""
+    for start in range(0, n_rows, _TILE):
+        for column in range(len(values) // n_rows):
+            tile = values[column * n_rows + start :][: smaller(_TILE, n_rows - start)]
+            read_column(cells, first_column + column, start, tile)
+
+
+def column_blocks(n_rows: int, n_columns: int, n_threads: int) -> list[range]:
+    """Groups of columns to read together: few enough to be small, and enough for each thread."""
+    size = max(1, min(_BLOCK_CELLS // n_rows, -(-n_columns // (2 * n_threads))))
+    return [range(first, min(first + size, n_columns)) for first in range(0, n_columns, size)]

@@ -46,3 +46,10 @@ def find_bins(index: EdgeIndex, number: int, values: Floats, missing: int, bins:
         while exact[found] < value:
             found += 1
         bins[i] = where(value == value, found, missing)
+
+
+@inline
+def threshold_between(low: float, high: float, share: float) -> float:
+    """A point that share of the way up, or `low` if it is not finite or rounds up to `high`."""
+    point = low * (1 - share) + high * share
+    return point if low <= point < high and point > -np.inf else low

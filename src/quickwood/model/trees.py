@@ -53,6 +53,8 @@ class Trees(NamedTuple):
     set_codes: Ints
 
 
+SPLIT_FIELDS = ("column", "threshold", "children", "flags", "gain")
+LEAF_FIELDS = ("leaf_value", "leaf_weight", "leaf_rows", "leaf_impurity")
 FIELD_TYPES: dict[str, type] = {
     "split_start": np.int64,
     "weight": np.float64,

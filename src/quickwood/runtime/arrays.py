@@ -1,11 +1,13 @@
 """Array types and allocation."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any  # An element of an array of some `record_type`.
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 
@@ -19,3 +21,13 @@ def aligned_zeros(length: int, dtype: type) -> Array:
     raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + len(raw) - 64].view(dtype)
+
+
+def record_type(**fields: type) -> np.dtype[np.void]:
+    """A dtype whose elements have these attributes in kernels, to read and to set."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+def binary_scale(magnitude: float) -> float:
+    """A scale that divides without rounding, and brings the magnitude to between 1 and 2."""
+    return math.ldexp(0.5, math.frexp(magnitude)[1]) if magnitude > 0 else 1.0

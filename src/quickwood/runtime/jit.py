@@ -15,9 +15,9 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from quickwood.runtime.arguments import kernel_view
 from quickwood.runtime.cache import KernelCache
 from quickwood.runtime.lowering import Lowering, native
-from quickwood.runtime.span import spans
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,7 +47,13 @@ class _UnoptimisedLibrary(JITCodeLibrary):
         self._finalized = True
 
 
-def _helper(function: Function, always_inline: bool) -> Function:
+def _widened(kind: Any) -> Any:
+    """Helpers take integers as int64, so that each is compiled once."""
+    kind = types.unliteral(kind)
+    return types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else kind
+
+
+def _helper(function: Function, always_inline: bool, is_optional: bool = False) -> Function:
     @functools.cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
         flags = compiler.Flags()
@@ -58,11 +64,16 @@ def _helper(function: Function, always_inline: bool) -> Function:
         flags.forceinline = always_inline
         context = cpu_target.target_context
         library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
-        return compiler.compile_extra(
+        result = compiler.compile_extra(
             cpu_target.typing_context, context, function, argument_types, None, flags, {}, library
         )
+        if not always_inline:
+            library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
+        return result
 
     def call(*argument_types: Any) -> Lowering:
+        if is_optional and argument_types[0] == types.none:
+            return types.none, lambda *_: None
         result = compiled(argument_types)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
@@ -71,7 +82,7 @@ def _helper(function: Function, always_inline: bool) -> Function:
 
         return result.signature.return_type, emit
 
-    native(function, prepare=types.unliteral)(call)
+    native(function, prepare=_widened)(call)
     return function
 
 
@@ -81,8 +92,13 @@ def inline(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Like `inline`, for a long function with several callers: it is compiled once."""
+    """Like `inline`, for a long function: it stays a call, so its code is generated once."""
     return _helper(function, always_inline=False)
+
+
+def optional(function: Function) -> Function:
+    """A subroutine with no result that is left out, uncompiled, if its first argument is None."""
+    return _helper(function, always_inline=False, is_optional=True)
 
 
 def kernel(function: Function) -> Function:
@@ -91,10 +107,10 @@ def kernel(function: Function) -> Function:
     Arguments are scalars, C-contiguous arrays and named tuples of those. Each combination of
     types compiles anew, and a read-only array is another type than a writable one.
     """
-    body = inline(function)
+    body = subroutine(function)
 
     def entry(*arguments: Any) -> Any:
-        return body(*spans(arguments))
+        return body(*kernel_view(arguments))
 
     entry.__name__ = entry.__qualname__ = function.__name__
     entry.__module__, entry.__doc__ = function.__module__, function.__doc__

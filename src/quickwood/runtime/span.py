@@ -31,7 +31,7 @@ class _SpanModel(models.StructModel):
         super().__init__(manager, span, members)
 
 
-def _make_span(builder: Any, pointer: Any, length: Any) -> Any:
+def make_span(builder: Any, pointer: Any, length: Any) -> Any:
     return cgutils.make_anonymous_struct(builder, [pointer, length])
 
 
@@ -49,34 +49,6 @@ def element_pointer(context: Any, builder: Any, span: Any, index: Any, count: An
     return builder.gep(builder.extract_value(span, 0), [index], inbounds=True)
 
 
-def _with_spans(kind: Any) -> Any:
-    if isinstance(kind, types.Array):
-        if kind.layout != "C":
-            raise TypeError(f"kernels take C-contiguous arrays, not {kind}")
-        return SpanType(kind.dtype)
-    if isinstance(kind, types.BaseTuple):
-        members = [_with_spans(member) for member in kind]
-        return types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
-    return kind
-
-
-@operation
-def spans(given: Any) -> Lowering:
-    """The value with each array in it, however deep in tuples, replaced by a span."""
-
-    def convert(context: Any, builder: Any, value: Any, kind: Any = given) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, value)
-            return _make_span(builder, array.data, array.nitems)
-        if isinstance(kind, types.BaseTuple):
-            members = zip(cgutils.unpack_tuple(builder, value, len(kind)), kind, strict=True)
-            converted = [convert(context, builder, *member) for member in members]
-            return context.make_tuple(builder, _with_spans(kind), converted)
-        return value
-
-    return _with_spans(given), convert
-
-
 @operation
 def view(span: Any, scalar: Any) -> Lowering:
     """The same bytes as a span of another type, such as `view(data, np.float32)`."""
@@ -87,7 +59,7 @@ def view(span: Any, scalar: Any) -> Lowering:
         size = context.get_abi_sizeof(context.get_data_type(span.dtype))
         size = builder.mul(builder.extract_value(value, 1), INDEX(size))
         pointer = builder.bitcast(builder.extract_value(value, 0), target.as_pointer())
-        return _make_span(builder, pointer, builder.udiv(size, INDEX(dtype.bitwidth // 8)))
+        return make_span(builder, pointer, builder.udiv(size, INDEX(dtype.bitwidth // 8)))
 
     return SpanType(dtype), emit
 
@@ -102,7 +74,7 @@ def on_stack(length: Any, scalar: Any) -> Lowering:
             element = context.get_data_type(dtype)
             block = builder.alloca(ir.ArrayType(element, size))
             block.align = 64
-        return _make_span(builder, builder.bitcast(block, element.as_pointer()), INDEX(size))
+        return make_span(builder, builder.bitcast(block, element.as_pointer()), INDEX(size))
 
     return SpanType(dtype), emit
 
@@ -147,6 +119,6 @@ def _slice(span: Any, bounds: Any) -> Lowering:
         stop = builder.select(is_open, builder.extract_value(value, 1), given.stop)
         length = builder.sub(stop, given.start)
         pointer = element_pointer(context, builder, value, given.start, length)
-        return _make_span(builder, pointer, length)
+        return make_span(builder, pointer, length)
 
     return None if bounds.has_step else (span, emit)

@@ -1,0 +1,211 @@
+"""Replaces each value by its rank in its column, which is all that a CART grower compares."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quickwood.data.cells import Cells, cells_of, column_blocks, read_columns
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type
+from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.machine import bit_length
+from quickwood.runtime.span import view
+from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.vectors import larger, reinterpret, smaller, where
+
+# A rank is the four bytes at `offset + row * stride`, under `mask`.
+COLUMN = record_type(
+    offset=np.int64, width=np.int64, mask=np.int32, row_offset=np.int32, n_levels=np.int32,
+    zero_rank=np.int32,
+)  # fmt: skip
+_UNRANKED = 0
+_PADDING = 4
+_MAX_COUNTED = 1 << 17
+
+
+class RankTable(NamedTuple):
+    """Rank 0 is missing. A category's rank is its code plus 1; a number's counts distinct values.
+
+    Dense ranks take as few bytes as their column needs and are held twice: by column for nodes
+    with a good share of the rows, and by row for the rest. Sparse ranks are held as in CSC.
+    """
+
+    cells: Cells  # For the values on either side of a split.
+    n_rows: int
+    columns: Array
+    by_column: Array
+    by_row: Array
+    row_width: int
+    entry_start: Ints
+    entry_row: Ints
+    entry_rank: Ints
+
+
+@inline
+def _set_width(column: Any, largest_rank: int) -> None:
+    column.width = larger((bit_length(largest_rank) + 7) >> 3, 1)
+    column.mask = (1 << 8 * column.width) - 1
+
+
+@inline
+def _store_ranks(column: Any, ranks: Ints, by_column: Array) -> None:
+    target, width = by_column[column.offset :], column.width
+    for row in range(len(ranks)):
+        view(target[row * width :], np.int32)[0] = ranks[row]
+
+
+@inline
+def _rank_whole_numbers(column: Any, values: Floats, ranks: Ints, seen: Ints) -> bool:
+    """Rank by counting, if the values are whole numbers close together."""
+    low, high = np.inf, -np.inf
+    for row in range(len(values)):
+        value = values[row]
+        low, high = smaller(value, low), larger(value, high)
+        if value - np.floor(value) > 0:
+            return False
+    if column.n_levels > 0 or low > high:
+        low, high = 0.0, float(column.n_levels)
+    elif not high - low < len(seen) - 1:
+        return False
+    for row in range(len(values)):
+        ranks[row] = int(where(values[row] == values[row], values[row] - low + 1, 0.0))
+    largest = int(high - low) + 1
+    if column.n_levels == 0:
+        for number in range(largest + 1):
+            seen[number] = 0
+        for row in range(len(values)):
+            seen[ranks[row]] = 1
+        seen[0] = 0
+        for number in range(largest):
+            seen[number + 1] += seen[number]
+        for row in range(len(values)):
+            ranks[row] = seen[ranks[row]]
+        largest = seen[largest]
+    _set_width(column, largest)
+    return True
+
+
+@kernel
+def _rank_or_key(
+    columns: Array, values: Floats, keys: Ints, ranks: Ints, seen: Ints, by_column: Array
+) -> None:
+    """Rank the easy columns. For the others make keys to sort: high bits of the value, then row."""
+    n_rows = len(ranks)
+    row_mask = (1 << bit_length(n_rows)) - 1
+    for number in range(len(columns)):
+        own = values[number * n_rows :][:n_rows]
+        if _rank_whole_numbers(columns[number], own, ranks, seen):
+            _store_ranks(columns[number], ranks, by_column)
+            continue
+        for row in range(n_rows):
+            bits = reinterpret(own[row] + 0.0, np.int64)
+            key = where(own[row] == own[row], bits ^ (bits >> 63 & 2**63 - 1), 2**63 - 1)
+            keys[number * n_rows + row] = key & ~row_mask | row
+
+
+@kernel
+def _rank_sorted(columns: Array, values: Floats, keys: Ints, ranks: Ints, by_column: Array) -> bool:
+    """Rank one column, unless its keys lost so many bits that finishing the sort would be slow."""
+    row_mask, budget = (1 << bit_length(len(ranks))) - 1, 8 * len(ranks)
+    for i in range(1, len(keys)):
+        key, place = keys[i], i
+        while place > 0 and (keys[place - 1] ^ key) & ~row_mask == 0:
+            if not values[keys[place - 1] & row_mask] > values[key & row_mask]:
+                break
+            keys[place - 1], keys[place] = key, keys[place - 1]
+            place, budget = place - 1, budget - 1
+        if budget < 0:
+            return False
+    rank, previous = 0, np.nan
+    for i in range(len(keys)):
+        value = values[keys[i] & row_mask]
+        rank += (value != previous) & (value == value)
+        ranks[keys[i] & row_mask], previous = where(value == value, rank, 0), value
+    _set_width(columns[0], rank)
+    _store_ranks(columns[0], ranks, by_column)
+    return True
+
+
+@kernel
+def _copy_to_rows(table: RankTable, start: int, stop: int) -> None:
+    for tile in range(start, stop, 128):
+        for number in range(len(table.columns)):
+            column = table.columns[number]
+            source, target = table.by_column[column.offset :], table.by_row[column.row_offset :]
+            width = column.width
+            for row in range(tile, smaller(tile + 128, stop)):
+                rank = view(source[row * width :], np.int32)[0]
+                view(target[row * table.row_width :], np.int32)[0] = rank
+
+
+def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
+    n_rows, n_columns = matrix.shape
+    columns = table.columns
+    widest = (max(n_rows, int(columns["n_levels"].max()) + 1).bit_length() + 7) // 8
+    columns["offset"] = np.arange(n_columns) * (n_rows * widest + _PADDING)
+    by_column = np.empty(n_columns * (n_rows * widest + _PADDING), np.uint8)
+    blocks = column_blocks(n_rows, n_columns, n_threads)
+    by_columns = None if isinstance(matrix, np.ndarray) else matrix.tocsc()
+
+    def rank_block(number: int, _: int) -> None:
+        block = slice(blocks[number].start, blocks[number].stop)
+        own = columns[block]
+        values = np.empty((len(own), n_rows))
+        if by_columns is None:
+            read_columns(table.cells, block.start, n_rows, values)
+        else:
+            values[:] = by_columns[:, block].toarray().T
+        keys, ranks = np.empty(values.shape, np.int64), np.empty(n_rows, np.int32)
+        seen = np.empty(min(_MAX_COUNTED, 8 * n_rows), np.int32)
+        _rank_or_key(own, values, keys, ranks, seen, by_column)
+        for i in np.flatnonzero(own["width"] == _UNRANKED).tolist():
+            keys[i].sort()
+            if not _rank_sorted(own[i:], values[i], keys[i], ranks, by_column):
+                _rank_sorted(own[i:], values[i], np.argsort(values[i]), ranks, by_column)
+
+    run_tasks(rank_block, len(blocks), n_threads)
+    columns["row_offset"] = np.cumsum(columns["width"]) - columns["width"]
+    # Each rank is written as four bytes, which must not spill into the next row.
+    row_width = int(columns["row_offset"][-1]) + _PADDING
+    by_row = np.empty(n_rows * row_width, np.uint8)
+    table = table._replace(by_column=by_column, by_row=by_row, row_width=row_width)
+    step = max(128, 2**19 // n_columns)
+    run_tasks(
+        lambda part, _: _copy_to_rows(table, part * step, min(n_rows, (part + 1) * step)),
+        -(-n_rows // step),
+        n_threads,
+    )
+    return table
+
+
+def _rank_sparse(matrix: Matrix, table: RankTable) -> RankTable:
+    matrix, columns = matrix.tocsc(), table.columns
+    counts = np.diff(matrix.indptr)
+    has_zeros = np.flatnonzero(counts < table.n_rows)
+    owner = np.concatenate([np.repeat(np.arange(len(counts)), counts), has_zeros])
+    values = np.concatenate([matrix.data, np.zeros(len(has_zeros))])
+    keys, number = np.unique(
+        owner << 32 | np.unique(values, return_inverse=True)[1], return_inverse=True
+    )
+    first = np.searchsorted(keys >> 32, np.arange(len(counts)))
+    ranks = np.where(columns["n_levels"][owner] > 0, values, number - first[owner]) + 1
+    ranks = np.where(np.isnan(values), 0, ranks).astype(np.int32)
+    columns["zero_rank"][has_zeros] = ranks[matrix.nnz :]
+    return table._replace(
+        entry_start=matrix.indptr.astype(np.int64),
+        entry_row=matrix.indices.astype(np.int32),
+        entry_rank=ranks[: matrix.nnz],
+    )
+
+
+def rank_table(matrix: Matrix, n_levels: Ints, n_threads: int) -> RankTable:
+    n_rows, n_columns = matrix.shape
+    columns = np.zeros(n_columns, COLUMN)
+    columns["n_levels"] = n_levels
+    no_bytes, no_entries = np.zeros(0, np.uint8), np.zeros(0, np.int32)
+    table = RankTable(
+        cells_of(matrix), n_rows, columns, no_bytes, no_bytes, 0,
+        np.zeros(0, np.int64), no_entries, no_entries,
+    )  # fmt: skip
+    if not isinstance(matrix, np.ndarray) and n_rows * n_columns > 16 * matrix.nnz:
+        return _rank_sparse(matrix, table)
+    return _rank_dense(matrix, table, n_threads if n_rows * n_columns > 20_000 else 1)

@@ -1,0 +1,1 @@
+"""The one grower of single trees, forests, bagging and AdaBoost."""

@@ -1,0 +1,138 @@
+"""The records and scratch arrays that the grower's kernels share.
+
+Four columns, a bundle, are searched at once, one in each vector lane. Statistics come in pairs of
+(weight, signal). A number target has one pair, whose signal is `weight * (target - pivot)`. Two
+classes share a pair, whose signal is the weight of the second. If leaves have a minimum number of
+rows, one more pair counts them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.ranks import RankTable
+from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+
+GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
+EXACT, CELLS, RANDOM = range(3)
+
+LANES = 4
+PAIR = 2 * LANES  # Numbers that one pair takes in a cell.
+MAX_CELLS = 256
+MISSING = 2**31 - 1  # A key is a rank minus 1, or this.
+LEAF = -1
+
+NODE = record_type(
+    weight=np.float64,
+    cost=np.float64,  # Weight times impurity.
+    gain=np.float64,
+    start=np.int32,  # Its range in the row buffers.
+    stop=np.int32,
+    depth=np.int32,
+    left=np.int32,  # The right child is the next node.
+    column=np.int32,
+    cut=np.int32,  # Keys up to this go left. Once split: the last row on the left, or a set number.
+    focus=np.int32,  # The class that orders categories. Once split: the first row on the right.
+    n_constant=np.int32,  # How many columns at the front of `Work.columns` are constant here.
+    flags=np.uint8,
+    buffer=np.uint8,
+    is_pure=np.bool_,
+    answers_for_parent=np.bool_,  # The rest of a multiway node, which `cut` names.
+)
+
+# Mutable scalars: of the tree, then of the node at hand.
+STATE = record_type(
+    seed=np.int64,
+    n_draws=np.int64,
+    n_nodes=np.int64,
+    n_pending=np.int64,
+    n_waiting=np.int64,
+    n_sets=np.int64,
+    min_leaf_weight=np.float64,
+    min_gain=np.float64,
+    n_pairs=np.int64,  # Without the pair that counts rows.
+    parent_score=np.float64,
+    pivot=np.float64,
+    lower=np.float64,  # Bounds on a child's value, less the pivot.
+    upper=np.float64,
+    tolerance=np.float64,  # Gains this close are tied.
+    best_score=np.float64,  # The best split's gain, less its column's handicap.
+    keyed_node=np.int64,  # Whose rows `Work.keys` describes, or -1.
+)
+
+LANE = record_type(column=np.int64, handicap=np.float64)
+
+
+class Settings(NamedTuple):
+    criterion: int
+    splitter: int
+    max_depth: int
+    min_rows_to_split: int
+    min_leaf_rows: int
+    max_features: int
+    max_leaves: int  # Above 0 for best-first growth.
+    is_multiway: bool
+    n_targets: int
+    n_entries: int  # Pairs that a row adds to.
+    has_class_pairs: bool  # Classes are numbered afresh in each node.
+    direction: Ints  # A column's monotonic constraint; empty if there is none.
+    targets: Floats  # (rows, targets).
+    class_start: Ints
+
+
+class Rows(NamedTuple):
+    """Rows as a search sees them."""
+
+    keys: Ints  # (rows, lanes).
+    amounts: Floats  # (rows, entries, 2).
+    pair_offset: Ints  # (rows, entries): where in a cell the amounts go.
+
+
+class Sorting(NamedTuple):
+    order: Ints  # (lanes, rows) of `key << 32 | position`.
+    spare: Ints
+
+
+class Medians(NamedTuple):
+    """Scratch for absolute error."""
+
+    target_rank: Ints
+    by_target: Ints  # (targets, rows): each row's place in the order of the target.
+    links: Ints
+    costs: Floats  # Of both sides together, by the number of rows on the left.
+    medians: Floats
+
+
+class Work(NamedTuple):
+    table: RankTable
+    settings: Settings
+    state: Array
+    nodes: Array
+    node_values: Floats  # (nodes, targets), for number targets.
+    bounds: Floats  # (nodes, 2), under monotonic constraints.
+    pending: Ints  # A stack of nodes to search.
+    waiting: Ints  # A heap of searched nodes, in best-first growth.
+    # Two buffers each; a split moves a node's rows from one to the other.
+    row_ids: Ints
+    items: Floats  # Weight and first target.
+    position: Ints  # Of each row in its buffer, for sparse tables.
+    columns: Ints
+    is_constant: Array
+    lanes: Array
+    rows: Rows
+    sparse_rows: Rows
+    sparse_slot: Ints
+    totals: Floats  # A cell of the whole node, with halves apart as in `left`.
+    left: Floats  # (pairs, 2, lanes).
+    cells: Floats  # (cells, pairs, lanes, 2); cell 0 is missing. All zero between searches.
+    class_slot: Ints
+    class_weights: Floats
+    level_sums: Floats  # (levels, 2), all zero between uses.
+    level_keys: Ints
+    touched: Ints
+    set_start: Ints
+    set_codes: Ints
+    sorting: Sorting
+    # None unless used, which keeps their code out of the kernel.
+    multiway: Sorting | None
+    medians: Medians | None
