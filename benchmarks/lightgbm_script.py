@@ -22,7 +22,7 @@ y = X.pop("target")
 X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
 
 if command == "fit":
-    rows = len(y) * 4 // 5
+    rows = len(y) - min(len(y) // 5, 10_000)  # As many as `quickwood fit` trains on.
     model = lightgbm.train(params, lightgbm.Dataset(X[:rows], y[:rows]))
     print(((model.predict(X[rows:]) > 0.5) == y[rows:]).mean())
     model.save_model("model.txt")
