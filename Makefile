@@ -34,5 +34,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
-	$(INSTALL) --editable ".[convert,onnx]" --group $*
+	$(INSTALL) --editable ".[onnx]" --group $*
 	touch $@

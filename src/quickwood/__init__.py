@@ -7,13 +7,16 @@ from typing import Any
 _EXPORTS = {
     "estimators.adaboost": "AdaBoostClassifier AdaBoostRegressor",
     "estimators.bagging": "BaggingClassifier BaggingRegressor",
+    "estimators.convert": "convert to_onnx",
     "estimators.forest": (
         "ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor"
     ),
+    "estimators.saving": "load",
     "estimators.stacking": "StackingClassifier StackingRegressor",
     "estimators.tree": "DecisionTreeClassifier DecisionTreeRegressor",
     "estimators.voting": "VotingClassifier VotingRegressor",
     "explain.text": "export_graphviz export_text to_frame",
+    "model.file": "ModelFileError",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_MODULES)

@@ -1,0 +1,155 @@
+"""Checks that the parts of a fitted estimator agree, before it is saved and after it is loaded."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils._param_validation import validate_parameter_constraints
+
+from quickwood.data.limits import MAX_ROWS
+from quickwood.data.schema import refuse_repeated
+from quickwood.estimators.adaboost import AdaBoost
+from quickwood.estimators.bagging import Bagging
+from quickwood.estimators.base import TableModel
+from quickwood.estimators.committee import Committee
+from quickwood.estimators.stacking import Stacking
+from quickwood.estimators.tree import DecisionTree
+from quickwood.grow.bags import Bags
+from quickwood.model.file import require
+from quickwood.model.file_ensemble import check_ensemble, within
+from quickwood.model.file_values import NotSaved
+from quickwood.predict.quantiles import LeafTargets, checked_lookup
+from quickwood.runtime.threads import thread_count
+
+
+def _require_numbers(model: Any, name: str, shape: tuple[int, ...], kinds: str = "f") -> None:
+    array = np.asarray(getattr(model, name))
+    is_valid = array.shape == shape and array.dtype.kind in kinds and within(array)
+    require(is_valid, f"{name} does not match the rest of the model")
+
+
+def _class_counts(model: Any) -> tuple[int, ...]:
+    require(is_classifier(model) == ("classes_" in vars(model)), "only classifiers have classes")
+    classes = vars(model).get("classes_", [])
+    listed = classes if isinstance(classes, list) else [classes]
+    require(
+        all(isinstance(one, np.ndarray) and one.ndim == 1 and len(one) for one in listed),
+        "the classes are not a list of labels",
+    )
+    return tuple(map(len, listed))
+
+
+def _check_parameters(model: Any) -> None:
+    checked = model._unfitted_engine() if isinstance(model, Committee) else model
+    given = {k: v for k, v in checked.get_params(deep=False).items() if not isinstance(v, NotSaved)}
+    validate_parameter_constraints(checked._parameter_constraints, given, type(model).__name__)
+    if getattr(model, "n_jobs", None) is not None:
+        thread_count(model.n_jobs)
+
+
+def _check_trees(model: Any) -> None:
+    ensemble, counts = model.ensemble_, _class_counts(model)
+    check_ensemble(ensemble, model.schema_.n_levels)
+    if is_classifier(model):
+        n_classes = 2 if ensemble.link == "logistic" else ensemble.n_outputs
+        agree = sum(counts) == n_classes and ensemble.link != "exp"
+    else:
+        agree = ensemble.link != "softmax"
+    require(agree and ensemble.output_sizes in ((), counts), "the classes do not match the trees")
+    require(not isinstance(model, DecisionTree) or ensemble.n_trees == 1, "it is not one tree")
+    if "leaf_targets_" in vars(model):
+        checked_lookup(ensemble, LeafTargets(*vars(model)["leaf_targets_"]))
+    if isinstance(model, AdaBoost) and counts:
+        _require_numbers(model, "leaf_shares_", (len(ensemble.trees.leaf_value), *counts))
+        require(model.leaf_shares_.dtype == np.float64, "leaf_shares_ has the wrong type")
+
+
+def _check_bags(model: Any) -> None:
+    bags = Bags(*model.bags_["sizes"])
+    require(
+        all(isinstance(size, int) and 0 <= size <= MAX_ROWS for size in bags)
+        and bags.n_drawn_columns <= bags.n_columns == model.n_features_in_,
+        "the bags do not match the table",
+    )
+    if "kept_rows_" in vars(model):
+        _require_numbers(model, "kept_rows_", (bags.n_rows,), "iu")
+
+
+def _check_members(model: Any, members: list[Any], widths: list[int]) -> None:
+    require(isinstance(members, list) and members, "it has no members")
+    for member, width in zip(members, widths, strict=True):
+        check_model(member)
+        require(member.n_features_in_ == width, "a member takes other columns than it is given")
+        if is_classifier(model) and not isinstance(model, Stacking):
+            require(is_classifier(member), "a classifier's member is not a classifier")
+
+
+def _check_wrapped_members(model: Any) -> None:
+    _class_counts(model)
+    require(isinstance(model, AdaBoost | Bagging), "only bagging and AdaBoost have members_")
+    n_columns, members = model.n_features_in_, model.members_
+    drawn = model.columns_ if isinstance(model, Bagging) else [None] * len(members)
+    require(all(c is None or within(c, 0, n_columns - 1) for c in drawn), "a column is unknown")
+    _check_members(model, members, [n_columns if c is None else len(c) for c in drawn])
+
+
+def _check_committee(model: Any) -> None:
+    members, counts = model.estimators_, _class_counts(model)
+    require(len(counts) == is_classifier(model), "a committee has one target")
+    _check_members(model, members, [model.n_features_in_] * len(members))
+    named = model._members()
+    require(sum(member != "drop" for _, member in named) == len(members), "a member has no name")
+    if isinstance(model, Stacking):
+        _check_stacking(model, counts)
+        return
+    require(all(_class_counts(member) == counts for member in members), "the members differ")
+    if model.weights is not None:
+        _require_numbers(model, "weights", (len(named),), "fiub")
+
+
+def _check_stacking(model: Any, counts: tuple[int, ...]) -> None:
+    widths = []
+    for member, method in zip(model.estimators_, model.stack_method_, strict=True):
+        require(
+            method in ("predict", "predict_proba", "decision_function") and hasattr(member, method),
+            "a member lacks the method that stacking calls",
+        )
+        n_classes = sum(_class_counts(member))
+        widths.append(1 if method == "predict" or n_classes == 2 else n_classes)
+    require(list(model.member_widths_) == widths, "member_widths_ does not match the members")
+    final, n_inputs = model.final_estimator_, sum(widths) + model.passthrough * model.n_features_in_
+    require(
+        final.n_features_in_ == n_inputs and _class_counts(final) == counts,
+        "the final estimator does not match the members",
+    )
+    if counts:
+        require(np.array_equal(final.classes_, np.arange(*counts)), "its classes are not numbered")
+    if isinstance(final, TableModel):
+        check_model(final)
+        return
+    rows = tuple(1 if count == 2 else count for count in counts)
+    _require_numbers(final, "coef_", (*rows, n_inputs))
+    _require_numbers(final, "intercept_", rows)
+
+
+def check_model(model: Any) -> None:
+    """Raises one of the `MALFORMED` errors unless the model is fit to predict and explain."""
+    require(isinstance(model, TableModel), "a member is not one of Quickwood's estimators")
+    state = vars(model)
+    _check_parameters(model)
+    if "schema_" in state and model.schema_.has_names:
+        refuse_repeated(list(model.schema_.names))
+    if isinstance(model, Committee):
+        require("ensemble_" not in state, "a committee has no trees of its own")
+        _check_committee(model)
+    elif "members_" in state:
+        require("ensemble_" not in state, "it has both trees and members")
+        _check_wrapped_members(model)
+    else:
+        _check_trees(model)
+    if "bags_" in state:
+        _check_bags(model)
+    if isinstance(model, AdaBoost):
+        n_rounds = len(model.estimator_weights_)
+        require(n_rounds >= len(model.estimators_), "a round has no weight")
+        _require_numbers(model, "estimator_weights_", (n_rounds,))

@@ -1,0 +1,100 @@
+"""How XGBoost and LightGBM read a table, where that differs from Quickwood's way."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from quickwood.data.schema import Column, Encoded, Schema
+from quickwood.model.convert.common import ConversionError
+from quickwood.runtime.arrays import Array, Floats, Matrix
+
+OTHER_CODE = "(any other)"
+MAX_CODE = 2**20
+MAX_FILLED_CELLS = 2**28
+
+
+def code_column(name: str, highest_code: int) -> Column:
+    """A category column that is given as codes. The model never says how many there are."""
+    if highest_code > MAX_CODE:
+        raise ConversionError(f"column {name!r}: it has category codes above {MAX_CODE:,}")
+    return Column(name, "category", (*range(highest_code + 1), OTHER_CODE))
+
+
+def holds_codes(column: Column) -> bool:
+    return column.kind == "category" and column.levels[-1:] == (OTHER_CODE,)
+
+
+@dataclasses.dataclass(frozen=True)
+class ForeignSchema(Schema):
+    absent_is_missing: bool = False  # In sparse matrices, as in XGBoost.
+    spaces_are_underscores: bool = False  # In names, as in LightGBM.
+
+    @cached_property
+    def _code_columns(self) -> list[int]:
+        return [index for index, column in enumerate(self.columns) if holds_codes(column)]
+
+    @cached_property
+    def _codes_as_numbers(self) -> "ForeignSchema":
+        columns = tuple(Column(c.name) if holds_codes(c) else c for c in self.columns)
+        return dataclasses.replace(self, columns=columns)
+
+    def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
+        if type(X) is Encoded:
+            return X.matrix
+        matrix = Schema.encode(self._codes_as_numbers, X, n_jobs)
+        if not isinstance(matrix, np.ndarray) and (self.absent_is_missing or self._code_columns):
+            matrix = _filled(matrix, np.nan if self.absent_is_missing else 0.0)
+        return self._with_known_codes(matrix)
+
+    def encode_record(self, record: Mapping[Any, Any]) -> Floats:
+        return self._with_known_codes(Schema.encode_record(self._codes_as_numbers, record))
+
+    def _with_known_codes(self, matrix: Matrix) -> Matrix:
+        if not self._code_columns:
+            return matrix
+        matrix = matrix.copy("K")
+        for index in self._code_columns:
+            codes, other = matrix[:, index].copy(), len(self.columns[index].levels) - 1
+            codes[codes < 0] = other
+            matrix[:, index] = np.floor(np.minimum(codes, other))
+        return matrix
+
+    def _find(self, names: list[str]) -> list[int]:
+        if self.spaces_are_underscores:
+            exact = set(names)
+            names = [n if n.replace(" ", "_") in exact else n.replace(" ", "_") for n in names]
+        return super()._find(names)
+
+    def _rules(self) -> dict[str, bool]:
+        return {
+            name: getattr(self, name) for name in ("absent_is_missing", "spaces_are_underscores")
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "foreign": self._rules()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return schema_from_json, (self.to_json(),)
+
+
+def schema_from_json(given: Mapping[str, Any]) -> Schema:
+    schema = Schema.from_json(given)
+    if "foreign" not in given:
+        return schema
+    rules = {name: bool(value) for name, value in given["foreign"].items()}
+    return ForeignSchema(schema.columns, schema.has_names, **rules)
+
+
+def _filled(sparse: Matrix, absent: float) -> Array:
+    n_rows, n_columns = sparse.shape
+    if n_rows * n_columns > MAX_FILLED_CELLS:
+        raise ValueError(
+            "This converted model has to fill in a sparse matrix's absent entries; "
+            f"pass at most {MAX_FILLED_CELLS // n_columns:,} rows at a time"
+        )
+    entries, dense = sparse.tocoo(), np.full(sparse.shape, absent, sparse.dtype)
+    dense[entries.row, entries.col] = entries.data
+    return dense

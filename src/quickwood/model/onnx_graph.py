@@ -1,0 +1,143 @@
+"""An ONNX graph under construction, and the part of it that encodes a table."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from quickwood.data.schema import Column, Schema
+from quickwood.model.convert.schema import holds_codes
+from quickwood.model.ensemble import DerivedColumn
+from quickwood.runtime.arrays import Array
+
+_ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
+
+
+class ExportError(ValueError):
+    """The model has something that ONNX cannot reproduce."""
+
+    def __str__(self) -> str:
+        return f"Cannot export to ONNX: {self.args[0]}"
+
+
+class Graph:
+    def __init__(self, reserved_names: Sequence[str]) -> None:
+        self._reserved = set(reserved_names)
+        self._numbers = itertools.count()
+        self._model = helper.make_model(
+            helper.make_graph([], "quickwood", [], []),
+            producer_name="quickwood",
+            ir_version=10,
+            opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)],
+        )
+
+    def _unused(self, name: str) -> str:
+        while name in self._reserved:
+            name += "_"
+        return name
+
+    def input(self, name: str, dtype: type, width: int = 1) -> str:
+        if not name:
+            raise ExportError("a column has an empty name")
+        self._model.graph.input.append(_value_info(name, dtype, [width]))
+        return name
+
+    def add(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> Any:
+        """The name of the result, or the results. An input is a name, or a constant."""
+        names = [
+            x if isinstance(x, str) else self.add("Constant", value=np.array(x)) for x in inputs
+        ]
+        results = [self._unused(f"{operator}_{next(self._numbers)}") for _ in range(n_results)]
+        attributes = {
+            key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for key, value in attributes.items()
+        }
+        domain = "ai.onnx.ml" if operator in _ML_OPERATORS else ""
+        node = helper.make_node(operator, names, results, domain=domain, **attributes)
+        self._model.graph.node.append(node)
+        return results if n_results > 1 else results[0]
+
+    def cast(self, name: str, dtype: type) -> str:
+        return self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def look_up(self, name: str, keys: Array, values: Array, default: float) -> str:
+        if not len(keys):  # The operator needs a key.
+            keys, values = (
+                np.array(["" if keys.dtype == object else 0], keys.dtype),
+                np.array([default]),
+            )
+        return self.add(
+            "LabelEncoder",
+            name,
+            keys_tensor=keys,
+            values_tensor=values.astype(np.float64),
+            default_tensor=np.array([default], np.float64),
+        )
+
+    def output(self, name: str, source: str, dtype: Any, row_shape: Sequence[int] = ()) -> None:
+        name = self._unused(name)
+        self._model.graph.node.append(helper.make_node("Identity", [source], [name]))
+        self._model.graph.output.append(_value_info(name, dtype, row_shape))
+
+    def finish(self) -> onnx.ModelProto:
+        return self._model
+
+
+def _value_info(name: str, dtype: Any, row_shape: Sequence[int]) -> Any:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, ["rows", *row_shape])
+
+
+def _takes_text(column: Column) -> bool:
+    if not column.is_coded or holds_codes(column):
+        return False
+    exact = [not isinstance(level, str) and float(level) == level for level in column.levels]
+    return not (exact and all(exact))
+
+
+def _codes(graph: Graph, column: Column, given: str) -> str:
+    """As `Schema.encode` gives them: NaN for a missing or an unseen value."""
+    if holds_codes(column):
+        other = float(len(column.levels) - 1)
+        outside = graph.add("Or", graph.add("Less", given, 0.0), graph.add("Greater", given, other))
+        return graph.add("Where", outside, other, graph.add("Floor", given))
+    keys: Array
+    if _takes_text(column):
+        keys = np.array(list(map(str, column.levels)), object)
+        if len(set(keys)) < len(keys):
+            raise ExportError(f"column {column.name!r} has levels that are the same as text")
+    else:
+        keys = np.array(column.levels, np.float64)
+    return graph.look_up(given, keys, np.arange(len(keys)), np.nan)
+
+
+def _derived_column(graph: Graph, codes: list[str], table: DerivedColumn) -> str:
+    def digit(source: int) -> str:
+        shifted = graph.add("Add", codes[source], 1.0)
+        return graph.cast(graph.add("Where", graph.add("IsNaN", shifted), 0.0, shifted), np.int64)
+
+    key = digit(table.sources[0])
+    if len(table.sources) == 2:
+        key = graph.add("Add", graph.add("Mul", key, 2**32), digit(table.sources[1]))
+    return graph.look_up(key, table.keys.astype(np.int64), table.values, table.default)
+
+
+def encoded_table(graph: Graph, schema: Schema, derived: Sequence[DerivedColumn]) -> str:
+    """Adds the inputs, and gives the matrix that the trees read."""
+    columns = schema.columns
+    if schema.has_names or any(map(_takes_text, columns)):
+        given = [graph.input(c.name, object if _takes_text(c) else np.float64) for c in columns]
+    else:
+        matrix = graph.input("X", np.float64, len(columns))
+        if not any(column.is_coded for column in columns):
+            return matrix
+        given = [graph.add("Gather", matrix, [index], axis=1) for index in range(len(columns))]
+    encoded = [
+        _codes(graph, column, name) if column.is_coded else name
+        for column, name in zip(columns, given, strict=True)
+    ]
+    encoded += [_derived_column(graph, encoded, table) for table in derived]
+    return graph.add("Concat", *encoded, axis=1)
