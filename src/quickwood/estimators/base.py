@@ -87,7 +87,7 @@ class TreeModel(TableModel, BaseEstimator):
     def _predict_matrix(self, matrix: Matrix) -> Floats:
         """Targets, or the class shares of every target side by side, for an encoded table."""
         scores = predict(self.ensemble_, matrix, self.n_jobs)
-        if self.ensemble_.link != "logistic":
+        if self.ensemble_.link != "logistic" or not hasattr(self, "classes_"):
             return scores
         both = scores.repeat(2, 1)
         np.subtract(1.0, scores, both[:, :1])

@@ -21,7 +21,6 @@ from quickwood.model.nodes import Nodes, node_table
 from quickwood.model.trees import CHAINED
 from quickwood.predict.leaves import path_matrix
 from quickwood.runtime.arrays import Ints
-from quickwood.runtime.progress import interruptible
 from quickwood.runtime.threads import thread_count
 
 
@@ -44,25 +43,22 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on an array, sparse matrix or frame, which may hold text and gaps."""
         table, rules, grower, seed = self._prepare(X, y, sample_weight)
-        size = table.matrix.size
-        tree = interruptible(lambda: grower.grow(table.weights, seed), grower.cancel, size)
+        tree = grower.grow(table.weights, seed)
         return self._set_fitted(table, ensemble_=as_ensemble(tree, table, rules))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which the unpruned tree loses leaves, and its `impurities` then."""
-        table, _, grower, seed = self._prepare(X, y, sample_weight, ccp_alpha=0.0)
-        alphas, impurities = interruptible(
-            lambda: grower.pruning_path(table.weights, seed), grower.cancel, table.matrix.size
-        )
+        table, _, grower, seed = self._prepare(X, y, sample_weight)
+        alphas, impurities = grower.pruning_path(table.weights, seed)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
     def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, **changes: Any
+        self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[TrainingTable, TreeRules, TreeGrower, int]:
         self._validate_params()
         table = self._read_table(X, y, sample_weight, multi_output=True)
         splitter = "exact" if self.splitter == "best" else "random"
-        rules = self._rules(table, splitter, table.matrix.shape[1])._replace(**changes)
+        rules = self._rules(table, splitter, table.matrix.shape[1])
         [grower] = make_growers(table, rules, 1, thread_count())
         return table, rules, grower, draw_seeds(self.random_state, 1)[0]
 

@@ -14,7 +14,6 @@ from quickwood.model.nodes import node_table
 from quickwood.model.trees import Trees, join_trees
 from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Floats
-from quickwood.runtime.progress import interruptible
 from quickwood.runtime.threads import thread_count
 
 # Fits one more member on (weights, seed) and returns its class numbers or values for every row.
@@ -112,7 +111,7 @@ class TreeLearner:
 
     def __call__(self, weights: Floats, seed: int) -> Array:
         table, grower = self._table, self._grower
-        tree = interruptible(lambda: grower.grow(weights, seed), grower.cancel, table.matrix.size)
+        tree = grower.grow(weights, seed)
         self._trees.append(numbered(tree, len(self._trees), seed))
         leaves = grower.row_leaves()
         if leaves.min() < 0:

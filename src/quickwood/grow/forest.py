@@ -1,7 +1,8 @@
 """Grows independent trees, one to a thread."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from quickwood.grow.cart.grower import TreeGrower, TreeRules
 from quickwood.model.ensemble import Combiner, Ensemble
 from quickwood.model.trees import TreeCollector, Trees
 from quickwood.runtime.arrays import Floats, Ints
-from quickwood.runtime.progress import interruptible
 from quickwood.runtime.threads import run_tasks
 
 
@@ -68,26 +68,30 @@ def grow_forest(
     waiting: dict[int, Trees] = {}  # Trees join in order, whichever thread finishes first.
     n_joined = 0
     joining = threading.Lock()
-    cancelled = threading.Event()
+
+    @contextlib.contextmanager
+    def cancelling_on_error() -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            for grower in growers:
+                grower.cancel()
+            raise
 
     def grow(index: int, worker: int) -> None:
         nonlocal n_joined
-        if cancelled.is_set():
-            raise InterruptedError
-        seed = seeds[index]
-        weights = _bag_weights(table, bags.counts(seed), balanced)
-        tree = growers[worker].grow(weights, seed, bags.columns(seed))
-        with joining:
-            waiting[index] = numbered(tree, first + index, seed)
-            while n_joined in waiting:
-                collector.add(waiting.pop(n_joined))
-                n_joined += 1
-        advance()
+        # A cancelled thread ends quietly, so that the caller sees the error that cancelled it.
+        with cancelling_on_error(), contextlib.suppress(InterruptedError):
+            seed = seeds[index]
+            weights = _bag_weights(table, bags.counts(seed), balanced)
+            tree = growers[worker].grow(weights, seed, bags.columns(seed))
+            with joining:
+                waiting[index] = numbered(tree, first + index, seed)
+                while n_joined in waiting:
+                    collector.add(waiting.pop(n_joined))
+                    n_joined += 1
+            advance()
 
-    def cancel() -> None:
-        cancelled.set()
-        for grower in growers:
-            grower.cancel()
-
-    interruptible(lambda: run_tasks(grow, len(seeds), len(growers)), cancel, table.matrix.size)
+    with cancelling_on_error():
+        run_tasks(grow, len(seeds), len(growers))
     return collector.finish()
