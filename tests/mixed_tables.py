@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+import quickwood as qw
+
 
 def mixed_table(n_rows=400, seed=0):
     """A frame with gaps, and a target of each task."""
@@ -29,6 +31,15 @@ def mixed_table(n_rows=400, seed=0):
     }
 
 
+def members(role):
+    """Small members for voting and stacking."""
+    return [
+        ("forest", getattr(qw, f"RandomForest{role}")(3, max_depth=3)),
+        ("none", "drop"),
+        ("stumps", getattr(qw, f"AdaBoost{role}")(n_estimators=2)),
+    ]
+
+
 def as_codes(X):
     """The frame as a float array."""
     codes = {n: X[n].cat.codes.replace(-1, np.nan) for n in X.select_dtypes("category")}
@@ -37,6 +48,7 @@ def as_codes(X):
 
 def on_thresholds(model, matrix, seed=0):
     """A copy with half its numbers on the model's thresholds or one step either side."""
+    model = vars(model).get("estimators_", [model])[0]
     rng, trees, matrix = np.random.default_rng(seed), model.ensemble_.trees, matrix.copy()
     for index, column in enumerate(model.schema_.columns):
         thresholds = trees.threshold[(trees.column == index) & (np.abs(trees.threshold) < 1e38)]

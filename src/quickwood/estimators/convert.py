@@ -1,12 +1,11 @@
 """Models in from other libraries, and out to ONNX."""
 
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 import quickwood
-from quickwood.estimators.base import TableModel
 from quickwood.model.convert.sources import read_model
 
 if TYPE_CHECKING:
@@ -37,20 +36,8 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     A model of an array has one input, "X"; a model of a frame has one of shape (rows, 1) for each
     column. The outputs are "label" and "probabilities", or else "prediction".
     """
-    try:
-        from quickwood.model.onnx_graph import ExportError, Graph
-        from quickwood.model.onnx_trees import add_classes, add_prediction, predicted
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("to_onnx needs the onnx package: pip install onnx") from error
-    if not isinstance(model, TableModel):
-        raise ExportError(f"a {type(model).__name__} is not a Quickwood model; convert it first")
-    model._check_fitted()
-    if (ensemble := vars(model).get("ensemble_")) is None:
-        raise ExportError(f"this {type(model).__name__} combines estimators rather than trees")
-    graph = Graph(model.schema_.names)
-    scores = predicted(graph, model.schema_, ensemble)
-    if is_classifier(model):
-        add_classes(graph, scores, ensemble.n_outputs, model.classes_)
-    else:
-        add_prediction(graph, scores, ensemble.n_outputs)
-    return graph.finish()
+    if importlib.util.find_spec("onnx") is None:
+        raise ModuleNotFoundError("Exporting to ONNX needs the onnx package: pip install onnx")
+    from quickwood.estimators.exporting import onnx_model
+
+    return onnx_model(model)

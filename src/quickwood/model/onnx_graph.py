@@ -13,6 +13,7 @@ from quickwood.model.convert.schema import holds_codes
 from quickwood.model.ensemble import DerivedColumn
 from quickwood.runtime.arrays import Array
 
+MAX_BYTES = 2**31 - 1  # Of a protocol buffer.
 _ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
 
 
@@ -27,6 +28,8 @@ class Graph:
     def __init__(self, reserved_names: Sequence[str]) -> None:
         self._reserved = set(reserved_names)
         self._numbers = itertools.count()
+        self._inputs: dict[str, Any] = {}
+        self._n_bytes = 0
         self._model = helper.make_model(
             helper.make_graph([], "quickwood", [], []),
             producer_name="quickwood",
@@ -42,8 +45,16 @@ class Graph:
     def input(self, name: str, dtype: type, width: int = 1) -> str:
         if not name:
             raise ExportError("a column has an empty name")
-        self._model.graph.input.append(_value_info(name, dtype, [width]))
+        info = _value_info(name, dtype, [width])
+        if self._inputs.setdefault(name, info) != info:
+            raise ExportError(f"the members read column {name!r} as different types")
         return name
+
+    def reserve(self, n_bytes: int) -> None:
+        """Refuse a model that is too large before its graph is built."""
+        self._n_bytes += n_bytes
+        if self._n_bytes > MAX_BYTES:
+            raise ExportError("the graph would be larger than the format's limit of 2 GiB")
 
     def add(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> Any:
         """The name of the result, or the results. An input is a name, or a constant."""
@@ -83,6 +94,7 @@ class Graph:
         self._model.graph.output.append(_value_info(name, dtype, row_shape))
 
     def finish(self) -> onnx.ModelProto:
+        self._model.graph.input.extend(self._inputs.values())
         return self._model
 
 
@@ -104,6 +116,8 @@ def _codes(graph: Graph, column: Column, given: str) -> str:
         other = float(len(column.levels) - 1)
         outside = graph.add("Or", graph.add("Less", given, 0.0), graph.add("Greater", given, other))
         return graph.add("Where", outside, other, graph.add("Floor", given))
+    if not column.levels:  # Every value is read as missing.
+        return graph.add("ConstantOfShape", graph.add("Shape", given), value=np.array([np.nan]))
     keys: Array
     if _takes_text(column):
         keys = np.array(list(map(str, column.levels)), object)
@@ -128,7 +142,7 @@ def _derived_column(graph: Graph, codes: list[str], table: DerivedColumn) -> str
 def encoded_table(graph: Graph, schema: Schema, derived: Sequence[DerivedColumn]) -> str:
     """Adds the inputs, and gives the matrix that the trees read."""
     columns = schema.columns
-    if schema.has_names or any(map(_takes_text, columns)):
+    if schema.has_names or any(c.levels and _takes_text(c) for c in columns):
         given = [graph.input(c.name, object if _takes_text(c) else np.float64) for c in columns]
     else:
         matrix = graph.input("X", np.float64, len(columns))

@@ -3,12 +3,11 @@
 import numpy as np
 
 from quickwood.data.schema import Schema
-from quickwood.model.ensemble import Ensemble
+from quickwood.model.ensemble import Ensemble, Link
 from quickwood.model.onnx_graph import ExportError, Graph, encoded_table
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Floats, Ints
 
-MAX_BYTES = 2**31 - 1  # Of a protocol buffer.
 _BYTES_PER_SPLIT = 48
 _BRANCH_LEQ, _BRANCH_MEMBER, _SUM = 0, 6, 1
 
@@ -101,11 +100,12 @@ def _median(graph: Graph, table: str, ensemble: Ensemble) -> str:
     return graph.add("Squeeze", graph.add("GatherElements", ascending, n_short, axis=1), [1])
 
 
-def _raw_scores(graph: Graph, schema: Schema, ensemble: Ensemble) -> str:
+def tree_scores(graph: Graph, schema: Schema, ensemble: Ensemble) -> str:
+    """Adds the inputs and the trees, and gives the (rows, outputs) scores after the link."""
     trees = ensemble.trees
-    size = _BYTES_PER_SPLIT * len(trees.column) + 8 * len(trees.set_codes) + trees.values.nbytes
-    if size > MAX_BYTES:
-        raise ExportError(f"the model would take about {size / 2**30:.1f} GiB, and the limit is 2")
+    graph.reserve(
+        _BYTES_PER_SPLIT * len(trees.column) + 8 * len(trees.set_codes) + trees.values.nbytes
+    )
     if not ensemble.n_trees:
         raise ExportError("the model has no trees")
     table = encoded_table(graph, schema, ensemble.derived)
@@ -115,37 +115,10 @@ def _raw_scores(graph: Graph, schema: Schema, ensemble: Ensemble) -> str:
         combined = _weighted_sum(graph, table, ensemble)
         if ensemble.combiner != "sum":
             combined = graph.add("Div", combined, trees.weight.sum())
-    return graph.add("Add", combined, ensemble.base_score)
+    return linked(graph, ensemble.link, graph.add("Add", combined, ensemble.base_score))
 
 
-def predicted(graph: Graph, schema: Schema, ensemble: Ensemble) -> str:
-    """Adds the inputs and the trees, and gives the (rows, outputs) scores after the link."""
-    raw = _raw_scores(graph, schema, ensemble)
-    if ensemble.link == "softmax":
+def linked(graph: Graph, link: Link, raw: str) -> str:
+    if link == "softmax":
         return graph.add("Softmax", raw, axis=1)
-    operator = {"logistic": "Sigmoid", "exp": "Exp", "identity": "Identity"}[ensemble.link]
-    return graph.add(operator, raw)
-
-
-def add_prediction(graph: Graph, scores: str, n_outputs: int) -> None:
-    if n_outputs == 1:
-        graph.output("prediction", graph.add("Squeeze", scores, [1]), np.float64)
-    else:
-        graph.output("prediction", scores, np.float64, [n_outputs])
-
-
-def add_classes(graph: Graph, scores: str, n_outputs: int, classes: Array | list[Array]) -> None:
-    """With several targets, the outputs' names end in "_0", "_1" and so on."""
-    targets = classes if isinstance(classes, list) else [classes]
-    if sum(map(len, targets)) > n_outputs:  # The score is that of the second class.
-        scores = graph.add("Concat", graph.add("Sub", 1.0, scores), scores, axis=1)
-    stop = 0
-    for number, labels in enumerate(targets):
-        start, stop = stop, stop + len(labels)
-        shares = graph.add("Slice", scores, [start], [stop], [1])
-        if labels.dtype.kind not in "biuf":
-            labels = np.array([str(label) for label in labels], object)
-        label = graph.add("Gather", labels, graph.add("ArgMax", shares, axis=1, keepdims=0))
-        suffix = f"_{number}" if len(targets) > 1 else ""
-        graph.output(f"label{suffix}", label, labels.dtype)
-        graph.output(f"probabilities{suffix}", shares, np.float64, [len(labels)])
+    return graph.add({"logistic": "Sigmoid", "exp": "Exp", "identity": "Identity"}[link], raw)
