@@ -18,29 +18,32 @@ NAN = np.nan
 DAY = datetime.datetime(2024, 3, 1)
 MICROSECONDS = 1_709_251_200e6
 RECORDS = {
-    "size": [1.5, None, -np.inf, 4.0] * 5,
-    "count": [3, 1, None, 2] * 5,
-    "colour": ["red", None, "NA", "None"] * 5,
-    "flag": [True, False, None, True] * 5,
-    "day": [DAY, None, DAY + datetime.timedelta(seconds=1), DAY] * 5,
-    "wait": [datetime.timedelta(seconds=2), None, datetime.timedelta(0), None] * 5,
-    "clock": [datetime.time(0, 1), None, datetime.time(0), None] * 5,
-    "price": [decimal.Decimal("0.1"), None, decimal.Decimal("2.5"), None] * 5,
-    "id": [f"row {number}" for number in range(20)],
-    "empty": [None] * 20,
+    "size": [1.5, None, -np.inf, 4.0] * 10,
+    "count": [3, 1, None, 2] * 10,
+    "colour": ["red", None, "NA", "None"] * 10,
+    "flag": [True, False, None, True] * 10,
+    "day": [DAY, None, DAY + datetime.timedelta(seconds=1), DAY] * 10,
+    "wait": [datetime.timedelta(seconds=2), None, datetime.timedelta(0), None] * 10,
+    "clock": [datetime.time(0, 1), None, datetime.time(0), None] * 10,
+    "price": [decimal.Decimal("0.1"), None, decimal.Decimal("2.5"), None] * 10,
+    "id": [f"row {number}" for number in range(40)],
+    "empty": [None] * 40,
 }
 ENCODED = [
     [1.5, 3, 2, 1, MICROSECONDS, 2e6, 6e7, 0.1, NAN, NAN],
     [NAN, 1, NAN, 0, NAN, NAN, NAN, NAN, NAN, NAN],
     [-np.inf, NAN, 0, NAN, MICROSECONDS + 1e6, 0, 0, 2.5, NAN, NAN],
     [4, 2, 1, 1, MICROSECONDS, NAN, NAN, NAN, NAN, NAN],
-] * 5
+] * 10
 CONTAINERS = {
     "dict": dict,
     "pandas": pd.DataFrame,
     "pandas objects": lambda data: pd.DataFrame(data, dtype=object),
     "pandas nullable": lambda data: pd.DataFrame(data).convert_dtypes(),
     "pandas arrow": lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype),
+    "pandas categorical": lambda data: pd.DataFrame(data).apply(
+        lambda column: column.astype("category") if column.name in ("colour", "c") else column
+    ),
     "polars": pl.DataFrame,
     "polars lazy": pl.LazyFrame,
     "arrow": pa.table,
@@ -58,8 +61,8 @@ def fitted(X, n_rows=None, **options):
 
 @containers
 def test_every_container_gives_the_same_table(container):
-    table = fitted(container(RECORDS), 20)
-    assert table.schema == fitted(RECORDS, 20).schema
+    table = fitted(container(RECORDS), 40)
+    assert table.schema == fitted(RECORDS, 40).schema
     assert table.schema.columns[2] == Column("colour", "category", ("NA", "None", "red"))
     assert_array_equal(table.matrix, ENCODED)
     assert_array_equal(table.schema.encode(container(RECORDS)), ENCODED)
@@ -67,10 +70,19 @@ def test_every_container_gives_the_same_table(container):
     assert_array_equal(table.schema.encode(container(few)), ENCODED[:4])
 
 
+def test_long_columns_give_the_same_table_on_threads():
+    long = {name: RECORDS[name] * 300 for name in ("size", "count", "colour", "flag")}
+    as_categorical = pl.DataFrame(long).with_columns(pl.col("colour").cast(pl.Categorical))
+    for X in (pl.DataFrame(long), as_categorical, pd.DataFrame(long), pa.table(long)):
+        table = fitted(X, n_jobs=3)
+        assert_array_equal(table.matrix, np.tile(ENCODED, (300, 1))[:, :4])
+        assert_array_equal(table.schema.encode(X, 3), table.matrix)
+
+
 def test_lists_and_records_give_the_same_table():
     rows = [list(row) for row in zip(*RECORDS.values(), strict=True)]
     assert_array_equal(fitted(rows).matrix, ENCODED)
-    schema = fitted(RECORDS, 20).schema
+    schema = fitted(RECORDS, 40).schema
     for row, expected in zip(rows, ENCODED, strict=True):
         assert_array_equal(schema.encode_record(dict(zip(RECORDS, row, strict=True))), [expected])
     assert fitted([[1.5, "a"], [2, "a"]]).schema.columns[0].kind == "number"
@@ -114,7 +126,7 @@ def test_declared_categories_match_by_exact_value(container, n_rows):
 
 
 def test_ordered_categoricals_keep_their_order_and_others_are_sorted():
-    order, values = ["low", "mid", "high"], ["high", "low", None] * 6
+    order, values = ["low", "mid", "high"], ["high", "low", None] * 12
     for ordered, levels in ((True, tuple(order)), (False, ("high", "low"))):
         frame = pd.DataFrame({"c": pd.Categorical(values, order, ordered=ordered)})
         dtype = pl.Enum(order) if ordered else pl.Categorical
@@ -179,8 +191,8 @@ def test_a_column_of_text_and_whole_numbers_is_a_category():
 
 
 def test_schema_survives_json_and_pickle():
-    schema = fitted({**RECORDS, 'a[0], "b"<': pd.cut(range(20), 2)}, 20).schema
-    schema.encode({**RECORDS, 'a[0], "b"<': [None] * 20})
+    schema = fitted({**RECORDS, 'a[0], "b"<': pd.cut(range(40), 2)}, 40).schema
+    schema.encode({**RECORDS, 'a[0], "b"<': [None] * 40})
     assert Schema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
     assert pickle.loads(pickle.dumps(schema)) == schema
 

@@ -15,7 +15,7 @@ from quickwood.data.values import Kind, Level, Values, as_level, float_type, rea
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks, thread_count
 
-FEW_ROWS = 12  # Up to here, reading value by value beats the frame libraries' set-up costs.
+FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}

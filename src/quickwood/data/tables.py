@@ -18,6 +18,8 @@ from quickwood.data.values import (
 )
 from quickwood.runtime.arrays import Array, Ints, Matrix
 
+_POLARS_QUERY_ROWS = 4000  # With fewer, a query's set-up costs more than hashing in a dict.
+
 
 class Table:
     """A caller's table, never changed. This base class reads a two-dimensional array."""
@@ -138,16 +140,18 @@ class PolarsTable(Table):
         import polars as pl
 
         dtype = column.dtype
-        if dtype in (pl.String, pl.Categorical, pl.Enum):
-            is_ordered = dtype == pl.Enum
-            if not is_ordered:
-                column = column.cast(pl.String)
-                column = column.cast(pl.Enum(column.unique().drop_nulls()))
-            codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        is_text = dtype in (pl.String, pl.Categorical)
+        if is_text and len(column) < _POLARS_QUERY_ROWS:
+            return object_values(column.to_list())
+        if is_text:
+            column = column if dtype == pl.String else column.cast(pl.String)
+            column = column.cast(pl.Enum(column.unique().drop_nulls()))
+        if is_text or dtype == pl.Enum:
+            codes = np.nan_to_num(column.to_physical().to_numpy(), nan=-1).astype(np.int32)
             levels = column.dtype.categories.to_list()
-            return Values("ordered" if is_ordered else "category", codes, levels)
+            return Values("category" if is_text else "ordered", codes, levels)
         if dtype == pl.Boolean:
-            return boolean_values(column.cast(pl.Int8).fill_null(-1).to_numpy())
+            return boolean_values(np.nan_to_num(column.cast(pl.Int8).to_numpy(), nan=-1))
         is_integer = dtype.is_integer() and "128" not in str(dtype)
         if is_integer or dtype.is_float() or dtype in (pl.Date, pl.Datetime, pl.Duration):
             return array_values(column.to_numpy())
@@ -171,7 +175,12 @@ class PandasTable(Table):
         return as_floats(self.source.to_numpy()) if is_numeric else None
 
     def items(self, position: int) -> list[Any]:
-        return self._column(position).tolist()
+        column = self._column(position)
+        if not hasattr(column, "categories"):
+            return column.tolist()
+        codes, categories = column.codes.tolist(), column.categories
+        levels = {code: categories[code] for code in set(codes) if code >= 0}
+        return list(map(levels.get, codes))
 
     def _column(self, position: int) -> Any:
         return self.source._get_column_array(position)
