@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import TreeClassifier, TreeRegressor, draw_seeds
-from quickwood.estimators.members import aligned, fit_member, foreign_data, tree_members
+from quickwood.estimators.members import aligned, fit_member, foreign_data
 from quickwood.estimators.parameters import CONSTRAINTS
 from quickwood.estimators.wrapping import Wrapping
 from quickwood.grow import adaboost
@@ -95,15 +95,6 @@ class AdaBoost(Wrapping):
                 break
         return n_rounds, {"estimator_weights_": weights, "estimator_errors_": errors}
 
-    def _round_trees(self) -> Ensemble:
-        return self.ensemble_
-
-    @property
-    def estimators_(self) -> Any:
-        """The members of the rounds that were kept."""
-        self._check_fitted()
-        return vars(self).get("members_") or tree_members(self, self._tree(), self._round_trees())
-
     def _member_answers(self, X: Any) -> Array:
         classes = getattr(self, "classes_", None)
         return np.column_stack([_answers(member, X, classes) for member in self.members_])
@@ -112,7 +103,7 @@ class AdaBoost(Wrapping):
         """Each round's class number or value, of shape (rows, rounds)."""
         if "members_" in vars(self):
             return self._member_answers(aligned(self.schema_, X))
-        matrix, rounds = self._encode(X), self._round_trees()
+        matrix, rounds = self._encode(X), self._member_trees()
         leaves = apply(self.ensemble_, matrix) + first_leaves(rounds)[:-1]
         return adaboost.leaf_answers(rounds.trees, is_classifier(self))[leaves]
 
@@ -131,7 +122,7 @@ class AdaBoostClassifier(AdaBoost, TreeClassifier):
 
     _default_depth = 1
 
-    def _round_trees(self) -> Ensemble:
+    def _member_trees(self) -> Ensemble:
         shares = self.leaf_shares_
         trees = self.ensemble_.trees._replace(
             leaf_value=np.arange(len(shares), dtype=np.int32), values=shares

@@ -10,7 +10,7 @@ import numpy as np
 from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
-from quickwood.estimators.members import LazyList, TreeCollection, tree_members
+from quickwood.estimators.members import LazyList, TreeCollection
 from quickwood.estimators.parameters import count_of
 from quickwood.grow.bags import Bags
 from quickwood.grow.forest import as_ensemble, grow_forest
@@ -136,12 +136,6 @@ class Bagged(TreeCollection):
         if not hasattr(self, "oob_scores_"):
             raise ValueError("oob_curve needs a model that was fitted with oob_score=True")
         return self.oob_scores_.copy()
-
-    @property
-    def estimators_(self) -> Any:
-        """The fitted members. A tree takes the whole table; others, their own columns."""
-        self._check_fitted()
-        return vars(self).get("members_") or tree_members(self, self._tree(), self.ensemble_)
 
     def _member_seeds(self) -> Ints:
         return self.ensemble_.trees.seed

@@ -40,6 +40,12 @@ class TableModel(Saving):
             raise AttributeError("The model was fitted on a table without column names")
         return np.array(self.schema_.names, dtype=object)
 
+    @property
+    def is_categorical_(self) -> Array | None:
+        """Which columns are unordered categories, or None if none is."""
+        mask = self.schema_.n_levels > 0
+        return mask if mask.any() else None
+
     def predict_one(self, record: Mapping[Any, Any]) -> Any:
         """The prediction, as a plain value, for one row given as a dict by column name."""
         self._check_fitted()

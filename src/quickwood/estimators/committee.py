@@ -138,8 +138,8 @@ class Committee(TableModel, TransformerMixin, _BaseComposition):
             return self.predict_proba(Encoded(matrix))
         return (self.predict(Encoded(matrix))[:, None] == self.classes_).astype(np.float64)
 
-    def predict(self, X: Any) -> Array:
-        return self._fitted_engine().predict(self._for_members(X))
+    def predict(self, X: Any, **predict_params: Any) -> Array:
+        return self._fitted_engine().predict(self._for_members(X), **predict_params)
 
     def transform(self, X: Any) -> Array:
         """The members' predictions, side by side."""

@@ -50,14 +50,32 @@ class TreeCollection(TreeModel):
         self._check_fitted()
         return self._tree()
 
+    @property
+    def estimators_(self) -> Any:
+        """The fitted members. A tree takes the whole table; others, their own columns."""
+        self._check_fitted()
+        return vars(self).get("members_") or _tree_members(self)
+
+    def _member_trees(self) -> Ensemble:
+        return self.ensemble_
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __bool__(self) -> bool:
+        return True  # Also before it is fitted, when it has no length.
+
 
 def _built_members(_: Ensemble) -> dict[int, DecisionTree]:
     return {}
 
 
-def tree_members(model: TreeModel, template: DecisionTree, ensemble: Ensemble) -> LazyList:
-    """The trees of `ensemble` as fitted estimators, which take the same tables as `model`."""
-    built = ensemble.layout(_built_members)
+def _tree_members(model: TreeCollection) -> LazyList:
+    built, template = model.ensemble_.layout(_built_members), model._tree()
+    ensemble = model._member_trees()
     shared = {name: vars(model)[name] for name in ("schema_", "classes_") if name in vars(model)}
 
     def member(index: int) -> DecisionTree:
@@ -92,7 +110,7 @@ def native_table(X: Any) -> Any:
     """X in a form that can be indexed. A frame stays a frame."""
     table = open_table(X)
     if isinstance(table, SparseTable):
-        return table.source.tocsr()
+        return X if X.format == "csc" else X.tocsr()
     if isinstance(table.source, dict):
         raise TypeError("Other libraries' estimators need an array or a frame, not a dict")
     return table.source
@@ -164,11 +182,13 @@ def fit_member(estimator: Any, X: Any, y: Array, weights: Floats, seed: int) -> 
     """Fit a clone on weighted rows, by repeating or drawing them if it takes no weights."""
     member = seeded(estimator, seed)
     if has_fit_parameter(member, "sample_weight"):
-        return member.fit(X, y, sample_weight=weights)
+        member.fit(X, y, sample_weight=weights)
+        return member
     are_repeats = (weights % 1 == 0).all() and weights.mean() <= 10
     counts = weights if are_repeats else resampled(weights, seed)
     rows = np.repeat(np.arange(len(y)), counts.astype(np.intp))
-    return member.fit(_safe_indexing(X, rows), y[rows])
+    member.fit(_safe_indexing(X, rows), y[rows])
+    return member
 
 
 def class_shares(member: Any, X: Any, classes: Array) -> Floats:
