@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel
 from quickwood.runtime.jit import inline
 
 # Bits of `Trees.flags`.
@@ -78,12 +78,7 @@ FIELD_TYPES: dict[str, type] = {
 
 def make_trees(**fields: object) -> Trees:
     """Trees from lists or arrays of any type, copied only where the kernels need it."""
-    return Trees(
-        **{
-            name: np.require(fields[name], dtype, ("C", "W", "A", "E"))
-            for name, dtype in FIELD_TYPES.items()
-        }
-    )
+    return Trees(**{name: for_kernel(fields[name], dtype) for name, dtype in FIELD_TYPES.items()})
 
 
 class Rules(NamedTuple):

@@ -20,12 +20,25 @@ from quickwood.model.trees import (
     rules_of,
 )
 from quickwood.runtime.arrays import Floats, Ints
-from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.machine import bit_length
+from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
 from quickwood.runtime.span import on_stack
-from quickwood.runtime.vectors import convert, larger, load, reinterpret, smaller, store, where
+from quickwood.runtime.vectors import (
+    Vector,
+    convert,
+    gather,
+    lane_bits,
+    larger,
+    load,
+    reinterpret,
+    shuffle,
+    smaller,
+    store,
+    where,
+)
 
 _WALKERS = 128
+_STEPS = 3  # Between looks for walkers that have finished.
 _GROUP = 1024  # With fewer rows than this, several trees are walked at once.
 _MISSING_KEY = 2**31 - 1
 _UNDECIDED = 1  # The key in slot 0. It is odd, so a node that tests it is settled exactly.
@@ -35,8 +48,8 @@ class Walk(NamedTuple):
     """A node is four int32: key, `slot << 2 | flags`, left and right.
 
     A child below zero is the complement of the leaf's label. A slot is a column of the block of
-    keys. A category's key is its code plus 1, and a category node's key is where its bits start
-    in `right_bits`, whose first four bits serve every numeric node.
+    keys. A category's key is its code plus 1, and a category node's key is the word of
+    `right_bits` where its bits start. Word 0 is empty.
     """
 
     nodes: Ints
@@ -111,7 +124,7 @@ def _fill_nodes(trees: Trees, walk: Walk, label_values: bool) -> int:
             if flags & CATEGORICAL:
                 n_codes = walk.slots[2 * slot + 1]
                 added = _add_category_bits(trees, split, n_codes, n_words, walk.right_bits)
-                key = n_words << 5
+                key = n_words
                 n_words += added
                 if added == 0:
                     key, slot, flags = _UNDECIDED, 0, 0
@@ -140,7 +153,6 @@ class Walker:
         if n_words > 1:
             walk = walk._replace(right_bits=np.zeros(n_words, np.int32))
             _fill_nodes(trees, walk, label_values)
-        walk.right_bits[0] = 0b0010
         self._arguments = walk, rules_of(trees), trees.weight
         self.n_slots = len(slots)
 
@@ -155,11 +167,9 @@ class Walker:
         )  # fmt: skip
 
 
-@inline
-def _fill_keys(walk: Walk, cells: Cells, start: int, n_rows: int, keys: Ints) -> bool:
-    """Returns whether plain comparisons will do: there is no category or missing value."""
+@subroutine
+def _fill_keys(walk: Walk, cells: Cells, start: int, n_rows: int, keys: Ints) -> None:
     n_slots = len(walk.slots) >> 1
-    largest = 0
     for row in range(n_rows):
         row_keys = keys[row * n_slots :]
         row_keys[0] = _UNDECIDED
@@ -170,49 +180,94 @@ def _fill_keys(walk: Walk, cells: Cells, start: int, n_rows: int, keys: Ints) ->
                 for kind in range(2):
                     slot = walk.column_slots[2 * cells.columns[entry] + kind]
                     if slot > 0:
-                        key = _key(stored_value(cells, entry), walk.slots[2 * slot + 1])
-                        row_keys[slot], largest = key, larger(largest, key)
+                        row_keys[slot] = _key(stored_value(cells, entry), walk.slots[2 * slot + 1])
         else:
             for slot in range(1, n_slots):
                 value = dense_value(cells, start + row, walk.slots[2 * slot])
-                key = _key(value, walk.slots[2 * slot + 1])
-                row_keys[slot], largest = key, larger(largest, key)
-    return largest != _MISSING_KEY and len(walk.right_bits) == 1
+                row_keys[slot] = _key(value, walk.slots[2 * slot + 1])
 
 
-class _Block(NamedTuple):
-    """Walker `w` is row `w & row_mask`; `place[w]` is its node, and in the end its leaf."""
+# Fields of the walkers, as offsets into one array. `_PLACE` is a node, and in the end a leaf;
+# `_ROW` is where the row's keys start, and `_NAME` where the leaf is reported.
+_PLACE, _ROW, _NAME, _INDEX, _LIMIT, _TEST, _LEFT, _RIGHT, _KEY, _FIELDS = range(
+    0, 10 * _WALKERS, _WALKERS
+)
 
-    cells: Cells
-    start: int
-    keys: Ints
-    row_mask: int
-    place: Ints
+
+@subroutine
+def _settle(walk: Walk, rules: Rules, cells: Cells, start: int, walkers: Ints, i: int) -> None:
+    split, row = walkers[_PLACE + i], start + walkers[_ROW + i] // (len(walk.slots) >> 1)
+    is_left = goes_left(rules, split, any_value(cells, row, rules.column[split]))
+    walkers[(_RIGHT if is_left else _LEFT) + i] = walkers[(_LEFT if is_left else _RIGHT) + i]
 
 
 @inline
-def _step(walk: Walk, rules: Rules, block: _Block, walkers: Ints, is_plain: bool) -> int:
-    """Move each walker down one level, and keep those that have not reached a leaf."""
-    n_slots = len(walk.slots) >> 1
-    kept = 0
-    for i in range(len(walkers)):
-        walker = walkers[i]
-        row, split = walker & block.row_mask, block.place[walker]
-        node = walk.nodes[4 * split :]
-        limit, test = node[0], node[1]
-        key = block.keys[row * n_slots + (test >> 2)]
-        side = int(key > limit)
-        if not is_plain:
-            side += ((key == _MISSING_KEY) & test) << 1
-            bit = where(test & CATEGORICAL != 0, limit + key, side)
-            side = walk.right_bits[bit >> 5] >> (bit & 31) & 1
-        if key == limit | 1:
-            value = any_value(block.cells, block.start + row, rules.column[split])
-            side = int(not goes_left(rules, split, value))
-        child = node[2 + side]
-        block.place[walker], walkers[kept] = child, walker
-        kept += child >= 0
-    return kept
+def _two_nodes(nodes: Ints, indices: Ints, i: int) -> Vector:
+    first, second = load(nodes, 4 * indices[i], 4), load(nodes, 4 * indices[i + 4], 4)
+    return shuffle(first, second, 0, 1, 2, 3, 4, 5, 6, 7)
+
+
+@inline
+def _fetch_nodes(nodes: Ints, walkers: Ints, i: int) -> None:
+    """Eight walkers' nodes, transposed into their fields."""
+    indices = walkers[_INDEX + i :]
+    a, b = _two_nodes(nodes, indices, 0), _two_nodes(nodes, indices, 1)
+    c, d = _two_nodes(nodes, indices, 2), _two_nodes(nodes, indices, 3)
+    ab, cd = shuffle(a, b, 0, 8, 1, 9, 4, 12, 5, 13), shuffle(c, d, 0, 8, 1, 9, 4, 12, 5, 13)
+    test = shuffle(ab, cd, 2, 3, 10, 11, 6, 7, 14, 15)
+    store(walkers, _LIMIT + i, shuffle(ab, cd, 0, 1, 8, 9, 4, 5, 12, 13))
+    store(walkers, _TEST + i, test)
+    store(walkers, _INDEX + i, load(walkers, _ROW + i, 8) + (test >> 2))
+    ab, cd = shuffle(a, b, 2, 10, 3, 11, 6, 14, 7, 15), shuffle(c, d, 2, 10, 3, 11, 6, 14, 7, 15)
+    store(walkers, _LEFT + i, shuffle(ab, cd, 0, 1, 8, 9, 4, 5, 12, 13))
+    store(walkers, _RIGHT + i, shuffle(ab, cd, 2, 3, 10, 11, 6, 7, 14, 15))
+
+
+@subroutine
+def _step(
+    walk: Walk, rules: Rules, cells: Cells, start: int, keys: Ints, walkers: Ints, count: int
+) -> None:
+    """Move each walker down one level, in short loops that each wait for one load at most."""
+    nodes, right_bits = walk.nodes, walk.right_bits
+    for i in range(0, count, 8):
+        _fetch_nodes(nodes, walkers, i)
+    for i in range(0, count, 8):
+        key = gather(keys, walkers, _INDEX + i, 8)
+        store(walkers, _KEY + i, key)
+        is_category = load(walkers, _TEST + i, 8) & CATEGORICAL > 0
+        store(walkers, _INDEX + i, where(is_category, load(walkers, _LIMIT + i, 8) + (key >> 5), 0))
+    for i in range(0, count, 8):
+        key, limit = load(walkers, _KEY + i, 8), load(walkers, _LIMIT + i, 8)
+        test, place = load(walkers, _TEST + i, 8), load(walkers, _PLACE + i, 8)
+        is_number = test & CATEGORICAL == 0
+        goes_right = (key > limit) & ((key < _MISSING_KEY) | (test & MISSING_LEFT == 0))
+        if len(right_bits) > 1:
+            bit = gather(right_bits, walkers, _INDEX + i, 8) >> (key & 31) & 1
+            goes_right = (goes_right & is_number) | (bit > 0)
+        undecided = lane_bits((key == limit | 1) & is_number & (place >= 0))
+        while rarely(undecided != 0):
+            _settle(walk, rules, cells, start, walkers, i + trailing_zeros(undecided))
+            undecided &= undecided - 1
+        child = where(goes_right, load(walkers, _RIGHT + i, 8), load(walkers, _LEFT + i, 8))
+        place = where(place < 0, place, child)
+        store(walkers, _PLACE + i, place)
+        store(walkers, _INDEX + i, larger(place, 0))
+
+
+@inline
+def _retire(walkers: Ints, count: int, places: Ints) -> int:
+    """Report the walkers that have reached a leaf, and move others into their slots."""
+    for first in range((count - 1) & -32, -1, -32):
+        done = (
+            lane_bits(load(walkers, _PLACE + first, 32) < 0) & (1 << smaller(count - first, 32)) - 1
+        )
+        while done:
+            i = bit_length(done) - 1
+            done, i, count = done ^ 1 << i, first + i, count - 1
+            places[walkers[_NAME + i]] = walkers[_PLACE + i]
+            for field in range(_PLACE, _LIMIT, _WALKERS):
+                walkers[field + i] = walkers[field + count]
+    return count
 
 
 @inline
@@ -236,31 +291,31 @@ def _walk_rows(
 ) -> None:  # fmt: skip
     n_rows, n_trees = stop - start, len(weight)
     n_keys, row_bits = n_rows * (len(walk.slots) >> 1), bit_length(n_rows - 1)
-    block = _Block(cells, start, scratch[:n_keys], (1 << row_bits) - 1, scratch[n_keys:])
-    is_plain = _fill_keys(walk, cells, start, n_rows, block.keys)
-    walkers = on_stack(_WALKERS, np.int32)
+    keys, places, n_slots = scratch[:n_keys], scratch[n_keys:], len(walk.slots) >> 1
+    _fill_keys(walk, cells, start, n_rows, keys)
+    walkers = on_stack(_FIELDS, np.int32)
+    for i in range(_LIMIT):
+        walkers[i] = 0
     group = larger(_GROUP >> row_bits, 1)
     for first in range(0, n_trees, group):
         n_members = smaller(group, n_trees - first)
-        member = row = n_walking = 0
-        while member < n_members or n_walking > 0:
-            while member < n_members and n_walking < _WALKERS:
+        member = row = count = 0
+        while member < n_members or count > 0:
+            while member < n_members and count < _WALKERS:
                 root = walk.tree_table[2 * (first + member)]
-                count = smaller(_WALKERS - n_walking, n_rows - row)
-                for i in range(count):
-                    walker = (member << row_bits) + row + i
-                    block.place[walker], walkers[n_walking + i] = root, walker
-                n_walking += count if root >= 0 else 0
-                row += count
+                n_new = smaller(_WALKERS - count, n_rows - row)
+                for i in range(n_new):
+                    new = walkers[count + i :]
+                    new[_PLACE], new[_INDEX] = root, larger(root, 0)
+                    new[_ROW], new[_NAME] = (row + i) * n_slots, (member << row_bits) + row + i
+                count, row = count + n_new, row + n_new
                 if row == n_rows:
                     member, row = member + 1, 0
-            # Two calls, so that the plain loop is compiled without the other's work.
-            if is_plain:
-                n_walking = _step(walk, rules, block, walkers[:n_walking], True)
-            else:
-                n_walking = _step(walk, rules, block, walkers[:n_walking], False)
+            for _ in range(_STEPS if len(walk.nodes) > 0 else 0):
+                _step(walk, rules, cells, start, keys, walkers, count)
+            count = _retire(walkers, count, places)
         for tree in range(first, first + n_members):
-            place = block.place[(tree - first) << row_bits :][:n_rows]
+            place = places[(tree - first) << row_bits :][:n_rows]
             if len(labels) > 0:
                 for row in range(n_rows):
                     labels[(start + row) * n_trees + tree] = ~place[row]

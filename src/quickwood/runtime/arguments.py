@@ -40,11 +40,13 @@ class _Fields(AttributeTemplate):
         return dict(zip(kind.target.fields, kind.target, strict=True)).get(name)
 
 
-@lower_getattr_generic(ReferenceType)
 def _read_field(context: Any, builder: Any, kind: ReferenceType, pointer: Any, name: str) -> Any:
     field = builder.load(cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name)))
     field.set_metadata("invariant.load", builder.module.add_metadata([]))
     return field
+
+
+lower_getattr_generic(ReferenceType)(_read_field)
 
 
 def _seen_as(kind: Any) -> Any:

@@ -16,6 +16,11 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Matrix: TypeAlias = Any
 
 
+def for_kernel(values: object, dtype: type) -> Array:
+    """A plain, writable, C-contiguous array of this type; a copy only if it has to be."""
+    return np.require(np.asarray(values), dtype, ["C", "W", "A"])
+
+
 def aligned_zeros(length: int, dtype: type) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)

@@ -18,6 +18,7 @@ from numba.core.registry import cpu_target
 from quickwood.runtime.arguments import kernel_view
 from quickwood.runtime.cache import KernelCache
 from quickwood.runtime.lowering import Lowering, native
+from quickwood.runtime.ranges import with_plain_ranges
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -64,8 +65,9 @@ def _helper(function: Function, always_inline: bool, is_optional: bool = False) 
         flags.forceinline = always_inline
         context = cpu_target.target_context
         library = _UnoptimisedLibrary(context.codegen(), function.__qualname__)
+        source = with_plain_ranges(function)
         result = compiler.compile_extra(
-            cpu_target.typing_context, context, function, argument_types, None, flags, {}, library
+            cpu_target.typing_context, context, source, argument_types, None, flags, {}, library
         )
         if not always_inline:
             library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
@@ -96,7 +98,7 @@ def subroutine(function: Function) -> Function:
     return _helper(function, always_inline=False)
 
 
-def optional(function: Function) -> Function:
+def optional(function: Callable[..., None]) -> Callable[..., None]:
     """A subroutine with no result that is left out, uncompiled, if its first argument is None."""
     return _helper(function, always_inline=False, is_optional=True)
 

@@ -43,6 +43,14 @@ def trailing_zeros(number: Any) -> Lowering:
 
 
 @operation
+def rarely(condition: Any) -> Lowering:
+    """The condition, with a hint to keep what it guards out of the hot loop's way."""
+    return types.boolean, lambda context, builder, value: _call(
+        builder, "llvm.expect.i1", value.type, value, cgutils.false_bit
+    )
+
+
+@operation
 def prefetch(span: Any, index: Any) -> Lowering:
     """Start to bring `span[index]` into the cache. Any index is safe."""
 

@@ -198,6 +198,25 @@ def store(span: Any, index: Any, kind: Any) -> Lowering:
 
 
 @operation
+def gather(span: Any, indices: Any, start: Any, width: Any) -> Lowering:
+    """`span[indices[start:start + width]]` as a vector."""
+    kind = VectorType(span.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, source: Any, picks: Any, first: Any, _: Any) -> Any:
+        result = context.get_value_type(kind)(ir.Undefined)
+        for lane in range(kind.width):
+            pick = element_pointer(
+                context, builder, picks, builder.add(first, INDEX(lane)), INDEX(1)
+            )
+            pick = context.cast(builder, builder.load(pick), indices.dtype, types.int64)
+            value = builder.load(element_pointer(context, builder, source, pick, INDEX(1)))
+            result = builder.insert_element(result, value, _LANE(lane))
+        return result
+
+    return kind, emit
+
+
+@operation
 def shuffle(left: Any, right: Any, *lanes: Any) -> Lowering:
     """The given lanes, counted through the first vector and then the second."""
     picks = [lane.literal_value for lane in lanes]

@@ -1,4 +1,4 @@
-"""Sizes a grower's scratch. Most of it is an upper bound that is never touched, so costs nothing."""
+"""Sizes a grower's scratch. Most of it is an upper bound, and untouched pages cost nothing."""
 
 import numpy as np
 

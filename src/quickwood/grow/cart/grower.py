@@ -12,7 +12,7 @@ from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF
 from quickwood.model.trees import LEAF_FIELDS, SPLIT_FIELDS, Trees
-from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
+from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale, for_kernel
 
 __all__ = ["TreeGrower", "TreeRules"]
 
@@ -31,7 +31,7 @@ class TreeGrower:
     def __init__(
         self, table: RankTable, targets: Array, output_sizes: tuple[int, ...], rules: TreeRules
     ) -> None:
-        targets = np.require(np.reshape(targets, (table.n_rows, -1)), np.float64, "CWAE")
+        targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
         self._rules, self._n_classes = rules, sum(output_sizes)
         self._target_scale = _safe_scale(max(targets.max(), -targets.min()))
         if self._target_scale != 1:
@@ -81,7 +81,7 @@ class TreeGrower:
 
     def grow(self, weights: Floats, seed: int, columns: Ints | None = None) -> Trees:
         """One tree on the rows that have weight, using only `columns` if they are given."""
-        weights = np.require(weights, np.float64, "CWAE")
+        weights = for_kernel(weights, np.float64)
         nodes = self._grow_nodes(weights, int(seed), columns)
         if self._rules.ccp_alpha > 0:
             links, _, prices = weakest_links(nodes)
@@ -93,7 +93,7 @@ class TreeGrower:
         """Each `ccp_alpha` at which the tree shrinks, and the total impurity of its leaves then."""
         if self._rules.multiway:
             raise ValueError("Trees with categorical_split='multiway' cannot be pruned")
-        nodes = self._grow_nodes(np.require(weights, np.float64, "CWAE"), int(seed), None)
+        nodes = self._grow_nodes(for_kernel(weights, np.float64), int(seed), None)
         _, added, prices = weakest_links(nodes)
         scale = self._impurity_scale / nodes["weight"][0]
         costs = np.cumsum([nodes["cost"][nodes["left"] == LEAF].sum(), *added])
@@ -127,10 +127,11 @@ class TreeGrower:
         )  # fmt: skip
         grown = Grown(nodes, work.row_ids, np.empty(size, np.int32), np.empty(size, np.int32))
         shares_values = settings.n_targets == 1 and rules.monotonic is None
+        value_of_class = np.full(self._n_classes * shares_values, -1, np.int32)
+        is_random, stack = rules.splitter == "random", np.empty(2 * size + 2, np.int32)
         n_splits, n_values = pack_nodes(
-            grown, work.table.cells, rules.splitter == "random", settings.targets,
-            np.full(self._n_classes * shares_values, -1, np.int32), np.empty(2 * size + 2, np.int32), trees,
-        )  # fmt: skip
+            grown, work.table.cells, is_random, settings.targets, value_of_class, stack, trees
+        )
         self._grown = grown._replace(leaf_node=grown.leaf_node[: n_splits + 1])
         trees.split_start[1] = n_splits
         with np.errstate(over="ignore"):

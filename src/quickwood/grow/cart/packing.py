@@ -22,7 +22,7 @@ class Grown(NamedTuple):
 
 @kernel
 def settle_rows(nodes: Array, row_ids: Ints) -> None:
-    """Bring every leaf's rows to the first buffer, after which each node's range there is its own."""
+    """Bring every leaf's rows to the first buffer, so that each node's range there is its own."""
     n_rows = len(row_ids) >> 1
     for number in range(len(nodes)):
         node = nodes[number]
