@@ -233,7 +233,7 @@ def _features(
     for name in names:
         cells = Cells.of(rows, name, conventions)
         values = _as_text(cells, notes) if name in as_text else _typed(cells, notes)
-        is_unnamed = name in conventions.table.unnamed
+        is_unnamed = conventions.table.has_header and name in conventions.table.unnamed
         if not values.count():
             notes += [] if is_unnamed else [f"left out {name}, which is empty"]
         # pandas and R write their row labels so, and in a sorted file they give the label away.
@@ -286,6 +286,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
             "target": target,
             "na": list(options.na),
             "dates": conventions.dates,
-            "headerless_width": len(table.names) if options.header is False else None,
+            "columns": table.names,
+            "header": table.has_header,
         },
     )

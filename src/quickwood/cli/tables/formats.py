@@ -2,7 +2,9 @@
 
 import codecs
 import contextlib
+import dataclasses
 import gzip
+import hashlib
 import io
 import itertools
 import json
@@ -37,9 +39,9 @@ def _texts(stream: IO[bytes], encoding: str) -> Iterator[str]:
     declared = webencodings.Encoding(encoding, codecs.lookup(encoding))
     decoder = webencodings.IncrementalDecoder(declared, errors="strict")
     lines = io.IncrementalNewlineDecoder(decoder, translate=True)
-    partial = ""
+    partial, size = "", BLOCK_BYTES
     while True:
-        data = stream.read(BLOCK_BYTES)
+        data = stream.read(size)
         try:
             text = lines.decode(data, final=not data)
         except UnicodeError as error:
@@ -52,7 +54,9 @@ def _texts(stream: IO[bytes], encoding: str) -> Iterator[str]:
             break
         # The last line is held back, so that blank lines at the end of the file can be dropped.
         end = text.rfind("\n", 0, len(text.rstrip("\n"))) + 1
-        if end and len(data) == BLOCK_BYTES:
+        if end and len(data) == size:
+            # Each column of a block has a fixed cost, so long lines get larger blocks.
+            size = BLOCK_BYTES * min(1 + (end - text.rfind("\n", 0, end - 1)) // 1024, 8)
             yield partial + text[:end]
             partial = text[end:]
         else:
@@ -176,16 +180,17 @@ def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {form}")
 
 
-def _open_stream(stream: Any, path: Path | None, options: ReadOptions) -> Table:
+def _open_stream(stream: Any, path: Path | None, options: ReadOptions, headed: bool) -> Table:
     magic = stream.peek(4)[:4]
     if magic.startswith(b"\x1f\x8b"):
-        return _open_stream(io.BufferedReader(gzip.GzipFile(fileobj=stream)), None, options)
+        return _open_stream(io.BufferedReader(gzip.GzipFile(fileobj=stream)), None, options, headed)
+    for_cells = options if headed or options.header else dataclasses.replace(options, header=False)
     if magic == b"PAR1":
         _refuse_options(options, "Parquet")
         return _open_parquet(path or stream.read())
     if magic in _WORKBOOKS:
         _refuse_options(options, "a workbook", "header", "sheet", "skip_line")
-        return _open_workbook(stream.read(), options)
+        return _open_workbook(stream.read(), for_cells)
     texts = _texts(stream, options.encoding)
     first = next(texts, "")
     if first.count("\0", 0, 200) > min(len(first), 200) / 4:
@@ -194,7 +199,7 @@ def _open_stream(stream: Any, path: Path | None, options: ReadOptions) -> Table:
         _refuse_options(options, "JSON Lines", "encoding")
         return _open_json_lines(itertools.chain([first], texts), options)
     _refuse_options(options, "a text file", "header", "separator", "encoding", "skip_line")
-    return open_delimited(first, texts, options)
+    return open_delimited(first, texts, for_cells)
 
 
 def is_file(source: str) -> bool:
@@ -202,16 +207,24 @@ def is_file(source: str) -> bool:
     return source != "-" and Path(source).is_file()
 
 
+def fingerprint(source: str) -> str | None:
+    """Enough to recognise a file again without reading it all."""
+    if not is_file(source):
+        return None
+    with open(source, "rb") as file:
+        return f"{Path(source).stat().st_size}-{hashlib.sha256(file.read(2**20)).hexdigest()[:16]}"
+
+
 @contextlib.contextmanager
-def open_table(source: str, options: ReadOptions) -> Iterator[Table]:
-    """Open a file, or standard input for "-"."""
+def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterator[Table]:
+    """Open a file, or standard input for "-". `headed` is what to assume if no option says."""
     with contextlib.ExitStack() as stack:
         stream = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
         if not hasattr(stream, "peek"):
             stream = io.BufferedReader(stream)
         try:
             yield _open_stream(
-                stream, Path(source).absolute() if is_file(source) else None, options
+                stream, Path(source).absolute() if is_file(source) else None, options, headed
             )
         except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
             raise ValueError(f"cannot read {source}: {str(error).splitlines()[0]}") from None

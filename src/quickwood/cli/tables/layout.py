@@ -37,8 +37,7 @@ class Layout(NamedTuple):
 
     @property
     def unnamed(self) -> set[str]:
-        gaps = {name for name, cell in zip(self.names, self.header, strict=True) if not cell}
-        return gaps if any(self.header) else set()
+        return {name for name, cell in zip(self.names, self.header, strict=True) if not cell}
 
 
 def _is_word(cell: str) -> bool:

@@ -70,9 +70,13 @@ class Table:
     blocks: Callable[[Collection[str]], Iterator[Block]]
     notes: list[str]  # What was left out, and why. Grows as blocks are read.
     row_word: str = "line"
-    unnamed: Collection[str] = ()  # The names that we gave to gaps in the header.
+    unnamed: Collection[str] = ()  # The columns that the file gives no name.
     separator: str = ""
     declares_text: bool = False  # Whether a text column is known not to be numbers or dates.
+
+    @property
+    def has_header(self) -> bool:
+        return len(self.unnamed) < len(self.names)
 
     def find(self, wanted: str) -> str | None:
         """The column of that name, or else the only one spelled nearly so."""

@@ -1,0 +1,5 @@
+import sys
+
+from quickwood.cli import main
+
+sys.exit(main())

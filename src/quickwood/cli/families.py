@@ -1,0 +1,73 @@
+"""The kinds of model, and their parameters as text."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import quickwood
+
+FAMILIES = {
+    "forest": "RandomForest",
+    "boosting": "GradientBoosting",
+    "tree": "DecisionTree",
+    "extra-trees": "ExtraTrees",
+    "bagging": "Bagging",
+    "adaboost": "AdaBoost",
+    "voting": "Voting",
+    "stacking": "Stacking",
+}
+COMPARED = [family for family in FAMILIES if family not in ("voting", "stacking")]
+
+
+def estimator_class(family: str, classify: bool) -> Any:
+    return getattr(quickwood, FAMILIES[family] + ("Classifier" if classify else "Regressor"))
+
+
+def _parameter_value(text: str) -> Any:
+    """A JSON or Python literal, or else the text itself."""
+    words = {"true": True, "false": False, "none": None, "null": None}
+    if text.lower() in words:
+        return words[text.lower()]
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
+def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    parameters = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, such as max_depth=5, not {setting!r}")
+        parameters[name.strip().replace("-", "_")] = _parameter_value(text.strip())
+    return parameters
+
+
+def set_known(model: Any, wanted: dict[str, Any]) -> Any:
+    """Set those of the parameters that the model has."""
+    return model.set_params(**{name: wanted[name] for name in model.get_params() if name in wanted})
+
+
+def make_models(
+    families: Sequence[str], classify: bool, parameters: dict[str, Any], seed: int
+) -> dict[str, Any]:
+    """Each family's estimator, with those of the parameters that it has."""
+    from quickwood.cli.tables.table import suggestion
+
+    models = {family: estimator_class(family, classify)() for family in families}
+    if any("__" in name for name in parameters):
+        for model in models.values():  # Default members have no parameters until they exist.
+            if hasattr(model, "estimator"):
+                model.estimator = model._tree()
+            elif hasattr(model, "estimators"):
+                model._spell_out_members()
+    known = dict.fromkeys(name for model in models.values() for name in model.get_params())
+    for name in parameters:
+        if name not in known:
+            whose = f"{families[0]} has no" if len(families) == 1 else "no model has a"
+            raise ValueError(f"{whose} parameter {name!r}; {suggestion(name, known)}")
+    wanted = {"random_state": seed, **parameters}
+    return {family: set_known(model, wanted) for family, model in models.items()}

@@ -1,0 +1,189 @@
+"""Reading a file with the columns and kinds that a model was trained on."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from quickwood.cli.dataset import finite
+from quickwood.cli.printing import listed
+from quickwood.cli.scoring import classes_of, label_text
+from quickwood.cli.tables import spellings
+from quickwood.cli.tables.cells import Cells, Conventions
+from quickwood.cli.tables.formats import open_table
+from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
+from quickwood.data.schema import Column
+
+BATCH_CELLS = 2**21  # Of output at a time.
+FEW_LEVELS = 30  # Among more, values that the model lacks are to be expected.
+
+
+def metadata(model: Any) -> dict[str, Any]:
+    """What `fit` left in the model; nothing if it came from Python."""
+    return getattr(model, "metadata_", {})
+
+
+def _positions(values: pl.Series, keys: pl.Series) -> pl.Series:
+    usable = (keys.is_first_distinct() & keys.is_not_null()).arg_true()
+    return values.replace_strict(keys[usable], usable, default=None, return_dtype=pl.UInt32)
+
+
+class Levels:
+    """The values that a model knows in a column, to be matched with cells of any type."""
+
+    def __init__(self, levels: Sequence[Any]) -> None:
+        is_mixed = len({isinstance(level, str) for level in levels}) > 1
+        self.values = pl.Series(levels, dtype=pl.Object if is_mixed else None, strict=False)
+        self._texts = spellings.trimmed(pl.Series(list(map(label_text, levels)), dtype=pl.String))
+
+    def codes(self, cells: Cells) -> pl.Series:
+        """Each cell's position among the levels, or null."""
+        if self.values.dtype == pl.Boolean:
+            return _positions(cells.accept(cells.booleans()), self.values)
+        codes = _positions(cells.text, self._texts)
+        if codes.count() == cells.text.count():
+            return codes
+        if self.values.dtype.is_numeric():
+            numbers = cells.accept(cells.numbers())
+            exact = numbers.set(numbers.abs() > 2**53, None)  # Longer ones match only as text.
+            return codes.fill_null(_positions(exact, self.values.cast(pl.Float64)))
+        whole = (text.str.replace(r"^(-?\d+)\.0+$", "$1") for text in (cells.text, self._texts))
+        return codes.fill_null(_positions(*whole))  # 1 is 1.0, but 7 is not 007.
+
+
+class ModelInput:
+    """An open file, matched with a model. `extra` names columns that are wanted as written."""
+
+    def __init__(self, model: Any, conventions: Conventions, extra: Sequence[str]) -> None:
+        self._model, self._conventions, self._extra = model, conventions, extra
+        self._columns: Sequence[Column] = model.schema_.columns
+        self._sources = self._match_columns(conventions.table)
+        self._levels = {c.name: Levels(c.levels) for c in self._columns if c.levels}
+        self._notes: dict[str, str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._conventions.table.notes, *self._notes.values()]
+
+    def _match_columns(self, table: Table) -> list[str]:
+        """The file's column for each of the model's."""
+        schema = self._model.schema_
+        if aliases := positional_names(self._model, self._conventions):
+            return [aliases[name] for name in schema.names]
+        if table.has_header:
+            found = {name: source for name in schema.names if (source := table.find(name))}
+            absent = [name for name in schema.names if name not in found]
+            if not absent:
+                return list(found.values())
+            if schema.has_names and metadata(self._model).get("header", True):
+                unused = [name for name in table.names if name not in found.values()]
+                raise ValueError(
+                    f"the file lacks {listed(map(repr, absent))}, which the model needs; "
+                    f"{suggestion(absent[0], unused or table.names)}"
+                )
+        rest = [name for name in table.names if name not in self._extra]
+        for names in (rest, table.names):
+            if len(names) == len(schema.names):
+                return names
+        raise ValueError(
+            f"without names, columns are matched in order, but the model has {len(schema.names)} "
+            f"and the file has {len(rest)}, besides any in --keep or --target"
+        )
+
+    def cells(self, block: Block, name: str) -> Cells:
+        return Cells.of(block, name, self._conventions)
+
+    def _values(self, cells: Cells, column: Column) -> pl.Series:
+        if not column.is_coded:
+            return cells.accept(cells.dates() if column.kind == "date" else cells.numbers())
+        if not column.levels:
+            return pl.repeat(None, len(cells.raw), eager=True)
+        levels = self._levels[column.name]
+        codes = levels.codes(cells)
+        if len(column.levels) <= FEW_LEVELS and len(unknown := spellings.unread(cells.text, codes)):
+            self._notes.setdefault(
+                cells.name,
+                f"in {cells.name}, values that were absent or rare in training, such as "
+                f"{cells.cite(unknown[0])}, count as missing",
+            )
+        return levels.values.gather(codes)
+
+    def features(self, block: Block) -> pl.DataFrame:
+        pairs = zip(self._columns, self._sources, strict=True)
+        return pl.DataFrame({c.name: self._values(self.cells(block, name), c) for c, name in pairs})
+
+    def batches(self, outputs_per_row: int) -> Iterator[Block]:
+        """The rows, in pieces of bounded size. At least one piece, for the sake of its header."""
+        table, pairs = self._conventions.table, zip(self._columns, self._sources, strict=True)
+        numbers = {name for c, name in pairs if c.kind == "number" and name not in self._extra}
+        size, block = max(BATCH_CELLS // (outputs_per_row + 8), 1), None
+        for block in table.blocks(numbers if self._conventions.has_decimal_points else ()):
+            for start in range(0, len(block.lines), size):
+                yield block.slice(start, size)
+        if block is None:
+            yield table.head.slice(0, 0)
+
+    def _class_numbers(self, cells: Cells, classes: list[Any]) -> pl.Series:
+        codes = Levels(classes).codes(cells)
+        if len(unknown := spellings.unread(cells.text, codes)):
+            reason = f"is not one of the model's classes ({listed(map(label_text, classes))})"
+            if not codes.count():
+                cells.refuse(unknown[0], reason)
+            self._notes.setdefault(cells.name, f"the label {cells.cite(unknown[0])} {reason}")
+            codes = codes.scatter(unknown, len(classes))
+        return codes
+
+    def labelled_batches(self, target: str) -> Iterator[tuple[Block, pl.Series]]:
+        """Rows that have a label, and the labels: numbers, or positions among the classes.
+
+        A class that the model lacks comes after all of its own.
+        """
+        classes, n_labelled, n_skipped = classes_of(self._model), 0, 0
+        for block in self.batches(len(classes)):
+            cells = self.cells(block, target)
+            if classes:
+                labels = self._class_numbers(cells, classes)
+            else:
+                labels = finite(cells, cells.accept(cells.numbers()))
+            n_labelled, n_skipped = n_labelled + labels.count(), n_skipped + labels.null_count()
+            if labels.count():
+                yield block.filter(labels.is_not_null()), labels.drop_nulls()
+        if not n_labelled:
+            raise ValueError(f"no row has a value in {target!r}")
+        if n_skipped:
+            self._notes[""] = f"rows skipped for having no label: {n_skipped:,}"
+
+
+def positional_names(model: Any, conventions: Conventions) -> dict[str, str]:
+    """This file's name for each column of the training file, if they can only match in order."""
+    trained, names = metadata(model).get("columns", ()), conventions.table.names
+    both_named = metadata(model).get("header", True) and conventions.table.has_header
+    return (
+        {} if both_named or len(trained) != len(names) else dict(zip(trained, names, strict=True))
+    )
+
+
+def find_target(model: Any, conventions: Conventions, given: str | None) -> str:
+    if given is not None:
+        return conventions.table.column(given)
+    trained = metadata(model).get("target")
+    found = positional_names(model, conventions).get(trained or "")
+    if trained and not found and conventions.table.has_header:
+        found = conventions.table.find(trained)
+    if not found:
+        raise ValueError(
+            "pass --target to say which column has the labels"
+            + (f"; in training it was {trained!r}" if trained else "")
+        )
+    return found
+
+
+@contextlib.contextmanager
+def open_for(model: Any, file: str, options: ReadOptions) -> Iterator[Conventions]:
+    """Open a file as the model's training file was opened, unless the options say otherwise."""
+    remembered = metadata(model)
+    options = dataclasses.replace(options, na=(*remembered.get("na", ()), *options.na))
+    with open_table(file, options, remembered.get("header", True)) as table:
+        yield Conventions(table, options, remembered.get("dates"))

@@ -1,0 +1,122 @@
+"""The commands that apply a saved model to a file: predict and evaluate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import quickwood
+from quickwood.cli import scoring
+from quickwood.cli.dataset import read_weights
+from quickwood.cli.model_input import ModelInput, find_target, metadata, open_for
+from quickwood.cli.printing import Printer, counted, note, score_lines
+from quickwood.cli.tables.formats import fingerprint
+from quickwood.cli.tables.table import ReadOptions
+from quickwood.cli.tables.writing import write_rows
+
+Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
+
+
+def answer_rows(
+    model: Any,
+    answer: Answer,
+    width: int,
+    file: str,
+    options: ReadOptions,
+    keep: Sequence[str],
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Write one row for each row of the file, holding only a batch at a time."""
+    with open_for(model, file, options) as conventions:
+        kept = conventions.table.columns(keep)
+        source = ModelInput(model, conventions, kept)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for block in source.batches(width):
+                features = source.features(block)
+                # A file with no rows still gets its header, from a row of gaps.
+                results = answer(features if features.height else features.clear(1))
+                if clash := next((name for name in kept if name in results), None):
+                    raise ValueError(f"cannot keep {clash!r}: the output has a column of that name")
+                answers = pl.DataFrame(results).head(features.height)
+                yield pl.DataFrame({name: block.columns[name] for name in kept} | answers.to_dict())
+
+        write_rows(frames(), output, as_json)
+    for text in source.notes:
+        note(text)
+
+
+def predict(
+    model: Path,
+    threshold: float | None,
+    positive_label: str | None,
+    quantiles: list[float] | None,
+    **given: Any,
+) -> None:
+    fitted = quickwood.load(model)
+    classes = scoring.classes_of(fitted)
+    decision = scoring.Decision.of(classes, positive_label, threshold)
+    if positive_label is not None and threshold is None:
+        raise ValueError("--positive-label changes nothing without --threshold")
+    if threshold is not None and not hasattr(fitted, "predict_proba"):
+        raise ValueError("--threshold needs a model that gives probabilities")
+    if quantiles and not getattr(fitted, "quantiles", False):
+        raise ValueError("--quantiles needs a regression forest fitted with --set quantiles=true")
+    labels = pl.Series(classes, strict=False)
+
+    def answer(features: pl.DataFrame) -> dict[str, Any]:
+        found = scoring.outputs(fitted, features)
+        columns = {"prediction": labels[decision.choose(found)] if classes else found}
+        if hasattr(fitted, "predict_proba"):
+            names = (f"probability_{scoring.label_text(label)}" for label in classes)
+            columns.update(zip(names, found.T, strict=True))
+        if quantiles:
+            names = (f"quantile_{quantile}" for quantile in quantiles)
+            columns.update(zip(names, fitted.predict_quantiles(features, quantiles).T, strict=True))
+        return columns
+
+    answer_rows(fitted, answer, len(classes) + len(quantiles or ()), **given)
+
+
+def is_training_file(model: Any, file: str) -> bool:
+    return fingerprint(file) == metadata(model).get("fingerprint", "")
+
+
+def evaluate(
+    printer: Printer,
+    model: Path,
+    file: str,
+    options: ReadOptions,
+    target: str | None,
+    weight: str | None,
+    threshold: float | None,
+    positive_label: str | None,
+) -> None:
+    fitted = quickwood.load(model)
+    classes = scoring.classes_of(fitted)
+    decision = scoring.Decision.of(classes, positive_label, threshold)
+    parts = []
+    with open_for(fitted, file, options) as conventions:
+        target = find_target(fitted, conventions, target)
+        weight = weight and conventions.table.column(weight)
+        source = ModelInput(fitted, conventions, [target, *filter(None, [weight])])
+        for block, labels in source.labelled_batches(target):
+            weights = read_weights(source.cells(block, weight)) if weight else np.ones(len(labels))
+            parts.append((labels, scoring.outputs(fitted, source.features(block)), weights))
+    y, found, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    if not weights.any():
+        raise ValueError("every row has a weight of 0")
+    if classes:
+        found = np.pad(found, [(0, 0), (0, 1)])  # For classes that the model lacks.
+    scores = scoring.scores(y, found, weights, decision)
+    baseline = scoring.baseline(y, len(classes) and len(classes) + 1, weights, decision)
+    notes = source.notes
+    if is_training_file(fitted, file):
+        notes.append("the model was trained on this file, so these scores flatter it; try cv")
+    heading = f"Score on {counted(len(y), 'row')}{scoring.positive_remark(classes, decision)}:"
+    lines = [heading, *score_lines({"model": scores, "baseline": baseline})]
+    printer.add(lines, rows=len(y), target=target, scores=scores, baseline=baseline)
+    printer.add_notes(notes)

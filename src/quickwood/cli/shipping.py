@@ -1,0 +1,93 @@
+"""The commands for putting models to work elsewhere: export, convert and warmup."""
+
+import itertools
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import quickwood
+from quickwood.cli.families import estimator_class, set_known
+from quickwood.cli.printing import Printer, counted, listed
+from quickwood.runtime.files import atomic_write
+from quickwood.runtime.progress import progress_bar
+
+# Between them these reach every kernel. A model takes the parameters that it has.
+_PRACTISED: list[tuple[str, dict[str, Any]]] = [
+    ("tree", {"ccp_alpha": 1e-3, "max_leaf_nodes": 50}),
+    ("forest", {"n_estimators": 4, "oob_score": True, "quantiles": True}),
+    ("extra-trees", {"n_estimators": 4, "categorical_split": "multiway"}),
+    ("adaboost", {"n_estimators": 4}),
+    ("boosting", {}),
+    ("boosting", {"n_estimators": 4, "max_bins": 1000, "subsample": 0.5}),
+]
+
+
+def export(printer: Printer, model: Path, output: Path) -> None:
+    if output.suffix.lower() != ".onnx":
+        raise ValueError("--output must end in .onnx")
+    graph = quickwood.to_onnx(quickwood.load(model))
+    with atomic_write(output) as file:
+        file.write(graph.SerializeToString())
+    inputs, outputs = (
+        [end.name for end in ends] for ends in (graph.graph.input, graph.graph.output)
+    )
+    lines = [f"Wrote {output}", f"  Inputs: {listed(inputs)}", f"  Outputs: {listed(outputs)}"]
+    printer.add(lines, output=output, inputs=inputs, outputs=outputs)
+
+
+def convert(printer: Printer, model: Path, output: Path) -> None:
+    converted = quickwood.convert(model)
+    converted.save(output)
+    n_trees = converted.ensemble_.n_trees
+    printer.add([f"Saved {counted(n_trees, 'tree')} as {output}"], trees=n_trees, output=output)
+
+
+def _practice_table() -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Columns of every kind, and a target for each task."""
+    n_rows, random = 600, np.random.default_rng(0)
+    signal = random.normal(size=n_rows)
+    columns = {
+        "number": signal,
+        "gaps": np.where(signal > 1, np.nan, random.normal(size=n_rows)),
+        "few": random.integers(3, size=n_rows).astype(str),
+        "many": random.integers(100, size=n_rows).astype(str),
+    }
+    y = signal + random.normal(size=n_rows)
+    return pl.DataFrame(columns), {"number": y, "two": y > 0, "three": np.digitize(y, [-1, 1])}
+
+
+def _practise(model: Any, X: Any, y: Any, path: Path) -> None:
+    model.fit(X, y).save(path)
+    model = quickwood.load(path)
+    for rows in (X, X[:1]):
+        model.predict(rows)
+        model.apply(rows)
+        if model.ensemble_.combiner in ("sum", "mean"):
+            model.shap_values(rows)
+    if getattr(model, "quantiles", False):
+        model.predict_quantiles(X, [0.5])
+    quickwood.importances(model, X, y)
+    quickwood.export_text(model)
+
+
+def warm_up(printer: Printer) -> None:
+    """Kernels compile at their first use, so use each kind of model on a small table."""
+    from scipy import sparse
+
+    frame, targets = _practice_table()
+    numbers = frame.select("number", "gaps").to_numpy()
+    tables = [frame, numbers.astype(np.float32), sparse.csr_array(numbers)]
+    jobs = list(itertools.product(_PRACTISED, tables, targets))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        progress_bar("Compiling", len(jobs), sys.stderr.isatty()) as advance,
+    ):
+        for (family, parameters), X, task in jobs:
+            model = estimator_class(family, classify=task != "number")()
+            _practise(set_known(model, parameters), X, targets[task], Path(folder, "model.qw"))
+            advance()
+    printer.add(["Compiled for this machine."], compiled=True)

@@ -1,0 +1,36 @@
+"""The parts of a summary that `fit` and `show` share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from quickwood.cli.printing import Printer, aligned, counted, listed
+
+TOP_COLUMNS = 10
+
+
+def describe_columns(printer: Printer, kinds: Mapping[str, str]) -> None:
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in kinds.items():
+        by_kind.setdefault(kind, []).append(name)
+    lines = [
+        f"  {counted(len(names), f'{kind} column')}: {listed(names)}"
+        for kind, names in by_kind.items()
+    ]
+    printer.add(lines, columns=kinds)
+
+
+def describe_task(printer: Printer, target: str | None, classes: Sequence[Any]) -> None:
+    task = "classification" if classes else "regression"
+    line = f"Task: {task}" + (f" of {target}" if target else "")
+    if classes:
+        line += f", {counted(len(classes), 'class', 'classes')}: {listed(classes)}"
+    printer.add([line], task=task, target=target, classes=classes or None)
+
+
+def describe_importances(printer: Printer, model: Any) -> None:
+    shares = getattr(model, "feature_importances_", None)
+    if shares is not None:
+        ranked = sorted(zip(model.schema_.names, shares, strict=True), key=lambda pair: -pair[1])
+        top = [(name, f"{share:.1%}") for name, share in ranked[:TOP_COLUMNS] if share > 0]
+        lines = ["", "Top columns, by share of the splits' gain:", *aligned(top)] if top else []
+        printer.add(lines, importances=dict(ranked))

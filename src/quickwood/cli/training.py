@@ -1,0 +1,161 @@
+"""The commands that train: fit, cv and compare."""
+
+import contextlib
+import dataclasses
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quickwood.cli.dataset import Dataset, Roles, read_dataset
+from quickwood.cli.families import estimator_class, make_models, parse_settings, set_known
+from quickwood.cli.printing import METRIC_NAMES, Printer, aligned, counted, score_lines
+from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
+from quickwood.cli.tables.formats import fingerprint
+from quickwood.cli.tables.table import ReadOptions
+
+
+@contextlib.contextmanager
+def _importing(family: str) -> Iterator[None]:
+    """Import the estimators meanwhile, which takes as long as reading a large file."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)  # Or the reader waits 5 ms after each call into Polars.
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(estimator_class, family, True)
+            yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@dataclasses.dataclass
+class _Job:
+    data: Dataset
+    models: dict[str, Any]
+    parameters: dict[str, Any]
+    trials: Any  # Trials, whose module is imported late.
+
+
+def _prepare(
+    printer: Printer,
+    families: Sequence[str],
+    file: str,
+    options: ReadOptions,
+    roles: Roles,
+    settings: Sequence[str],
+    seed: int,
+    positive_label: str | None,
+) -> _Job:
+    """Read the file, say what it holds, and set up the models."""
+    parameters = parse_settings(settings)
+    with _importing(families[0]):
+        data = read_dataset(file, options, roles)
+    from quickwood.cli.trials import Trials
+
+    models = make_models(families, data.classify, parameters, seed)
+    trials = Trials(data, positive_label, seed)
+    name = "standard input" if file == "-" else file
+    lines = [f"Read {counted(len(data.labels), 'row')} from {name}"]
+    if data.n_unlabelled:
+        lines[0] += f", and skipped {data.n_unlabelled:,} with no label"
+    printer.add(lines, rows=len(data.labels), skipped_rows=data.n_unlabelled)
+    describe_columns(printer, data.kinds)
+    printer.add_notes(data.notes)
+    describe_task(printer, data.labels.name, trials.classes)
+    return _Job(data, models, parameters, trials)
+
+
+def fit(printer: Printer, family: str, output: Path | None, score: bool, **given: Any) -> None:
+    job = _prepare(printer, [family], **given)
+    model, trials = job.models[family], job.trials
+    # scikit-learn's committees would print a line for each member to standard output.
+    has_bar = sys.stderr.isatty() and not hasattr(model, "estimators")
+    defaults = {"verbose": int(has_bar), "oob_score": score and getattr(model, "bootstrap", False)}
+    set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})
+    method, rows, found = trials.fit_and_predict(model) if score else ("none", [], None)
+    if not score:
+        trials.fit(model)
+    printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
+    facts = {}
+    if len(rows):
+        scores, baseline = trials.scores(rows, found), trials.baseline(rows)
+        facts = {"scored_by": method, "scores": scores, "baseline": baseline}
+        heading = f"{method.capitalize()} score on {counted(len(rows), 'row')}{trials.remark}:"
+        lines = score_lines({"model": scores, "baseline": baseline})
+        printer.add(["", heading, *lines], **facts, scored_rows=len(rows))
+    elif score:
+        printer.add(["", "There are too few rows to score it on any that it did not see."])
+    if trials.n_trained < len(job.data.labels):
+        rest = f"{trials.n_trained:,} other rows; --no-score trains it on all"
+        printer.add([f"  The model is trained on the {rest}."])
+    describe_importances(printer, model)
+    if output:
+        set_known(model, {"verbose": 0})
+        model.metadata_ = {
+            **job.data.reading,
+            "fingerprint": fingerprint(given["file"]),
+            "rows": trials.n_trained,
+        }
+        model.save(output)
+    last = f"Saved the model as {output}" if output else "Add --output MODEL.qw to save the model."
+    printer.add(["", last], trained_rows=trials.n_trained, output=output)
+
+
+def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], dict[str, float]]:
+    """Over the folds that have each score."""
+    found = {m: [fold[m] for fold in folds if not np.isnan(fold[m])] or [np.nan] for m in folds[0]}
+    return {m: np.mean(v) for m, v in found.items()}, {m: np.std(v) for m, v in found.items()}
+
+
+def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float]]:
+    """The folds, and the baseline on them."""
+    style, folds = job.trials.folds(count)
+    baseline, _ = _mean_and_spread([job.trials.baseline(test) for _, test in folds])
+    heading = f"Mean of {count} folds, {style}{job.trials.remark}:"
+    printer.add(["", heading], split=style, baseline=baseline)
+    return folds, baseline
+
+
+def _fold_scores(job: _Job, family: str, folds: Any) -> list[dict[str, float]]:
+    found = job.trials.cross_predict(job.models[family], folds, family)
+    return [job.trials.scores(test, part) for (_, test), part in zip(folds, found, strict=True)]
+
+
+def cross_validate(printer: Printer, family: str, folds: int, **given: Any) -> None:
+    job = _prepare(printer, [family], **given)
+    splits, baseline = _split(printer, job, folds)
+    each = _fold_scores(job, family, splits)
+    mean, spread = _mean_and_spread(each)
+    lines = score_lines({family: mean, "std. dev.": spread, "baseline": baseline})
+    printer.add(lines, model=family, scores=mean, deviations=spread, folds=each)
+
+
+def compare(printer: Printer, families: Sequence[str], folds: int, **given: Any) -> None:
+    job = _prepare(printer, families, **given)
+    splits, baseline = _split(printer, job, folds)
+    results: list[dict[str, Any]] = []
+    failures = {}
+    for family in job.models:
+        start = time.perf_counter()
+        try:
+            mean, spread = _mean_and_spread(_fold_scores(job, family, splits))
+        except ValueError as error:  # A setting or a table may not suit every family.
+            failures[family] = str(error)
+            continue
+        seconds = time.perf_counter() - start
+        results.append({"model": family, "scores": mean, "deviations": spread, "seconds": seconds})
+    if not results:
+        raise ValueError(failures[families[0]])
+    # Log loss would rank calibration, and punishes a single tree for each sure mistake.
+    metric, sign = ("auc", -1) if job.data.classify else ("rmse", 1)
+    results.sort(key=lambda result: sign * result["scores"][metric])
+    rows: list[list[Any]] = [["", *(METRIC_NAMES[name] for name in baseline), "seconds"]]
+    rows += [[r["model"], *r["scores"].values(), f"{r['seconds']:.1f}"] for r in results]
+    lines = aligned([*rows, ["baseline", *baseline.values(), ""]])
+    lines += ["", f"Best by {METRIC_NAMES[metric]}: {results[0]['model']}"]
+    lines += [f"Could not fit {family}: {reason}" for family, reason in failures.items()]
+    printer.add(lines, ranked_by=metric, models=results, failures=failures)

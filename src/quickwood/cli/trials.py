@@ -1,0 +1,119 @@
+"""Training on some rows of a dataset and scoring on others."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from sklearn import clone, model_selection
+
+from quickwood.cli import scoring
+from quickwood.cli.dataset import Dataset
+from quickwood.cli.families import set_known
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.progress import progress_bar
+
+Folds: TypeAlias = Sequence[tuple[Ints, Ints]]  # Training rows and test rows.
+
+# How `fit` scores a model that has no out-of-bag rows.
+CROSS_VALIDATED_BELOW = 5_000
+REFITTED_BELOW = 200_000
+MOST_HELD_OUT = 10_000
+
+
+class Trials:
+    def __init__(self, data: Dataset, positive_label: str | None, seed: int) -> None:
+        self._data, self._seed = data, seed
+        self.n_trained = n_rows = len(data.labels)
+        self.classes = data.labels.unique().sort().to_list() if data.classify else []
+        self._y = (data.labels.rank("dense") - 1 if data.classify else data.labels).to_numpy()
+        self._weights = np.ones(n_rows) if data.weights is None else data.weights.to_numpy()
+        self._decision = scoring.Decision.of(self.classes, positive_label, None)
+        self.remark = scoring.positive_remark(self.classes, self._decision)
+
+    def scores(self, rows: Ints, output: Floats) -> dict[str, float]:
+        return scoring.scores(self._y[rows], output, self._weights[rows], self._decision)
+
+    def baseline(self, rows: Ints) -> dict[str, float]:
+        weights = self._weights[rows]
+        return scoring.baseline(self._y[rows], len(self.classes), weights, self._decision)
+
+    def fit(self, model: Any, rows: Ints | None = None) -> Any:
+        data = self._data
+        wanted = np.zeros(len(data.labels), bool)
+        wanted[slice(None) if rows is None else rows] = True
+        weights = {} if data.weights is None else {"sample_weight": self._weights[wanted]}
+        mask = pl.Series(wanted)
+        return model.fit(data.features.filter(mask), data.labels.filter(mask), **weights)
+
+    def _predict(self, model: Any, rows: Ints) -> Floats:
+        """The model's output, with a share of 0 for any class that it never met."""
+        found = scoring.outputs(model, self._data.features[rows])
+        if found.ndim == 1 or found.shape[1] == len(self.classes):
+            return found
+        shares = np.zeros((len(rows), len(self.classes)))
+        shares[:, [self.classes.index(label) for label in scoring.classes_of(model)]] = found
+        return shares
+
+    def cross_predict(self, model: Any, folds: Folds, label: str) -> list[Floats]:
+        model = set_known(clone(model), {"verbose": 0})
+        found = []
+        with progress_bar(label, len(folds), sys.stderr.isatty()) as advance:
+            for train, test in folds:
+                found.append(self._predict(self.fit(clone(model), train), test))
+                advance()
+        return found
+
+    def folds(self, count: int) -> tuple[str, Folds]:
+        """How the rows are split, in words, and the splits."""
+        data, y = self._data, self._y
+        if data.groups is not None and data.times is not None:
+            raise ValueError("pass either --group or --time, not both")
+        keys = data.times if data.groups is None else data.groups
+        ranks = np.arange(len(y)) if keys is None else (keys.rank("dense") - 1).to_numpy()
+        if (n_units := int(ranks.max()) + 1) < count + (data.times is not None):
+            units = "rows" if keys is None else "groups" if data.times is None else "distinct times"
+            raise ValueError(f"{n_units} {units} are too few for {count} folds; lower --folds")
+        if data.times is not None:  # Rows of one moment stay together.
+            spans = model_selection.TimeSeriesSplit(count).split(np.arange(n_units))
+            rows = [[np.flatnonzero(np.isin(ranks, part)) for part in span] for span in spans]
+            return "in time order", [(train, test) for train, test in rows]
+        settings = {"n_splits": count, "shuffle": True, "random_state": self._seed}
+        if data.groups is not None:
+            return "by group", list(model_selection.GroupKFold(**settings).split(y, y, ranks))
+        if not data.classify or np.bincount(y).max() < count:
+            return "shuffled", list(model_selection.KFold(**settings).split(y))
+        with warnings.catch_warnings(action="ignore"):  # About classes rarer than the folds.
+            return "stratified", list(model_selection.StratifiedKFold(**settings).split(y, y))
+
+    def _held_out(self) -> tuple[Ints, Ints]:
+        n_rows = len(self._y)
+        is_held = np.zeros(n_rows, bool)
+        size = min(n_rows // 5, MOST_HELD_OUT)
+        is_held[np.random.default_rng(self._seed).choice(n_rows, size, replace=False)] = True
+        if self._data.classify:  # Every class keeps a row to train on.
+            is_held[self._data.labels.arg_unique().to_numpy()] = False
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+    def fit_and_predict(self, model: Any) -> tuple[str, Ints, Floats]:
+        """Fit the model. Gives a method's name, some rows, and output made without their labels."""
+        n_rows = len(self._y)
+        if getattr(model, "oob_score", False):
+            self.fit(model)
+            found = model.oob_decision_function_ if self.classes else model.oob_prediction_
+            rows = np.flatnonzero(~np.isnan(found.reshape(n_rows, -1)[:, 0]))
+            return "out-of-bag", rows, found[rows]
+        if n_rows >= REFITTED_BELOW:  # A second fit would double the wait for under 5% more rows.
+            train, test = self._held_out()
+            self.n_trained = len(train)
+            return "held-out", test, self._predict(self.fit(model, train), test)
+        self.fit(model)
+        if n_rows < 5:
+            return "none", np.arange(0), np.zeros(0)
+        few = n_rows < CROSS_VALIDATED_BELOW
+        folds = self.folds(5)[1] if few else [self._held_out()]
+        rows = np.concatenate([test for _, test in folds])
+        found = np.concatenate(self.cross_predict(model, folds, "Scoring"))
+        return "5-fold" if few else "held-out", rows, found
