@@ -64,7 +64,8 @@ def random_node(rng, n_columns, depth, width):
     if depth == 0 or rng.random() < 0.15:
         return leaf(rng.choice([0, 0, 1, rng.random()], width), rng.choice([0, 1, 2, 30]))
     column = rng.integers(n_columns)
-    codes = set(rng.choice(100, rng.choice([1, 40, 70]), replace=False).tolist())
+    pool, size = [(100, 1), (63, 40), (100, 70)][rng.integers(3)]
+    codes = set(rng.choice(pool, size, replace=False).tolist())
     left, right = (random_node(rng, n_columns, depth - 1, width) for _ in range(2))
     return split(column, rng.integers(-2, 3) if column else codes, left, right, rng.random() < 0.5)
 
@@ -130,3 +131,19 @@ def brute_force_shap(ensemble, rows):
             gain = worth[known | {column}] - worth[known]
             shap[:, column] += gain / (n_columns * math.comb(n_columns - 1, len(known)))
     return shap, worth[frozenset()][0]
+
+
+def shop_table(n_rows, seed):
+    """A frame with every kind of column, and an amount that depends on "size" and "shop" most."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    size, shop, member = rng.random(n_rows), rng.integers(3, size=n_rows), rng.random(n_rows) < 0.5
+    table = {
+        "size": np.where(rng.random(n_rows) < 0.05, np.nan, size),
+        "shop": np.array(["east", "north", "west"])[shop],
+        "member": member,
+        "day": np.datetime64("2024-01-01") + rng.integers(365, size=n_rows),
+        "id": rng.permutation(n_rows),
+    }
+    return pd.DataFrame(table), 3 * size + (shop == 1) + 0.2 * member + rng.normal(0, 0.3, n_rows)

@@ -15,6 +15,13 @@ _EXPORTS = {
     "estimators.stacking": "StackingClassifier StackingRegressor",
     "estimators.tree": "DecisionTreeClassifier DecisionTreeRegressor",
     "estimators.voting": "VotingClassifier VotingRegressor",
+    "explain.account": "explain_prediction",
+    "explain.dependence": "partial_dependence",
+    "explain.importance": "importances permutation_importance",
+    "explain.plots": "plot_dependence plot_importances plot_learning_curve",
+    "explain.report": "report",
+    "explain.shap_plots": "plot_shap_summary plot_waterfall",
+    "explain.tree_plot": "plot_tree",
     "explain.text": "export_graphviz export_text to_frame",
     "model.file": "ModelFileError",
 }

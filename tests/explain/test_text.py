@@ -72,7 +72,7 @@ def test_sets_and_splits_on_missing():
 
 def test_every_tree_and_a_lone_leaf():
     model = model_of(regression(tree(leaf(2.0, 3)), tree(leaf(5.0))))
-    expected = "Tree 0 of 2\nall rows: 2, 3 rows\nTree 1 of 2\nall rows: 5, 1 row\n"
+    expected = "Tree 1 of 2\nall rows: 2, 3 rows\nTree 2 of 2\nall rows: 5, 1 row\n"
     assert export_text(model, None) == expected
     with pytest.raises(ValueError, match="no tree 2: the model has 2 trees"):
         export_text(model, 2)

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from quickwood.data.schema import Encoded, Schema
 from quickwood.data.training import TrainingTable
+from quickwood.estimators.explaining import Explaining
 from quickwood.estimators.saving import Saving
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import apply_nodes
@@ -24,7 +25,7 @@ def draw_seeds(random_state: Any, count: int) -> list[int]:
     return np.random.SeedSequence(int(random_state)).generate_state(count).tolist()
 
 
-class TableModel(Saving):
+class TableModel(Explaining, Saving):
     """A model of a table. Its whole fitted state is the attributes whose names end in "_"."""
 
     schema_: Schema

@@ -55,7 +55,7 @@ class Outline:
         ensemble = self.subject.ensemble
         if ensemble.n_trees == 1:
             return ""
-        title = f"Tree {self.tree} of {ensemble.n_trees:,}"
+        title = f"Tree {self.tree + 1} of {ensemble.n_trees:,}"
         if ensemble.trees.values.shape[1] < ensemble.n_outputs:
             names = self.subject.output_names(ensemble.n_outputs)
             return f"{title}, for {one_line(names[ensemble.trees.output[self.tree]])}"

@@ -1,7 +1,7 @@
 """What the explanations need to know about an estimator."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,12 @@ from quickwood.data.training import TrainingTable, training_table
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
+_ADVICE = "quickwood.permutation_importance works for every model"
+
+
+class UnexplainableError(ValueError, AttributeError):
+    """The model is not of a kind that the explanation fits. `hasattr` takes this as a no."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Subject:
@@ -19,6 +25,7 @@ class Subject:
     model: Any
     schema: Schema
     classes: tuple[Array, ...]  # Of each target. Empty for regression.
+    decode: Callable[[Floats], Any] | None = None  # From codes to a table, if it needs one.
 
     @property
     def kind(self) -> str:
@@ -35,11 +42,57 @@ class Subject:
     @property
     def ensemble(self) -> Ensemble:
         if not self.has_trees:
-            raise TypeError(
-                f"A {self.kind} has no trees of its own. Ask one of its `estimators_`, "
-                "or use permutation_importance, which works for every model"
-            )
+            raise UnexplainableError(f"This {self.kind} has no trees of its own. {_ADVICE}")
         return self.model.ensemble_
+
+    @property
+    def is_additive(self) -> bool:
+        return self.has_trees and self.ensemble.combiner in ("sum", "mean", "vote")
+
+    def terms(self) -> list[tuple[float, Ensemble]]:
+        """The sums of trees, with their weights, that add up to the model's raw score."""
+        if self.is_additive:
+            return [(1.0, self.ensemble)]
+        if self._votes_by_mean:
+            members = self.model.named_estimators_.values()
+            given = [1.0] * len(members) if self.model.weights is None else self.model.weights
+            parts = [(w, subject_of(m)) for w, m in zip(given, members, strict=True) if m != "drop"]
+            if all(part.is_additive and part.ensemble.link == "identity" for _, part in parts):
+                total = sum(weight for weight, _ in parts)
+                return [(weight / total, part.ensemble) for weight, part in parts]
+        raise UnexplainableError(
+            f"SHAP values need a weighted sum of trees, which this {self.kind} is not. {_ADVICE}"
+        )
+
+    @property
+    def _votes_by_mean(self) -> bool:
+        is_voting = hasattr(self.model, "named_estimators_") and hasattr(self.model, "weights")
+        is_soft = not self.classes or hasattr(self.model, "predict_proba")
+        return is_voting and is_soft and self.is_encoded_once
+
+    @property
+    def is_encoded_once(self) -> bool:
+        """Whether `schema` describes the columns, and not just their names."""
+        return self.has_trees or getattr(self.model, "_takes_encoded", bool)()
+
+    @property
+    def is_binary(self) -> bool:
+        return list(map(len, self.classes)) == [2]
+
+    def reading(self, X: Any) -> "Subject":
+        """The subject, ready to encode X and predict from the codes."""
+        if self.is_encoded_once:
+            return self
+        from quickwood.explain.composite import reversible_encoding
+
+        schema, decode = reversible_encoding(self.schema, X)
+        return dataclasses.replace(self, schema=schema, decode=decode)
+
+    def encode(self, X: Any) -> Matrix:
+        matrix = self.schema.encode(X, self.n_jobs)
+        if not matrix.shape[0]:
+            raise ValueError("X has no rows")
+        return matrix
 
     def column(self, number: int) -> Column:
         """A column of the table or, past those, a derived one."""
@@ -59,7 +112,7 @@ class Subject:
 
     def read(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingTable:
         classify, classes = bool(self.classes), self.classes
-        return training_table(
+        data = training_table(
             X,
             y,
             sample_weight,
@@ -69,15 +122,22 @@ class Subject:
             classes=classes,
             n_jobs=self.n_jobs,
         )
+        n_targets = self.ensemble.n_outputs if self.has_trees else 1
+        if not classify and data.targets.shape[1] != n_targets:
+            raise ValueError(
+                f"y has {data.targets.shape[1]} targets, but the model has {n_targets}"
+            )
+        return data
 
     def predict(self, matrix: Matrix) -> Floats:
         """A column for each class's probability, or for each target."""
-        return self.with_both_classes(self.model._predict_matrix(matrix))
-
-    def with_both_classes(self, predictions: Floats) -> Floats:
-        if predictions.shape[1] == 1 and self.classes and len(self.classes[0]) == 2:
-            return np.hstack([1 - predictions, predictions])
-        return predictions
+        if self.decode is None:
+            return self.model._predict_matrix(matrix)
+        table = self.decode(take_rows(matrix, slice(None)))
+        if self.classes and hasattr(self.model, "predict_proba"):
+            return self.model.predict_proba(table)
+        predicted = np.reshape(self.model.predict(table), (matrix.shape[0], -1))
+        return (predicted == self.classes[0]) * 1.0 if self.classes else predicted
 
     def output_names(self, n_outputs: int) -> list[str]:
         """The class or target of each output. A lone output of two classes is the second."""
@@ -145,6 +205,18 @@ def take_rows(matrix: Matrix, rows: Ints | slice) -> Floats:
     """A dense float64 copy of some rows."""
     taken = matrix[rows] if isinstance(matrix, np.ndarray) else matrix.tocsr()[rows].toarray()
     return np.array(taken, np.float64, order="C")
+
+
+def keep_rows(data: TrainingTable, rows: Ints) -> TrainingTable:
+    """Some of the rows, ascending. `kept` still says where they are in the caller's table."""
+    if len(rows) == len(data.targets):
+        return data
+    return data._replace(
+        matrix=(data.matrix if isinstance(data.matrix, np.ndarray) else data.matrix.tocsr())[rows],
+        targets=data.targets[rows],
+        weights=data.weights[rows],
+        kept=rows if data.kept is None else data.kept[rows],
+    )
 
 
 def by_source(ensemble: Ensemble, values: Array) -> Array:

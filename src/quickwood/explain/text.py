@@ -8,6 +8,7 @@ import numpy as np
 
 from quickwood.explain.outline import Outline
 from quickwood.explain.subject import check_count, subject_of
+from quickwood.explain.table import Table
 from quickwood.explain.wording import exact
 from quickwood.runtime.files import atomic_write
 
@@ -102,12 +103,9 @@ def export_graphviz(
 
 def to_frame(model: Any, tree: int | None = None, *, backend: str = "pandas") -> Any:
     """A row for every node, of every tree or of one, as a "pandas", "polars" or "pyarrow" frame."""
-    import narwhals as nw
-
     parts = [_node_columns(outline) for outline in _outlines(model, tree)]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    plain = {name: a.tolist() if a.dtype == object else a for name, a in columns.items()}
-    return nw.from_dict(plain, backend=backend).to_native()  # type: ignore[arg-type]
+    return Table(columns).to_frame(backend)
 
 
 def _node_columns(outline: Outline) -> dict[str, Any]:

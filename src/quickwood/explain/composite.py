@@ -1,0 +1,52 @@
+"""Encodes tables for models whose members read the values themselves, such as voting."""
+
+from collections.abc import Callable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from quickwood.data.schema import Schema
+from quickwood.data.tables import open_table
+from quickwood.data.training import fit_schema
+from quickwood.runtime.arrays import Floats, Ints
+
+
+def reversible_encoding(fitted: Schema, X: Any) -> tuple[Schema, Callable[[Floats], Any]]:
+    """A schema for X, and a function from its codes back to a table of X's own type.
+
+    Each cell is copied from a row of X that has the same code, so its type is the caller's too.
+    """
+    table = open_table(X)
+    positions = list(fitted.positions(table))
+    frame = nw.from_native(table.source, pass_through=True)
+    is_frame = isinstance(frame, nw.DataFrame)
+    if not is_frame and table.matrix() is not None:
+        return fitted, lambda codes: codes
+    if isinstance(table.source, dict):
+        raise TypeError(
+            "A model that is built of other models needs an array or a frame, not a dict"
+        )
+    source = frame[:, positions] if is_frame else table.source[:, positions]
+    schema, matrix = fit_schema(open_table(nw.to_native(source, pass_through=True)), None, 1, None)
+    known = [np.unique(column, return_index=True) for column in matrix.T]
+
+    def rows_with(position: int, codes: Floats) -> Ints:
+        values, rows = known[position]
+        places = np.searchsorted(values, codes).clip(max=len(values) - 1)
+        if not np.array_equal(values[places], codes, equal_nan=True):
+            raise ValueError(
+                "A model that is built of other models can only be tried on values from X"
+            )
+        return rows[places]
+
+    def decode(codes: Floats) -> Any:
+        rows = [rows_with(position, column) for position, column in enumerate(codes.T)]
+        if not is_frame:
+            return np.take_along_axis(source, np.column_stack(rows), axis=0)
+        columns = [
+            nw.maybe_reset_index(source[taken, [position]]) for position, taken in enumerate(rows)
+        ]
+        return nw.concat(columns, how="horizontal").to_native()
+
+    return schema, decode

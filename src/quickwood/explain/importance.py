@@ -1,0 +1,175 @@
+"""Permutation importance, and the table that sets it beside what the trees say."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from quickwood.data.training import TrainingTable
+from quickwood.explain.metrics import RowLoss, row_loss, scorer_for
+from quickwood.explain.provenance import bagged_rows, out_of_bag_problem
+from quickwood.explain.rewalk import MOST_GROUPS
+from quickwood.explain.split_importance import impurity_importances, split_counts
+from quickwood.explain.subject import Subject, check_count, subject_of
+from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, swapper_type
+from quickwood.explain.table import Table
+from quickwood.runtime.arrays import Array, Floats, Ints
+
+Groups = Mapping[str, Sequence[str | int]] | None
+_HELD_PREDICTIONS = 1 << 24  # Numbers in memory for one pass over the rows.
+
+
+def importances(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    groups: Groups = None,
+    scoring: Any = None,
+    n_repeats: int = 5,
+    random_state: Any = 0,
+    sample_weight: Any = None,
+) -> Table:
+    """Every kind of importance that the model and the data allow, most important column first.
+
+    Given a forest's own training table, it permutes out of bag.
+    """
+    subject = subject_of(model)
+    named = named_groups(subject, groups)
+    if X is None:
+        if y is not None or scoring is not None or sample_weight is not None:
+            raise ValueError("y, scoring and sample_weight need X as well")
+        if not subject.has_trees:
+            raise ValueError(f"This {subject.kind} has no trees of its own; give X and y")
+        return split_table(subject, named).sorted_by("impurity")
+    table = split_table(subject, named)
+    subject = subject.reading(X)
+    data = subject.read(X, y, sample_weight)
+    out_of_bag = out_of_bag_problem(subject, data) is None
+    return permuted(subject, data, named, out_of_bag, scoring, n_repeats, random_state, table)
+
+
+def permutation_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Groups = None,
+    scoring: Any = None,
+    n_repeats: int = 5,
+    random_state: Any = 0,
+    sample_weight: Any = None,
+    out_of_bag: bool = False,
+) -> Table:
+    """How far the score falls when each column, or group of columns, is shuffled.
+
+    With `out_of_bag`, X and y are a forest's training table, and each row is predicted only by the
+    trees that did not see it.
+    """
+    subject = subject_of(model).reading(X)
+    named, data = named_groups(subject, groups), subject.read(X, y, sample_weight)
+    if out_of_bag and (problem := out_of_bag_problem(subject, data)):
+        raise ValueError(f"There are no out-of-bag rows: {problem}")
+    return permuted(
+        subject, data, named, out_of_bag, scoring, n_repeats, random_state, _labelled(named)
+    )
+
+
+def _labelled(named: Mapping[str, Ints]) -> Table:
+    return Table(column=np.array(list(named), object))
+
+
+def split_table(subject: Subject, named: Mapping[str, Ints]) -> Table:
+    """The groups, with what the trees say of them, if there are trees."""
+    table = _labelled(named)
+    if subject.has_trees:
+        for name, measure in (("impurity", impurity_importances), ("splits", split_counts)):
+            by_column = measure(subject.ensemble)
+            table[name] = np.array([by_column[columns].sum() for columns in named.values()])
+    return table
+
+
+def named_groups(subject: Subject, groups: Groups) -> dict[str, Ints]:
+    """The given groups, and each other column as a group of its own."""
+    named: dict[str, Ints] = {}
+    taken: set[int] = set()
+    names = subject.schema.names
+    for name, members in (groups or {}).items():
+        columns = {
+            subject.position(m) for m in ([members] if isinstance(members, str) else members)
+        }
+        if twice := columns & taken:
+            raise ValueError(f"The column {names[min(twice)]!r} is in two groups")
+        named[str(name)] = np.array(sorted(columns), np.int64)
+        taken |= columns
+    for column, name in enumerate(names):
+        if column not in taken:
+            if name in named:
+                raise ValueError(f"The group {name!r} has the name of a column outside it")
+            named[name] = np.array([column])
+    return named
+
+
+def permuted(
+    subject: Subject,
+    data: TrainingTable,
+    named: Mapping[str, Ints],
+    out_of_bag: bool,
+    scoring: Any,
+    n_repeats: int,
+    random_state: Any,
+    table: Table,
+) -> Table:
+    """The table of these groups, with their permutation importances and sorted by them."""
+    check_count("n_repeats", n_repeats, 1)
+    seen = None
+    if out_of_bag:
+        data, seen = bagged_rows(subject, data)
+    n_rows, groups = len(data.targets), list(named.values())
+    generator = check_random_state(random_state)
+    donors = np.array([generator.permutation(n_rows) for _ in range(n_repeats)])
+    matrix = data.matrix if isinstance(data.matrix, np.ndarray) else data.matrix.tocsr()
+    loss = row_loss(scoring, data)
+    held_rows = n_rows if loss is None else min(n_rows, MOST_BLOCK_ROWS)
+    n_outputs = sum(data.output_sizes) or data.targets.shape[1]
+    step = int(np.clip(_HELD_PREDICTIONS // (held_rows * n_repeats * n_outputs), 1, MOST_GROUPS))
+    is_used = split_counts(subject.ensemble) > 0 if subject.has_trees else np.ones(matrix.shape[1])
+    used = [number for number, columns in enumerate(groups) if is_used[columns].any()]
+    figures = np.zeros((2, len(groups)))
+    for first in range(0, len(used), step):
+        numbers = used[first : first + step]
+        swapper = swapper_type(subject)(subject, matrix, donors, [groups[i] for i in numbers], seen)
+        figures[:, numbers] = (
+            _by_row(swapper, data, loss) if loss else _by_scorer(swapper, scorer_for(scoring, data))
+        )
+    name = "oob_permutation" if out_of_bag else "permutation"
+    return Table({**table, name: figures[0], "standard_error": figures[1]}).sorted_by(name)
+
+
+def _by_row(swapper: Swapper, data: TrainingTable, loss: RowLoss) -> Array:
+    """The error is that of a mean over rows, so it covers the luck of both rows and shuffles."""
+    shares = data.weights / data.weights.sum()
+
+    def moments(rows: slice, own: Floats, swapped: Floats) -> Floats:
+        targets, share = data.targets[rows], shares[rows, None]
+        rise = loss(swapped, targets[:, None, None]) - loss(own, targets)[:, None, None]
+        part = share * rise.mean(axis=2)
+        return np.sum([part, part * share, part * part], axis=1)
+
+    mean, mixed, squares = np.sum(swapper.each_block(moments), axis=0)
+    variance = squares - 2 * mean * mixed + mean**2 * (shares**2).sum()
+    return np.array([mean, np.sqrt(variance.clip(0))])
+
+
+def _by_scorer(swapper: Swapper, score: Callable[[Floats], float]) -> Array:
+    """The error is how far chance moves a useless column, whose true order is one more shuffle."""
+    parts = swapper.each_block(lambda _, own, swapped: (own, swapped))
+    own, swapped = map(np.concatenate, zip(*parts, strict=True))
+    falls = score(own) - np.array(
+        [list(map(score, group)) for group in swapped.transpose(1, 2, 0, 3)]
+    )
+    n_repeats = falls.shape[1]
+    spread = falls.std(axis=1, ddof=1) if n_repeats > 1 else np.full(len(falls), np.nan)
+    return np.array([falls.mean(axis=1), spread * math.sqrt(1 + 1 / n_repeats)])

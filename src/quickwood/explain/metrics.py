@@ -1,0 +1,90 @@
+"""Scores of predictions that are already made."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from quickwood.data.training import TrainingTable
+from quickwood.runtime.arrays import Array, Floats
+
+# Maps predictions (rows, ..., outputs) and targets (rows, 1..., targets) to a loss (rows, ...).
+RowLoss = Callable[[Floats, Floats], Floats]
+
+
+def _by_target(shares: Floats, sizes: tuple[int, ...]) -> list[Floats]:
+    return np.split(shares, np.cumsum(sizes)[:-1], axis=-1)
+
+
+def class_numbers(shares: Floats, sizes: tuple[int, ...]) -> Array:
+    """The likeliest class of each target."""
+    return np.stack([part.argmax(axis=-1) for part in _by_target(shares, sizes)], axis=-1)
+
+
+def true_shares(shares: Floats, targets: Floats) -> Floats:
+    return np.take_along_axis(shares, targets.astype(np.intp), axis=-1)[..., 0]
+
+
+def row_loss(scoring: object, data: TrainingTable) -> RowLoss | None:
+    """For a score that is a constant less the mean of a loss for each row, that loss."""
+    sizes = data.output_sizes
+    losses: dict[str | None, RowLoss]
+    if sizes:
+        losses = {"accuracy": lambda p, y: (class_numbers(p, sizes) != y).any(axis=-1) * 1.0}
+        losses[None] = losses["accuracy"]
+        if len(sizes) == 1:
+            tiny, scale = np.finfo(float).eps, 0.5 if sizes[0] == 2 else 1.0
+            losses["neg_log_loss"] = lambda p, y: -np.log(true_shares(p, y).clip(tiny, 1 - tiny))
+            losses["neg_brier_score"] = lambda p, y: (
+                scale * (1 - 2 * true_shares(p, y) + (p * p).sum(axis=-1))
+            )
+    else:
+        centred = data.targets - np.average(data.targets, 0, data.weights)
+        variance = np.average(centred**2, 0, data.weights)
+        variance[variance == 0] = np.inf  # Nothing can explain a constant.
+        losses = {
+            "r2": lambda p, y: ((p - y) ** 2 / variance).mean(axis=-1),
+            "neg_mean_squared_error": lambda p, y: ((p - y) ** 2).mean(axis=-1),
+            "neg_mean_absolute_error": lambda p, y: np.abs(p - y).mean(axis=-1),
+        }
+        losses[None] = losses["r2"]
+    return losses.get(scoring) if scoring is None or isinstance(scoring, str) else None
+
+
+def _one_or_many(columns: Array) -> Array:
+    return columns[:, 0] if columns.shape[1] == 1 else columns
+
+
+class _EchoRegressor(RegressorMixin, BaseEstimator):
+    """Stands in for the model before a scorer: its X is the predictions."""
+
+    def predict(self, X: Floats) -> Array:
+        return _one_or_many(X)
+
+
+class _EchoClassifier(ClassifierMixin, BaseEstimator):
+    def __init__(self, classes: tuple[Array, ...]) -> None:
+        self.classes, self.classes_ = classes, classes[0] if len(classes) == 1 else list(classes)
+
+    def labels(self, numbers: Array) -> Array:
+        pairs = zip(self.classes, numbers.T.astype(np.intp), strict=True)
+        return _one_or_many(np.column_stack([classes[column] for classes, column in pairs]))
+
+    def predict(self, X: Floats) -> Array:
+        return self.labels(class_numbers(X, tuple(map(len, self.classes))))
+
+    def predict_proba(self, X: Floats) -> Any:
+        return X if len(self.classes) == 1 else _by_target(X, tuple(map(len, self.classes)))
+
+
+def scorer_for(scoring: Any, data: TrainingTable) -> Callable[[Floats], float]:
+    """A scikit-learn scorer, or its name, as a function of the predictions for `data`."""
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(f"scoring must be one scikit-learn scorer or its name, not {scoring!r}")
+    scorer = get_scorer(scoring)
+    echo = _EchoClassifier(data.classes) if data.classes else _EchoRegressor()
+    y = echo.labels(data.targets) if data.classes else _one_or_many(data.targets)
+    weights = {"sample_weight": data.weights} if np.ptp(data.weights) > 0 else {}
+    return lambda predictions: float(scorer(echo, predictions, y, **weights))

@@ -1,0 +1,148 @@
+"""Two ways to predict rows whose columns are swapped, group by group, for those of donor rows."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from quickwood.explain import rewalk
+from quickwood.explain.shap_layout import added_values
+from quickwood.explain.subject import Subject, take_rows
+from quickwood.model.ensemble import Ensemble
+from quickwood.predict.leaves import first_leaves
+from quickwood.predict.scores import apply, inverse_link
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.threads import run_tasks, thread_count
+
+Result = TypeVar("Result")
+MOST_BLOCK_ROWS = 1024
+_BLOCK_CELLS = 1 << 21
+
+
+def predictions_of(ensemble: Ensemble, sums: Floats, total_weight: Floats) -> Floats:
+    """From weighted sums of trees, on the last axis, to targets or every class's probability."""
+    raw = sums if ensemble.combiner == "sum" else sums / total_weight
+    linked = inverse_link(ensemble.link, raw + ensemble.base_score)
+    if ensemble.output_sizes:  # Equal shares must stay equal, in whichever order they were added.
+        return linked.round(12)
+    return np.concatenate([1 - linked, linked], -1) if ensemble.link == "logistic" else linked
+
+
+def out_of_bag_medians(ensemble: Ensemble, matrix: Matrix, counts: Array) -> Floats:
+    """The median of the trees that `counts` (trees, rows) marks; NaN where it marks none."""
+    trees = ensemble.trees
+    values = trees.values[trees.leaf_value[apply(ensemble, matrix) + first_leaves(ensemble)[:-1]]]
+    ordered, n_counted = (
+        np.sort(np.where(counts.T[..., None], values, np.nan), axis=1),
+        counts.sum(axis=0, dtype=int),
+    )
+    rows = np.arange(len(ordered))
+    return (ordered[rows, (n_counted - 1) // 2] + ordered[rows, n_counted // 2]) / 2
+
+
+@dataclasses.dataclass(eq=False)
+class Swapper:
+    """Asks any model for each group's predictions anew."""
+
+    subject: Subject
+    matrix: Matrix
+    donors: Ints  # (repeats, rows)
+    groups: Sequence[Ints]
+    seen: Array | None  # For each tree, a bit for each row that it must not predict.
+
+    def each_block(self, use: Callable[[slice, Floats, Floats], Result]) -> list[Result]:
+        """Call `use(rows, own, swapped)` with (rows, outputs) and (rows, groups, donors, same)."""
+        n_rows, size = self.matrix.shape[0], self._block_rows()
+        blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+        # Other libraries' estimators may not be safe to call from two threads.
+        n_threads = thread_count(self.subject.n_jobs) if self.subject.has_trees else 1
+        return run_tasks(
+            lambda i, _: use(blocks[i], *self._predict(blocks[i])), len(blocks), n_threads
+        )
+
+    def _block_rows(self) -> int:
+        return 8 * max(
+            1, min(MOST_BLOCK_ROWS, _BLOCK_CELLS // (len(self.donors) * self.matrix.shape[1])) // 8
+        )
+
+    def _seen_bits(self, rows: slice) -> Array:
+        bits = np.zeros((self.subject.ensemble.n_trees, self._block_rows() // 8), np.uint8)
+        if self.seen is not None:
+            known = self.seen[:, rows.start // 8 :][:, : bits.shape[1]]
+            bits[:, : known.shape[1]] = known
+        return bits
+
+    def _counts(self, rows: slice) -> Array:
+        return np.unpackbits(~self._seen_bits(rows), 1, rows.stop - rows.start, "little")
+
+    def _predict(self, rows: slice) -> tuple[Floats, Floats]:
+        def predict(cells: Floats, copies: int) -> Floats:
+            if self.seen is None:
+                return self.subject.predict(cells)
+            return out_of_bag_medians(
+                self.subject.ensemble, cells, self._counts(rows).repeat(copies, axis=1)
+            )
+
+        cells, n_donors = take_rows(self.matrix, rows), len(self.donors)
+        own, donated = predict(cells, 1), take_rows(self.matrix, self.donors[:, rows].T.ravel())
+        cells = cells.repeat(n_donors, axis=0)
+        swapped = np.empty((len(own), len(self.groups), n_donors, own.shape[1]))
+        for index, columns in enumerate(self.groups):
+            kept, cells[:, columns] = cells[:, columns], donated[:, columns]
+            swapped[:, index] = predict(cells, n_donors).reshape(len(own), n_donors, -1)
+            cells[:, columns] = kept
+        return own, swapped
+
+
+@dataclasses.dataclass(eq=False)
+class Rewalker(Swapper):
+    """Walks again only what a swap changes. For sums of trees without derived columns."""
+
+    def __post_init__(self) -> None:
+        trees, n_columns = self.subject.ensemble.trees, self.matrix.shape[1]
+        is_used = np.bincount(trees.column, minlength=n_columns) > 0
+        self.matrix = self.matrix if is_used.all() else self.matrix[:, is_used]
+        group_of = np.full(n_columns, len(self.groups), np.int64)
+        for number, columns in enumerate(self.groups):
+            group_of[columns] = number
+        self._nodes = np.empty((len(trees.column), rewalk.NODE_SIZE), np.int32)
+        rewalk.pack_nodes(trees, np.cumsum(is_used, dtype=np.int64) - 1, group_of, self._nodes)
+        self._values = added_values(self.subject.ensemble)
+
+    def _block_rows(self) -> int:
+        return rewalk.BLOCK_ROWS
+
+    def _predict(self, rows: slice) -> tuple[Floats, Floats]:
+        ensemble, own_cells = self.subject.ensemble, take_rows(self.matrix, rows)
+        trees, (n_rows, n_cells), n_groups = ensemble.trees, own_cells.shape, len(self.groups)
+        seen, changes = self._seen_bits(rows), []
+        for first in range(0, len(self.donors), rewalk.MOST_DONORS):
+            donors = self.donors[first : first + rewalk.MOST_DONORS, rows]
+            cells = np.zeros((1 + len(donors), rewalk.BLOCK_ROWS, n_cells))
+            cells[0, :n_rows] = own_cells
+            cells[1:, :n_rows] = take_rows(self.matrix, donors.ravel()).reshape(
+                *donors.shape, n_cells
+            )
+            own = np.zeros((n_rows, ensemble.n_outputs))
+            changes.append(np.zeros((n_rows, n_groups, len(donors), ensemble.n_outputs)))
+            block = rewalk.Block(
+                cells, n_cells, n_rows, len(donors), n_groups, seen, own, changes[-1]
+            )
+            is_plain = len(trees.set_start) == 1 and not np.isnan(cells).any()
+            scratch = rewalk.scratch_for(n_groups, len(donors))
+            rewalk.rewalk(
+                trees, self._nodes, self._values, self._values.shape[1], block, scratch, is_plain
+            )
+        swapped, total = (
+            np.concatenate(changes, axis=2),
+            (trees.weight[:, None] * self._counts(rows)).sum(axis=0)[:, None],
+        )
+        swapped += own[:, None, None]
+        return predictions_of(ensemble, own, total), predictions_of(
+            ensemble, swapped, total[:, None, None]
+        )
+
+
+def swapper_type(subject: Subject) -> type[Swapper]:
+    return Rewalker if subject.is_additive and not subject.ensemble.derived else Swapper
