@@ -95,6 +95,14 @@ class AdaBoost(Wrapping):
                 break
         return n_rounds, {"estimator_weights_": weights, "estimator_errors_": errors}
 
+    @property
+    def feature_importances_(self) -> Floats:
+        """As for any ensemble of trees; for other members, the weighted mean of theirs."""
+        if "members_" not in vars(self):
+            return super().feature_importances_
+        theirs = [member.feature_importances_ for member in self.members_]
+        return np.average(theirs, 0, self.estimator_weights_[: len(theirs)])
+
     def _member_answers(self, X: Any) -> Array:
         classes = getattr(self, "classes_", None)
         return np.column_stack([_answers(member, X, classes) for member in self.members_])
