@@ -76,7 +76,9 @@ def _defaults(table: str, cheap_for_catboost: bool) -> list[Case]:
 
 def _both(table: Made, trees: int = 10, rounds: int = 30, **options: Any) -> list[Case]:
     """A forest and a booster, beside the peers that are fastest on such a table."""
-    forests = SKLEARN if "sparse" in table.traits else ("oneDAL",)
+    forests = FORESTS if table.rows <= 20_000 else ("oneDAL",)
+    if "sparse" in table.traits:
+        forests = SKLEARN
     boosters = (*TWO_BOOSTERS, "LightGBM quantised")
     return [
         Case(table, forest(trees), forests, **options),

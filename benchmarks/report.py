@@ -48,7 +48,7 @@ def compare(record: Record, figure: str, against: tuple[str, ...] | None = None)
     # Where losses are the subject, they are not also the condition.
     conditional = figure == "fit" and len(losses) > 1 and record["suite"] != "defaults"
     gap = abs(min(rivals, default=0) - ours)
-    level = figure == "loss" and results["quickwood"]["classes"] and gap < LEVEL_LOG_LOSS
+    level = figure == "loss" and results["quickwood"].get("classes") and gap < LEVEL_LOG_LOSS
     ratio = max(min(rivals), 1e-12) / ours if rivals else None
     loss_ratio = max(losses[0], 1e-12) / max(losses[1], 1e-12) if conditional else None
     return Row(record["name"], figure, values, ratio, loss_ratio, bool(level))
