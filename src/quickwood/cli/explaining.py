@@ -9,7 +9,7 @@ import polars as pl
 import quickwood
 from quickwood.cli import scoring
 from quickwood.cli.model_input import ModelInput, find_target, metadata, open_for
-from quickwood.cli.predicting import answer_rows
+from quickwood.cli.predicting import answer_rows, is_training_file
 from quickwood.cli.printing import Printer, counted, listed, printable
 from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
 from quickwood.cli.tables.table import ReadOptions
@@ -96,7 +96,7 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
     classes, names = scoring.classes_of(fitted), fitted.schema_.names
     if label is not None and not classes:
         raise ValueError("--label is for classes, not for regression")
-    if not hasattr(fitted, "shap_values"):
+    if not hasattr(fitted, "expected_value_"):
         raise ValueError(f"a {type(fitted).__name__} has no exact contributions; try report")
     wanted = None if label is None else scoring.find_label(label, classes)
     labels = pl.Series(classes, strict=False)
@@ -138,7 +138,8 @@ def report(
             frames.append(source.features(block))
             parts.append(pl.Series(classes, strict=False)[labels] if classes else labels)
     y = pl.concat(parts).alias(target)
-    quickwood.report(fitted, pl.concat(frames, how="vertical_relaxed"), y, output)
+    rows = "training" if is_training_file(fitted, file) else "auto"
+    quickwood.report(fitted, pl.concat(frames, how="vertical_relaxed"), y, output, rows=rows)
     printer.add(
         [f"Wrote a report on {counted(len(y), 'row')} to {output}"], rows=len(y), output=output
     )

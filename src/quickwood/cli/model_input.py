@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from quickwood.cli.dataset import finite
-from quickwood.cli.printing import listed
-from quickwood.cli.scoring import classes_of, label_text
+from quickwood.cli.printing import label_text, listed
+from quickwood.cli.scoring import classes_of
 from quickwood.cli.tables import spellings
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
@@ -96,6 +96,8 @@ class ModelInput:
         return Cells.of(block, name, self._conventions)
 
     def _values(self, cells: Cells, column: Column) -> pl.Series:
+        if not column.is_coded and cells.raw.dtype in (pl.Time, pl.Duration):
+            return cells.raw  # The library has its own numbers for these.
         if not column.is_coded:
             return cells.accept(cells.dates() if column.kind == "date" else cells.numbers())
         if not column.levels:
@@ -128,7 +130,7 @@ class ModelInput:
     def _class_numbers(self, cells: Cells, classes: list[Any]) -> pl.Series:
         codes = Levels(classes).codes(cells)
         if len(unknown := spellings.unread(cells.text, codes)):
-            reason = f"is not one of the model's classes ({listed(map(label_text, classes))})"
+            reason = f"is not one of the model's classes ({listed(classes)})"
             if not codes.count():
                 cells.refuse(unknown[0], reason)
             self._notes.setdefault(cells.name, f"the label {cells.cite(unknown[0])} {reason}")

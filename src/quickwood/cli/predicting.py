@@ -11,7 +11,7 @@ import quickwood
 from quickwood.cli import scoring
 from quickwood.cli.dataset import read_weights
 from quickwood.cli.model_input import ModelInput, find_target, metadata, open_for
-from quickwood.cli.printing import Printer, counted, note, score_lines
+from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
@@ -71,7 +71,7 @@ def predict(
         found = scoring.outputs(fitted, features)
         columns = {"prediction": labels[decision.choose(found)] if classes else found}
         if hasattr(fitted, "predict_proba"):
-            names = (f"probability_{scoring.label_text(label)}" for label in classes)
+            names = (f"probability_{label_text(label)}" for label in classes)
             columns.update(zip(names, found.T, strict=True))
         if quantiles:
             names = (f"quantile_{quantile}" for quantile in quantiles)

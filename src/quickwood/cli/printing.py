@@ -32,8 +32,13 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def label_text(label: Any) -> str:
+    """As it is written in the output."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
 def listed(items: Iterable[Any], most: int = 12) -> str:
-    words = list(map(str, items))
+    words = list(map(label_text, items))
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if words[most:] else "")
 
 

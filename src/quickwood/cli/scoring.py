@@ -1,21 +1,19 @@
-"""Predictions in one form for every model, and their scores."""
+"""Predictions in one form for every model, and their scores.
 
+The scores are those of `sklearn.metrics`, which takes longer to import than a small table to fit.
+"""
+
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sklearn import metrics
 
-from quickwood.cli.printing import listed
+from quickwood.cli.printing import label_text, listed
 from quickwood.cli.tables.table import spelling
 from quickwood.runtime.arrays import Array, Floats, Ints
-
-
-def label_text(label: Any) -> str:
-    """As it is written in the output."""
-    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def find_label(wanted: str, classes: Sequence[Any]) -> int:
@@ -77,23 +75,29 @@ def outputs(model: Any, features: pl.DataFrame) -> Floats:
     return predictions
 
 
+def _auc(is_positive: Array, share: Floats, weights: Floats) -> float:
+    """The chance that a positive row has a higher share than a negative one; a tie counts half."""
+    _, rank = np.unique(share, return_inverse=True)
+    positives, negatives = (
+        np.bincount(rank, weights * side) for side in (is_positive, ~is_positive)
+    )
+    wins = positives @ (negatives.cumsum() - negatives / 2)
+    return float(wins / (positives.sum() * negatives.sum()))
+
+
 def _class_scores(y: Ints, shares: Floats, weights: Floats, decision: Decision) -> dict[str, float]:
     chosen, positive = decision.choose(shares), decision.positive
-    present = np.flatnonzero(np.bincount(y, weights))
-    judged = present if positive is None else [positive]
-    aucs = [
-        metrics.roc_auc_score(y == code, shares[:, code], sample_weight=weights)
-        for code in judged
-        if code in present and len(present) > 1
-    ]
-    labels = None if positive is None else judged
-    f1 = metrics.f1_score(
-        y, chosen, labels=labels, average="macro", sample_weight=weights, zero_division=0
+    true, predicted, right = (
+        np.bincount(codes, counts, shares.shape[1])
+        for codes, counts in [(y, weights), (chosen, weights), (y, weights * (chosen == y))]
     )
+    judged = np.flatnonzero(true + predicted) if positive is None else np.array([positive])
+    aucs = [_auc(y == c, shares[:, c], weights) for c in judged if 0 < true[c] < true.sum()]
     truth = np.maximum(shares[np.arange(len(y)), y], np.finfo(np.float64).eps)
+    f1 = [2 * right[c] / (true[c] + predicted[c]) if right[c] else 0.0 for c in judged]
     return {
-        "accuracy": np.average(chosen == y, weights=weights),
-        "macro_f1" if positive is None else "f1": f1,
+        "accuracy": right.sum() / true.sum(),
+        "macro_f1" if positive is None else "f1": sum(f1) / len(f1),
         "auc": sum(aucs) / len(aucs) if aucs else math.nan,
         "log_loss": np.average(-np.log(truth), weights=weights),
     }
@@ -103,10 +107,12 @@ def scores(y: Array, output: Floats, weights: Floats, decision: Decision) -> dic
     """For class numbers and their shares, or for numbers."""
     if output.ndim == 2:
         return _class_scores(y, output, weights, decision)
+    mean = functools.partial(np.average, weights=weights)
+    squared_error = mean((y - output) ** 2)
     return {
-        "rmse": metrics.root_mean_squared_error(y, output, sample_weight=weights),
-        "mae": metrics.mean_absolute_error(y, output, sample_weight=weights),
-        "r2": metrics.r2_score(y, output, sample_weight=weights) if len(y) > 1 else math.nan,
+        "rmse": math.sqrt(squared_error),
+        "mae": mean(abs(y - output)),
+        "r2": 1 - squared_error / mean((y - mean(y)) ** 2) if np.ptp(y[weights > 0]) else math.nan,
     }
 
 

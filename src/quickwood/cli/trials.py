@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
-from sklearn import clone, model_selection
+from sklearn import clone
 
 from quickwood.cli import scoring
 from quickwood.cli.dataset import Dataset
@@ -68,6 +68,8 @@ class Trials:
 
     def folds(self, count: int) -> tuple[str, Folds]:
         """How the rows are split, in words, and the splits."""
+        from sklearn import model_selection  # Slow to import, and a forest's fit does without.
+
         data, y = self._data, self._y
         if data.groups is not None and data.times is not None:
             raise ValueError("pass either --group or --time, not both")

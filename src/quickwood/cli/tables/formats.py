@@ -227,4 +227,4 @@ def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterat
                 stream, Path(source).absolute() if is_file(source) else None, options, headed
             )
         except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
-            raise ValueError(f"cannot read {source}: {str(error).splitlines()[0]}") from None
+            raise ValueError(f"cannot process {source}: {str(error).splitlines()[0]}") from None

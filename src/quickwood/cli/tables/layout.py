@@ -76,7 +76,7 @@ def _looks_like_data(header: Row, body: Sequence[Row]) -> bool:
     if any(map(_FIGURE.fullmatch, figures)):
         # Years, and the 0, 1, 2 that pandas writes, are names.
         start = figures[0]
-        counts = re.fullmatch(r"0|(19|20)\d\d", start) and len(figures) > 2
+        counts = re.fullmatch(r"0|(19|20)\d\d", start) and len(figures) > 1 + (start == "0")
         return not (counts and figures == [str(int(start) + n) for n in range(len(figures))])
     body = [row for row in body if row.cells != header.cells]
     recurring = sum(
@@ -96,8 +96,9 @@ def _is_units_row(row: Row, body: Sequence[Row], row_word: str) -> bool:
     if all(_UNIT.fullmatch(row.cell(column)) for column in others):
         return True
     raise ValueError(
-        f"{row_word} {row.line} has words where the rows below have numbers; if it holds units "
-        f"or more names, pass --skip-line {row.line}, and if the words mark gaps, pass --na"
+        f"{row_word} {row.line} has words where the rows below have numbers; pass --skip-line "
+        f"{row.line} if they are units, --skip-line {row.line - 1} if they are the column names, "
+        "or --na if they mark gaps"
     )
 
 
