@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.inspection import permutation_importance
@@ -59,7 +60,11 @@ def fit_and_predict(run: Run) -> Figures:
     batch = run.table.X[:BATCH_ROWS]
     figures = {"fit": fit_seconds, "memory": peak, "loss": run.loss(learner, not run.settings)}
     yield run.library, {**figures, "classes": run.table.classes}
-    yield run.library, {"predict": seconds(lambda: learner.predict(batch))}
+    took = seconds(lambda: learner.predict(batch))
+    if run.library == "scikit-learn" and took < 0.1:  # Starting its workers can be most of that.
+        learner.use_threads(1)
+        took = min(took, seconds(lambda: learner.predict(batch)))
+    yield run.library, {"predict": took}
     if run.library in ("quickwood", "scikit-learn", "CatBoost") and run.kind in SAVED_KINDS:
         learner.save(run.scratch / "model")
         yield run.library, {"size": (run.scratch / "model").stat().st_size}
@@ -137,10 +142,14 @@ def shap(run: Run) -> Figures:
 
 
 def permutation(run: Run) -> Figures:
-    model, X, y = run.fit().model, run.table.X_test[:10_000], run.table.y_test[:10_000]
+    learner, X, y = run.fit(), run.table.X_test[:10_000], run.table.y_test[:10_000]
     rank = qw.permutation_importance if run.library == "quickwood" else permutation_importance
-    call = functools.partial(rank, model, X, y, n_repeats=3, random_state=0)
-    yield run.library, {"permutation": seconds(call)}
+    if run.library != "quickwood" and run.kind == "forest":  # A column a thread is its fastest.
+        learner.use_threads(1)
+        rank = functools.partial(rank, n_jobs=run.threads)
+    with joblib.parallel_config("threading"):
+        took = seconds(lambda: rank(learner.model, X, y, n_repeats=3, random_state=0))
+    yield run.library, {"permutation": took}
 
 
 def report(run: Run) -> Figures:
