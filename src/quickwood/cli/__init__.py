@@ -27,7 +27,7 @@ def _describe(error: Exception) -> str:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             warnings.showwarning = lambda message, *_: note(" ".join(str(message).split()))
             return app.main(arguments or ["--help"], "quickwood", standalone_mode=False) or 0
     except click.Abort as abort:

@@ -91,7 +91,7 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
     if row is not None:
         if label is not None or given["keep"] or given["output"] or given["as_json"]:
             raise ValueError("--row prints words; it takes no --label, --keep, --output or --json")
-        print(printable(_explain_in_words(fitted, row, given["file"], given["options"])))
+        print(printable(_explain_in_words(fitted, row, given["file"], given["options"]).rstrip()))
         return
     classes, names = scoring.classes_of(fitted), fitted.schema_.names
     if label is not None and not classes:

@@ -112,7 +112,8 @@ def evaluate(
     if classes:
         found = np.pad(found, [(0, 0), (0, 1)])  # For classes that the model lacks.
     scores = scoring.scores(y, found, weights, decision)
-    baseline = scoring.baseline(y, len(classes) and len(classes) + 1, weights, decision)
+    guess = scoring.constant(y, weights, found.shape[1] if classes else 0)
+    baseline = scoring.baseline(y, guess, weights, decision)
     notes = source.notes
     if is_training_file(fitted, file):
         notes.append("the model was trained on this file, so these scores flatter it; try cv")

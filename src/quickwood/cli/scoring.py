@@ -116,12 +116,18 @@ def scores(y: Array, output: Floats, weights: Floats, decision: Decision) -> dic
     }
 
 
-def baseline(y: Array, n_classes: int, weights: Floats, decision: Decision) -> dict[str, float]:
-    """The scores of giving every row the mean of these rows, or their shares of the classes."""
-    if not n_classes:
-        return scores(y, np.full(len(y), np.average(y, weights=weights)), weights, decision)
+def constant(y: Array, weights: Floats, n_classes: int) -> Any:
+    """The mean, or the shares of the classes."""
+    if n_classes:
+        return np.bincount(y, weights, n_classes) / weights.sum()
+    return np.average(y, weights=weights)
+
+
+def baseline(y: Array, guess: Any, weights: Floats, decision: Decision) -> dict[str, float]:
+    """The scores of giving every row the same `constant`."""
+    if not np.ndim(guess):
+        return scores(y, np.full(len(y), guess), weights, decision)
     # One weighted row for each class scores the same as all rows.
-    totals = np.bincount(y, weights, n_classes)
+    totals = np.bincount(y, weights)
     present = np.flatnonzero(totals)
-    shares = np.tile(totals / totals.sum(), (len(present), 1))
-    return scores(present, shares, totals[present], decision)
+    return scores(present, np.tile(guess, (len(present), 1)), totals[present], decision)

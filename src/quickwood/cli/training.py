@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from quickwood.cli.printing import METRIC_NAMES, Printer, aligned, counted, scor
 from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
+
+if TYPE_CHECKING:
+    from quickwood.cli.trials import Trials
 
 
 @contextlib.contextmanager
@@ -37,7 +40,7 @@ class _Job:
     data: Dataset
     models: dict[str, Any]
     parameters: dict[str, Any]
-    trials: Any  # Trials, whose module is imported late.
+    trials: "Trials"
 
 
 def _prepare(
@@ -76,13 +79,13 @@ def fit(printer: Printer, family: str, output: Path | None, score: bool, **given
     has_bar = sys.stderr.isatty() and not hasattr(model, "estimators")
     defaults = {"verbose": int(has_bar), "oob_score": score and getattr(model, "bootstrap", False)}
     set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})
-    method, rows, found = trials.fit_and_predict(model) if score else ("none", [], None)
+    unseen = trials.fit_and_predict(model) if score else None
     if not score:
         trials.fit(model)
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
-    facts = {}
-    if len(rows):
-        scores, baseline = trials.scores(rows, found), trials.baseline(rows)
+    if unseen:
+        method, rows, found = unseen
+        scores, baseline = trials.scores(rows, found), trials.baseline(slice(None), rows)
         facts = {"scored_by": method, "scores": scores, "baseline": baseline}
         heading = f"{method.capitalize()} score on {counted(len(rows), 'row')}{trials.remark}:"
         lines = score_lines({"model": scores, "baseline": baseline})
@@ -111,13 +114,12 @@ def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], d
     return {m: np.mean(v) for m, v in found.items()}, {m: np.std(v) for m, v in found.items()}
 
 
-def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float]]:
-    """The folds, and the baseline on them."""
+def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float], list[str]]:
+    """The folds, the baseline on them, and a heading for their scores."""
     style, folds = job.trials.folds(count)
-    baseline, _ = _mean_and_spread([job.trials.baseline(test) for _, test in folds])
-    heading = f"Mean of {count} folds, {style}{job.trials.remark}:"
-    printer.add(["", heading], split=style, baseline=baseline)
-    return folds, baseline
+    baseline, _ = _mean_and_spread([job.trials.baseline(*fold) for fold in folds])
+    printer.add([], split=style, baseline=baseline)
+    return folds, baseline, ["", f"Mean of {count} folds, {style}{job.trials.remark}:"]
 
 
 def _fold_scores(job: _Job, family: str, folds: Any) -> list[dict[str, float]]:
@@ -127,16 +129,16 @@ def _fold_scores(job: _Job, family: str, folds: Any) -> list[dict[str, float]]:
 
 def cross_validate(printer: Printer, family: str, folds: int, **given: Any) -> None:
     job = _prepare(printer, [family], **given)
-    splits, baseline = _split(printer, job, folds)
+    splits, baseline, heading = _split(printer, job, folds)
     each = _fold_scores(job, family, splits)
     mean, spread = _mean_and_spread(each)
-    lines = score_lines({family: mean, "std. dev.": spread, "baseline": baseline})
+    lines = heading + score_lines({family: mean, "std. dev.": spread, "baseline": baseline})
     printer.add(lines, model=family, scores=mean, deviations=spread, folds=each)
 
 
 def compare(printer: Printer, families: Sequence[str], folds: int, **given: Any) -> None:
     job = _prepare(printer, families, **given)
-    splits, baseline = _split(printer, job, folds)
+    splits, baseline, heading = _split(printer, job, folds)
     results: list[dict[str, Any]] = []
     failures = {}
     for family in job.models:
@@ -155,7 +157,7 @@ def compare(printer: Printer, families: Sequence[str], folds: int, **given: Any)
     results.sort(key=lambda result: sign * result["scores"][metric])
     rows: list[list[Any]] = [["", *(METRIC_NAMES[name] for name in baseline), "seconds"]]
     rows += [[r["model"], *r["scores"].values(), f"{r['seconds']:.1f}"] for r in results]
-    lines = aligned([*rows, ["baseline", *baseline.values(), ""]])
+    lines = heading + aligned([*rows, ["baseline", *baseline.values(), ""]])
     lines += ["", f"Best by {METRIC_NAMES[metric]}: {results[0]['model']}"]
     lines += [f"Could not fit {family}: {reason}" for family, reason in failures.items()]
     printer.add(lines, ranked_by=metric, models=results, failures=failures)

@@ -36,9 +36,9 @@ class Trials:
     def scores(self, rows: Ints, output: Floats) -> dict[str, float]:
         return scoring.scores(self._y[rows], output, self._weights[rows], self._decision)
 
-    def baseline(self, rows: Ints) -> dict[str, float]:
-        weights = self._weights[rows]
-        return scoring.baseline(self._y[rows], len(self.classes), weights, self._decision)
+    def baseline(self, train: Ints | slice, test: Ints) -> dict[str, float]:
+        guess = scoring.constant(self._y[train], self._weights[train], len(self.classes))
+        return scoring.baseline(self._y[test], guess, self._weights[test], self._decision)
 
     def fit(self, model: Any, rows: Ints | None = None) -> Any:
         data = self._data
@@ -99,21 +99,21 @@ class Trials:
             is_held[self._data.labels.arg_unique().to_numpy()] = False
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
-    def fit_and_predict(self, model: Any) -> tuple[str, Ints, Floats]:
+    def fit_and_predict(self, model: Any) -> tuple[str, Ints, Floats] | None:
         """Fit the model. Gives a method's name, some rows, and output made without their labels."""
         n_rows = len(self._y)
         if getattr(model, "oob_score", False):
             self.fit(model)
             found = model.oob_decision_function_ if self.classes else model.oob_prediction_
             rows = np.flatnonzero(~np.isnan(found.reshape(n_rows, -1)[:, 0]))
-            return "out-of-bag", rows, found[rows]
+            return ("out-of-bag", rows, found[rows]) if len(rows) else None
         if n_rows >= REFITTED_BELOW:  # A second fit would double the wait for under 5% more rows.
             train, test = self._held_out()
             self.n_trained = len(train)
             return "held-out", test, self._predict(self.fit(model, train), test)
         self.fit(model)
         if n_rows < 5:
-            return "none", np.arange(0), np.zeros(0)
+            return None
         few = n_rows < CROSS_VALIDATED_BELOW
         folds = self.folds(5)[1] if few else [self._held_out()]
         rows = np.concatenate([test for _, test in folds])

@@ -51,7 +51,9 @@ def line_numbers(first: int, count: int) -> pl.Series:
 
 def spelling(name: str) -> str:
     """What two spellings of one name have in common."""
-    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(
+        r"[\s_.'\u2019\u2013\u2014-]+", "", unicodedata.normalize("NFKC", name).casefold()
+    )
 
 
 def suggestion(wanted: str, names: Collection[str]) -> str:
