@@ -4,7 +4,7 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # An element of an array of some `record_type`.
@@ -21,7 +21,7 @@ def for_kernel(values: object, dtype: type) -> Array:
     return np.require(np.asarray(values), dtype, ["C", "W", "A"])
 
 
-def aligned_zeros(length: int, dtype: type) -> Array:
+def aligned_zeros(length: int, dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)
     start = -raw.ctypes.data % 64

@@ -122,3 +122,9 @@ def _slice(span: Any, bounds: Any) -> Lowering:
         return make_span(builder, pointer, length)
 
     return None if bounds.has_step else (span, emit)
+
+
+@operation
+def element_size(span: Any) -> Lowering:
+    """In bytes, as a constant."""
+    return types.int64, lambda *_: INDEX(span.dtype.bitwidth // 8)

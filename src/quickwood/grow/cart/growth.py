@@ -9,6 +9,7 @@ from quickwood.grow.cart.search import find_split
 from quickwood.grow.cart.summary import summarise
 from quickwood.grow.cart.workspace import LEAF, Work
 from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.vectors import larger, smaller
 
@@ -29,36 +30,6 @@ def plant(
             position[row] = n_rows if weight > 0 else -1
         n_rows, total, largest = n_rows + (weight > 0), total + weight, larger(largest, weight)
     return n_rows, total, largest
-
-
-@inline
-def _comes_first(work: Work, one: int, other: int) -> bool:
-    gain, other_gain = work.nodes[one].gain, work.nodes[other].gain
-    return gain > other_gain or (gain == other_gain and one < other)
-
-
-@subroutine
-def _push_waiting(work: Work, number: int) -> None:
-    heap, place = work.waiting, work.state[0].n_waiting
-    work.state[0].n_waiting += 1
-    while place > 0 and _comes_first(work, number, heap[(place - 1) >> 1]):
-        heap[place], place = heap[(place - 1) >> 1], (place - 1) >> 1
-    heap[place] = number
-
-
-@subroutine
-def _pop_waiting(work: Work) -> int:
-    work.state[0].n_waiting -= 1
-    heap, size = work.waiting, work.state[0].n_waiting
-    best, moved, place = heap[0], heap[size], 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and _comes_first(work, heap[child + 1], heap[child])
-        if not _comes_first(work, heap[child], moved):
-            break
-        heap[place], place = heap[child], child
-    heap[place] = moved
-    return best
 
 
 @inline
@@ -122,10 +93,12 @@ def grow_for_a_while(work: Work, n_root_rows: int) -> bool:
             if not _has_split(work, number):
                 continue
             if settings.max_leaves > 0:
-                _push_waiting(work, number)
+                push_node(work.waiting, state.n_waiting, work.nodes, number)
+                state.n_waiting += 1
                 continue
         elif state.n_waiting > 0 and state.n_nodes < 2 * settings.max_leaves - 1:
-            number = _pop_waiting(work)
+            number = pop_node(work.waiting, state.n_waiting, work.nodes)
+            state.n_waiting -= 1
         else:
             return True
         node = work.nodes[number]

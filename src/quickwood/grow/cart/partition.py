@@ -16,6 +16,7 @@ _NO_ROW = MISSING << 32
 def add_child(work: Work, parent: Record, start: int, stop: int) -> Record:
     state = work.state[0]
     child = work.nodes[state.n_nodes]
+    child.key = state.n_nodes
     state.n_nodes += 1
     child.start, child.stop, child.buffer = start, stop, 1 - parent.buffer
     child.depth, child.n_constant = parent.depth + 1, parent.n_constant

@@ -26,6 +26,7 @@ NODE = record_type(
     weight=np.float64,
     cost=np.float64,  # Weight times impurity.
     gain=np.float64,
+    key=np.int32,  # Its own number, which breaks ties in best-first growth.
     start=np.int32,  # Its range in the row buffers.
     stop=np.int32,
     depth=np.int32,

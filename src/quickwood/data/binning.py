@@ -1,0 +1,169 @@
+"""Chooses each column's bins for boosting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.cells import cells_of, column_blocks, read_columns
+from quickwood.data.edges import threshold_between
+from quickwood.runtime.arrays import Floats, Ints, Matrix, for_kernel
+from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.vectors import larger, reinterpret, smaller
+
+SAMPLE_ROWS = 100_000
+_TAIL_SHARE = 0.015  # Makes each tail bin about 0.7 of the size of the one before it.
+_TAIL_ROWS = 3.0
+
+
+class Binning(NamedTuple):
+    """Column `c` has `marks[start[c]:start[c + 1]]`, one for each bin but the last, for missing.
+
+    A number's mark is its bin's upper edge, so the last is infinity. A category's is its code;
+    categories with no bin count as missing.
+    """
+
+    start: Ints
+    marks: Floats
+    is_category: np.ndarray
+
+
+def sample_rows(n_rows: int) -> Ints:
+    """The rows that bins are chosen from: one from each of equal stretches of the table."""
+    if n_rows <= SAMPLE_ROWS:
+        return np.arange(n_rows)
+    bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    return np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
+
+
+@inline
+def _stretched(below: float, total: float) -> float:
+    """The share of the weight below, plus some of its logit, so that the tails get finer bins."""
+    low, high = below + _TAIL_ROWS, larger(total - below, 0.0) + _TAIL_ROWS
+    twos = (reinterpret(low, np.int64) - reinterpret(high, np.int64)) * 2.0**-52
+    return below / total + _TAIL_SHARE * 0.693 * twos
+
+
+@inline
+def _merge_equal(values: Floats, weights: Floats, mass: Floats) -> int:
+    """Leave the distinct values in front, with the weight up to and including each in `mass`."""
+    count, total, previous = 0, 0.0, np.nan
+    for i in range(len(values)):
+        value = values[i]
+        if value != value:
+            break
+        total += weights[i] if len(weights) > 0 else 1.0
+        count += value != previous
+        values[count - 1], mass[count - 1], previous = value, total, value
+    return count
+
+
+@inline
+def _even_edges(values: Floats, mass: Floats, max_bins: int, marks: Floats) -> int:
+    total = mass[len(mass) - 1]
+    before, whole = _stretched(0.0, total), _stretched(total, total) - _stretched(0.0, total)
+    for i in range(len(mass)):
+        after = _stretched(mass[i], total)
+        mass[i], before = after - before, after
+    # A value heavier than a bin fills just one, and leaves the others more.
+    size, n_heavy, n_before = whole / max_bins, 0, -1
+    while n_heavy > n_before:
+        n_before, n_heavy, light = n_heavy, 0, whole
+        for i in range(len(mass)):
+            if mass[i] > size:
+                n_heavy, light = n_heavy + 1, light - mass[i]
+        size = light / larger(max_bins - n_heavy, 1)
+    n_edges, filled = 0, 0.0
+    for i in range(len(mass) - 1):
+        filled += smaller(mass[i], size)
+        is_due = filled + smaller(mass[i + 1], size) / 2 > (n_edges + 1) * size
+        if (is_due or mass[i] > size or mass[i + 1] > size) and n_edges < max_bins - 1:
+            marks[n_edges] = threshold_between(values[i], values[i + 1], 0.5)
+            n_edges += 1
+    return n_edges
+
+
+@kernel
+def _mark_columns(
+    start: Ints, values: Floats, weights: Floats, limits: Ints, mass: Floats, marks: Floats,
+    counts: Ints,
+) -> None:  # fmt: skip
+    """Each column's values are sorted. Its marks go to the front of its part of `marks`."""
+    n_marks = 0
+    for column in range(len(counts)):
+        own = values[start[column] : start[column + 1]]
+        own_weights = weights[start[column] :] if len(weights) > 0 else weights
+        n_distinct = _merge_equal(own, own_weights, mass)
+        n_edges = larger(n_distinct - 1, 0)
+        if n_distinct > limits[column]:
+            n_edges = _even_edges(own, mass[:n_distinct], limits[column], marks[n_marks:])
+        else:
+            for i in range(n_edges):
+                marks[n_marks + i] = threshold_between(own[i], own[i + 1], 0.5)
+        marks[n_marks + n_edges], counts[column] = np.inf, n_edges + 1
+        n_marks += n_edges + 1
+
+
+def _number_marks(start: Ints, values: Floats, weights: Floats, max_bins: int) -> list[Floats]:
+    lengths = np.diff(start)
+    counts, marks = np.empty(len(lengths), np.int64), np.empty(len(values) + len(lengths))
+    limits, mass = np.full(len(lengths), max_bins, np.int64), np.empty(lengths.max())
+    _mark_columns(start, values, weights, limits, mass, marks, counts)
+    return np.split(marks[: counts.sum()].copy(), np.cumsum(counts)[:-1])
+
+
+def _dense_marks(matrix: Matrix, weights: Floats, max_bins: int, n_threads: int) -> list[Floats]:
+    cells, n_rows = cells_of(matrix), len(matrix)
+    blocks = column_blocks(n_rows, matrix.shape[1], n_threads)
+    is_weighted = bool((weights != 1).any())
+
+    def mark_block(number: int, _: int) -> list[Floats]:
+        values, ordered_weights = np.empty((len(blocks[number]), n_rows)), np.zeros(0)
+        read_columns(cells, blocks[number].start, n_rows, values)
+        if is_weighted:
+            order = np.argsort(values, axis=1)
+            values, ordered_weights = np.take_along_axis(values, order, 1), weights[order].ravel()
+        else:
+            values.sort(axis=1)
+        start = np.arange(len(values) + 1) * n_rows
+        return _number_marks(start, values.ravel(), ordered_weights, max_bins)
+
+    return [marks for block in run_tasks(mark_block, len(blocks), n_threads) for marks in block]
+
+
+def _sparse_marks(matrix: Matrix, weights: Floats, max_bins: int) -> list[Floats]:
+    """A column's absent entries stand as one zero with all their weight."""
+    matrix = matrix.tocsc()
+    counts = np.diff(matrix.indptr)
+    owner, entry_weights = np.repeat(np.arange(len(counts)), counts), weights[matrix.indices]
+    zeros = np.flatnonzero(counts < len(weights))
+    zero_weights = weights.sum() - np.bincount(owner, entry_weights, len(counts))[zeros]
+    owner, values = np.append(owner, zeros), np.append(matrix.data, np.zeros(len(zeros)))
+    order = np.lexsort((values, owner))
+    start = np.searchsorted(owner[order], np.arange(len(counts) + 1))
+    ordered_weights = np.append(entry_weights, zero_weights)[order]
+    return _number_marks(start, values[order], ordered_weights, max_bins)
+
+
+def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
+    codes = np.ravel(column if isinstance(column, np.ndarray) else column.toarray())
+    totals = np.bincount(np.fmax(codes + 1, 0).astype(np.intp), weights, 2)[1:]
+    commonest = np.argsort(-totals, kind="stable")[
+        : min(max_bins, max(np.count_nonzero(totals), 1))
+    ]
+    return np.sort(commonest).astype(np.float64)
+
+
+def choose_bins(
+    sample: Matrix, weights: Floats, n_levels: Ints, max_bins: int, n_threads: int
+) -> Binning:
+    """From the `sample_rows` of the table. A column with few values gets a bin for each."""
+    weights = for_kernel(weights, np.float64)
+    if isinstance(sample, np.ndarray):
+        marks = _dense_marks(sample, weights, max_bins, n_threads if sample.size > 20_000 else 1)
+    else:
+        marks = _sparse_marks(sample, weights, max_bins)
+    for column in np.flatnonzero(n_levels).tolist():
+        marks[column] = _commonest_codes(sample[:, [column]], weights, max_bins)
+    start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
+    return Binning(start, np.concatenate(marks), np.asarray(n_levels) > 0)

@@ -1,0 +1,151 @@
+"""Replaces each value by the number of its bin."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.binning import Binning
+from quickwood.data.cells import Cells, cells_of, count_below, read_column
+from quickwood.data.edges import MAX_EDGES, EdgeIndex, find_bins, index_edges
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type
+from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.span import on_stack
+from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.vectors import smaller
+
+_TILE = 256
+_SPARSE_BELOW = 1 / 12  # Of the cells stored.
+
+# A column's part of a histogram is `n_slots` from `slot`: its bins, missing, and padding to four.
+COLUMN = record_type(
+    slot=np.int64, n_slots=np.int32, missing_bin=np.int32, zero_bin=np.int32, is_category=np.bool_
+)
+
+
+class BinTable(NamedTuple):
+    """Dense bins are held twice: by row for histograms, and by column for partitioning.
+
+    Sparse bins are too, as in CSR and CSC. Bins are uint8, or uint16 if a column has over 255.
+    """
+
+    n_rows: int
+    columns: Array
+    by_row: Array
+    by_column: Array
+    row_start: Ints
+    row_slots: Ints
+    column_start: Ints
+    column_rows: Ints
+
+
+@inline
+def _bin_of(binning: Binning, column: int, value: float) -> int:
+    marks = binning.marks[binning.start[column] : binning.start[column + 1]]
+    found = count_below(marks, value)
+    if binning.is_category[column] and found < len(marks) and marks[found] != value:
+        return len(marks)
+    return found if value == value else len(marks)
+
+
+@kernel
+def _bin_entries(binning: Binning, columns: Ints, values: Floats, bins: Ints) -> None:
+    for i in range(len(values)):
+        bins[i] = _bin_of(binning, columns[i], values[i])
+
+
+@kernel
+def _bin_rows(
+    binning: Binning, index: EdgeIndex, cells: Cells, start: int, stop: int, shift: int,
+    table: BinTable,
+) -> None:  # fmt: skip
+    n_columns, tile = len(table.columns), on_stack(_TILE, np.float64)
+    for first in range(start, stop, _TILE):
+        values = tile[: smaller(_TILE, stop - first)]
+        for column in range(n_columns):
+            read_column(cells, column, first, values)
+            bins = table.by_column[column * table.n_rows + shift + first :]
+            marks, missing = (
+                binning.marks[binning.start[column] :],
+                table.columns[column].missing_bin,
+            )
+            if missing > MAX_EDGES:
+                for i in range(len(values)):
+                    bins[i] = _bin_of(binning, column, values[i])
+            else:
+                find_bins(index, column, values, missing, bins)
+                for i in range(len(values) if binning.is_category[column] else 0):
+                    is_known = marks[smaller(bins[i], missing - 1)] == values[i]
+                    bins[i] = bins[i] if is_known else missing
+            by_row = table.by_row[(shift + first) * n_columns + column :]
+            for i in range(len(values)):
+                by_row[i * n_columns] = bins[i]
+
+
+def _bins_of(binning: Binning, columns: Ints, values: Array) -> Ints:
+    bins = np.empty(len(values), np.int32)
+    _bin_entries(binning, columns.astype(np.int64), values.astype(np.float64), bins)
+    return bins
+
+
+def describe_columns(binning: Binning) -> Array:
+    counts = np.diff(binning.start)
+    columns = np.zeros(len(counts), COLUMN)
+    columns["missing_bin"], columns["is_category"] = counts, binning.is_category
+    columns["n_slots"] = n_slots = counts + 4 & -4
+    columns["slot"] = np.cumsum(n_slots) - n_slots
+    columns["zero_bin"] = _bins_of(binning, np.arange(len(counts)), np.zeros(len(counts)))
+    return columns
+
+
+def _bin_sparse(binning: Binning, matrix: Matrix, table: BinTable) -> BinTable:
+    columns, matrix = table.columns, matrix.tocsr()
+    bins = _bins_of(binning, matrix.indices, matrix.data)
+    by_column = type(matrix)((bins, matrix.indices, matrix.indptr), matrix.shape).tocsc()
+    return table._replace(
+        by_column=by_column.data.astype(table.by_row.dtype),
+        row_start=matrix.indptr.astype(np.int64),
+        row_slots=(columns["slot"][matrix.indices] + bins).astype(np.int32),
+        column_start=by_column.indptr.astype(np.int64),
+        column_rows=by_column.indices.astype(np.int32),
+    )
+
+
+def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinTable:
+    """The rows of all the parts, one part after another."""
+    columns = describe_columns(binning)
+    n_rows, counts = sum(part.shape[0] for part in parts), columns["missing_bin"]
+    no_bins = np.zeros(0, np.uint8 if counts.max() <= MAX_EDGES else np.uint16)
+    no_starts, no_entries = np.zeros(0, np.int64), np.zeros(0, np.int32)
+    table = BinTable(
+        n_rows, columns, no_bins, no_bins, no_starts, no_entries, no_starts, no_entries
+    )
+    if not isinstance(parts[0], np.ndarray) and parts[0].nnz < _SPARSE_BELOW * np.prod(
+        parts[0].shape
+    ):
+        import scipy.sparse
+
+        stacked = scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts])
+        return _bin_sparse(binning, stacked, table)
+    by_row, by_column = np.empty((2, n_rows * len(columns)), no_bins.dtype)
+    table = table._replace(by_row=by_row, by_column=by_column)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    position = np.arange(len(owner)) - binning.start[owner]
+    fits = position < MAX_EDGES
+    index = index_edges(binning.marks[fits], owner[fits], position[fits], len(counts))
+    step, shift, tasks = max(_TILE, 2**17 // len(columns)), 0, []
+    for part in parts:
+        source = cells_of(part) if isinstance(part, np.ndarray) else part.tocsr()
+        n_part = part.shape[0]
+        tasks += [(source, row, min(row + step, n_part), shift) for row in range(0, n_part, step)]
+        shift += n_part
+
+    def bin_rows(task: int, _: int) -> None:
+        source, start, stop, shift = tasks[task]
+        if not isinstance(source, Cells):
+            source = cells_of(source[start:stop].toarray())
+            start, stop, shift = 0, stop - start, shift + start
+        _bin_rows(binning, index, source, start, stop, shift, table)
+
+    run_tasks(bin_rows, len(tasks), n_threads)
+    return table

@@ -1,0 +1,113 @@
+"""Sizes the arrays of `state.py` and `engine.py`. Pages that are never touched cost nothing."""
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost import state
+from quickwood.grow.boost.engine import JOB, Engine
+from quickwood.grow.boost.gradients import WIDTH
+from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
+from quickwood.grow.boost.record import LEAF, SPLIT, Notes
+from quickwood.grow.boost.state import Objective, Rows, Rules, Search, Tree
+from quickwood.runtime.arrays import Array, aligned_zeros
+from quickwood.runtime.board import make_board
+
+_HISTOGRAM_BYTES = 384 << 20  # Beyond this, some histograms are rebuilt rather than kept.
+
+
+def histogram_size(columns: Array) -> int:
+    """Three planes, each with room for a vector that starts at its last slot."""
+    return 3 * (int(columns["n_slots"].sum()) + 15 & -8)
+
+
+def _category_slots(columns: Array) -> int:
+    return int(columns["n_slots"][columns["is_category"]].max(initial=0))
+
+
+def most_leaves(rules: Rules, n_rows: int) -> int:
+    return max(
+        1, min(rules.max_leaves, 2 ** min(rules.max_depth, 40), n_rows // rules.min_leaf_rows)
+    )
+
+
+def make_tree(rules: Rules, columns: Array, n_nodes: int) -> Tree:
+    return Tree(
+        rules=rules,
+        columns=columns,
+        progress=np.zeros(1, state.PROGRESS),
+        nodes=np.zeros(n_nodes, state.NODE),
+        left_bins=np.zeros(n_nodes * _category_slots(columns), np.uint8),
+        open_nodes=np.empty(n_nodes, np.int32),
+        tree_columns=np.arange(len(columns), dtype=np.int32),
+        shuffled=np.empty(len(columns), np.int32),
+        on_path=np.zeros(len(columns), np.uint8),
+    )
+
+
+def make_search(columns: Array, n_groups: int) -> Search:
+    """Groups take about equally long."""
+    work = np.cumsum(columns["n_slots"] * (1 + 6 * columns["is_category"]) + 300)
+    ends = np.searchsorted(
+        work - np.diff(work, prepend=0) / 2, np.arange(n_groups + 1) * work[-1] / n_groups
+    )
+    group_start, width = np.unique(ends).astype(np.int64), _category_slots(columns)
+    n_groups = len(group_start) - 1
+    return Search(
+        group_start=group_start,
+        allowed=np.ones(2 * len(columns), np.uint8),
+        candidates=aligned_zeros(2 * n_groups, state.CANDIDATE),
+        candidate_bins=np.zeros(2 * n_groups * width, np.uint8),
+        level_sums=np.zeros(3 * n_groups * (width + 8), np.int64),
+        level_order=np.zeros(2 * n_groups * width, np.int64),
+    )
+
+
+def make_notes(columns: Array, n_leaves: int) -> Notes:
+    in_set = np.empty(n_leaves * _category_slots(columns), np.uint8)
+    return Notes(np.empty(n_leaves, SPLIT), np.empty(n_leaves, LEAF), in_set)
+
+
+def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
+    n_rows, is_sparse = table.n_rows, len(table.row_start) > 0
+    shard_start = np.minimum(
+        np.arange(n_threads + 1) * (-(-n_rows // (64 * n_threads)) * 64), n_rows
+    )
+    shard_start, widest = np.unique(shard_start), int(table.columns["n_slots"].max())
+    n_shards = len(shard_start) - 1
+    stride = BYTE_STRIDE if table.by_row.itemsize == 1 else widest + 8
+    scratch_size = histogram_size(table.columns) // 3 if is_sparse else STRIP * stride
+    return Rows(
+        table=table,
+        shard_start=shard_start.astype(np.int64),
+        order=np.empty(2 * n_rows, np.int32),
+        ranges=np.zeros((n_shards, n_nodes, 2), np.int32),
+        packed=aligned_zeros(3 * (n_rows + WIDTH), np.int64),
+        scratch=aligned_zeros(n_threads * scratch_size, np.int64),
+        scratch_size=scratch_size,
+        is_left=aligned_zeros(n_shards * max(256, 1 << widest.bit_length()), np.uint8),
+        expanded=np.zeros(n_rows * is_sparse, table.by_row.dtype),
+    )
+
+
+def make_engine(table: BinTable, objective: Objective, rules: Rules, n_threads: int) -> Engine:
+    columns, n_leaves = table.columns, most_leaves(rules, table.n_rows)
+    rows = make_rows(table, 2 * n_leaves, n_threads)
+    n_shards, size = len(rows.shard_start) - 1, histogram_size(columns)
+    n_kept = max(3, min(n_leaves, _HISTOGRAM_BYTES // (8 * size)))
+    n_groups = n_threads * (4 if len(columns) > 64 * n_threads > 64 else 1)
+    return Engine(
+        tree=make_tree(rules, columns, 2 * n_leaves),
+        search=make_search(columns, n_groups),
+        objective=objective,
+        rows=rows,
+        job=np.zeros(1, JOB),
+        scales=np.zeros(len(objective.scores), state.SCALE),
+        spreads=aligned_zeros(n_shards * state.SPREAD_SIZE, np.int64),
+        histograms=aligned_zeros((n_kept + n_shards - 1) * size, np.int64),
+        histogram_size=size,
+        free=np.empty(n_kept, np.int32),
+        leaf_weights=np.empty(n_shards * 2 * n_leaves, np.int64),
+        stack=np.empty(2 * n_leaves + 2, np.int64),
+        notes=make_notes(columns, n_leaves),
+        board=make_board(n_groups),
+    )

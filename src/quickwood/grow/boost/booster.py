@@ -1,0 +1,188 @@
+"""Adds rounds of trees to one table's scores."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost import engine as engines
+from quickwood.grow.boost.allocation import make_engine
+from quickwood.grow.boost.engine import Engine, work_on_tree
+from quickwood.grow.boost.gradients import LOSS_BLOCK, sum_losses, total_exponents
+from quickwood.grow.boost.losses import QUANTILE, SOFTMAX
+from quickwood.grow.boost.objective import Loss, weighted_quantile
+from quickwood.grow.boost.record import Notes
+from quickwood.grow.boost.state import Objective, Rules
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.board import close_board
+from quickwood.runtime.jit import kernel
+from quickwood.runtime.random import draw
+from quickwood.runtime.threads import assisted, run_tasks
+
+_CELLS_A_THREAD = 8_000
+_ROWS_A_TASK = 1 << 16
+
+
+class Booster(Protocol):
+    """What the boosting loop needs, wherever the rows are."""
+
+    def running(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        """One tree for each output, whose random draws are keyed by `keys`."""
+
+    def mean_loss(self, held_out: bool) -> float: ...
+
+    def scores(self, held_out: bool) -> Floats:
+        """Shape (rows, outputs)."""
+
+
+@kernel
+def _draw(seed: int, number: int) -> int:
+    return draw(seed, number)
+
+
+def tree_keys(seed: int, round_number: int, n_outputs: int) -> list[int]:
+    return [_draw(seed, round_number * n_outputs + output) for output in range(n_outputs)]
+
+
+class ThreadBooster:
+    """With many outputs each thread grows whole trees; otherwise they share each tree."""
+
+    def __init__(
+        self, table: BinTable, loss: Loss, objective: Objective, rules: Rules, n_threads: int
+    ) -> None:
+        self._loss, self._objective = loss, objective
+        self._n_threads = n_threads = max(
+            1, min(n_threads, table.n_rows * len(table.columns) * loss.n_outputs // _CELLS_A_THREAD)
+        )
+        is_even = -loss.n_outputs % n_threads * 6 <= loss.n_outputs
+        n_engines = n_threads if is_even and loss.n_outputs > 1 and table.n_rows < 1e6 else 1
+        self._engines = [
+            make_engine(table, objective, rules, n_threads // n_engines) for _ in range(n_engines)
+        ]
+        self._rows: dict[bool, tuple[Ints, float]] = {}
+        self._has_totals = False
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        engine = self._engines[0]
+
+        def assist(worker: int) -> None:
+            while work_on_tree(engine, engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
+                time.sleep(1e-4)
+
+        with assisted(
+            assist, self._n_threads // len(self._engines), lambda: close_board(engine.board)
+        ):
+            yield
+
+    def _task_threads(self) -> int:
+        """While helpers wait on the board, they are not free for other tasks."""
+        return (
+            self._n_threads if len(self._engines) > 1 or len(self._objective.targets) > 1e5 else 1
+        )
+
+    def _total_exponents(self) -> None:
+        if self._loss.link == "softmax" and not self._has_totals:
+            n_rows = len(self._objective.targets)
+            step = max(_ROWS_A_TASK // self._loss.n_outputs & -64, 64)
+            run_tasks(
+                lambda i, _: total_exponents(
+                    self._objective, i * step, min(n_rows, (i + 1) * step)
+                ),
+                -(-n_rows // step),
+                self._task_threads(),
+            )
+        self._has_totals = True
+
+    def _ask_for_derivatives(self) -> None:
+        assert self._loss.function is not None
+        scores, given = self._objective.scores, self._objective.given
+        raw = scores[0].copy() if len(scores) == 1 else scores.T.copy()
+        gradient, hessian = map(
+            np.asarray, self._loss.function(self._objective.targets.copy(), raw)
+        )
+        if gradient.shape != raw.shape or hessian.shape != raw.shape:
+            raise ValueError(f"The loss function must return two arrays of shape {raw.shape}")
+        given[0], given[1] = gradient.T, np.maximum(hessian.T, 0)
+        if not np.isfinite(given).all():
+            raise ValueError("The loss function returned a gradient or hessian that is not finite")
+
+    def _refit_quantiles(self, engine: Engine) -> None:
+        """The gradients of a quantile loss say only which way to go, so leaves take the quantile."""
+        objective, rows, progress = self._objective, engine.rows, engine.tree.progress[0]
+        nodes = engine.tree.nodes[: progress["n_nodes"]]
+        quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
+        residuals = objective.targets - objective.scores[0]
+        order, ranges = rows.order.reshape(2, -1), rows.ranges[:, : len(nodes)].tolist()
+        values, buffers = np.zeros(len(nodes)), nodes["buffer"].tolist()
+        for leaf in np.flatnonzero(~nodes["is_chosen"] & (nodes["count"] > 0)).tolist():
+            own = np.concatenate([order[buffers[leaf], slice(*shard[leaf])] for shard in ranges])
+            weights = objective.weights[own] if objective.weight_quantum else None
+            values[leaf] = weighted_quantile(residuals[own], weights, objective.parameter) * quanta
+        if len(engine.tree.rules.direction):
+            _restore_order(nodes, values, engine.tree.rules.direction)
+        nodes["value"] = values
+
+    def _add_tree(self, engine: Engine, output: int, key: int) -> Notes:
+        finishes = self._loss.code != QUANTILE
+        result = work_on_tree(engine, engines.START, output, key, finishes)
+        while result[0] == engines.PAUSED:
+            result = work_on_tree(engine, engines.CONTINUE, output, key, finishes)
+        if not finishes:
+            self._refit_quantiles(engine)
+            result = work_on_tree(engine, engines.FINISH, output, key, True)
+        return engine.notes.copy(*result)
+
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        if self._loss.function is not None:
+            self._ask_for_derivatives()
+        elif self._loss.code == SOFTMAX:
+            self._total_exponents()
+        self._has_totals = False
+        return run_tasks(
+            lambda output, worker: self._add_tree(self._engines[worker], output, keys[output]),
+            len(keys),
+            len(self._engines),
+        )
+
+    def _rows_and_weight(self, held_out: bool) -> tuple[Ints, float]:
+        if held_out not in self._rows:
+            marks, weights = self._objective.held_out, self._objective.weights
+            rows = np.flatnonzero(marks == held_out) if len(marks) else np.arange(len(weights))
+            self._rows[held_out] = rows.astype(np.int32), float(weights[rows].sum())
+        return self._rows[held_out]
+
+    def mean_loss(self, held_out: bool) -> float:
+        self._total_exponents()
+        rows, weight = self._rows_and_weight(held_out)
+        sums = np.empty(-(-len(rows) // LOSS_BLOCK))
+        sum_losses(self._objective._replace(loss=self._loss.measured_as), rows, 0, len(sums), sums)
+        return float(sums.sum()) / weight
+
+    def scores(self, held_out: bool) -> Floats:
+        return self._objective.scores.T[self._rows_and_weight(held_out)[0]]
+
+
+def _restore_order(nodes: np.ndarray, values: Floats, direction: Ints) -> None:
+    """Clip refitted leaves, so that a constrained split's sides lie either side of their means."""
+    splits, left, weight = (
+        np.flatnonzero(nodes["is_chosen"]).tolist(),
+        nodes["left"],
+        nodes["count"],
+    )
+    for node in reversed(splits):
+        children = slice(left[node], left[node] + 2)
+        values[node] = values[children] @ weight[children] / weight[node]
+    bounds = np.tile([-np.inf, np.inf], (len(nodes), 1))
+    for node in splits:
+        children, sign = slice(left[node], left[node] + 2), int(direction[nodes["column"][node]])
+        bounds[children] = bounds[node]
+        if sign:
+            middle = np.clip(values[children], *bounds[node]).mean()
+            bounds[left[node] + (sign < 0), 1] = bounds[left[node] + (sign > 0), 0] = middle
+    np.clip(values, *bounds.T, out=values)

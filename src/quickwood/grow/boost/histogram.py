@@ -1,0 +1,179 @@
+"""Builds histograms.
+
+Rows are added to a packed scratch histogram, eight columns at a time so that it stays in the
+first-level cache. Before a sum can overflow, the scratch is emptied into the node's histogram.
+"""
+
+import numpy as np
+
+from quickwood.grow.boost.partition import rows_in
+from quickwood.grow.boost.state import Rows
+from quickwood.grow.boost.sums import NARROW_ROWS, load_sums, plane_size, store_sums, unpack
+from quickwood.runtime.arrays import Array, Ints
+from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.machine import prefetch
+from quickwood.runtime.span import element_size, on_stack
+from quickwood.runtime.vectors import load, shuffle, smaller, splat, store
+
+STRIP = 32  # Columns in the scratch of a dense table.
+BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
+_TILE = 8
+_BLOCK = 1024
+
+
+@inline
+def _stride(rows: Rows) -> int:
+    """From one dense column's scratch to the next: a constant where bins are bytes."""
+    return BYTE_STRIDE if element_size(rows.table.by_row) == 1 else rows.scratch_size // STRIP
+
+
+@inline
+def _add_tile(
+    scratch: Ints,
+    stride: int,
+    bins: Array,
+    n_columns: int,
+    row_ids: Ints,
+    amounts: Ints,
+    width: int,
+) -> None:
+    for i in range(len(row_ids)):
+        own, amount = bins[row_ids[i] * n_columns :], amounts[i]
+        for column in range(_TILE):
+            if column < width:
+                scratch[column * stride + own[column]] += amount
+
+
+@subroutine
+def _add_dense(
+    rows: Rows, scratch: Ints, row_ids: Ints, packed: Ints, first: int, stop: int
+) -> None:
+    n_columns, by_row, stride = len(rows.table.columns), rows.table.by_row, _stride(rows)
+    amounts = on_stack(_BLOCK, np.int64)
+    for start in range(0, len(row_ids), _BLOCK):
+        block = row_ids[start : smaller(start + _BLOCK, len(row_ids))]
+        for i in range(len(block)):
+            amounts[i] = packed[block[i]]
+            prefetch(by_row, block[i] * n_columns + first)
+            prefetch(by_row, block[i] * n_columns + stop - 1)
+        for column in range(first, stop, _TILE):
+            tile, bins = scratch[(column - first) * stride :], by_row[column:]
+            if stop - column >= _TILE:
+                _add_tile(tile, stride, bins, n_columns, block, amounts, _TILE)
+            else:
+                _add_tile(tile, stride, bins, n_columns, block, amounts, stop - column)
+
+
+@subroutine
+def _add_sparse(rows: Rows, scratch: Ints, row_ids: Ints, packed: Ints) -> int:
+    """Returns the rows' total, from which each column's zeros follow."""
+    row_start, slots, total = rows.table.row_start, rows.table.row_slots, 0
+    for i in range(len(row_ids)):
+        amount = packed[row_ids[i]]
+        for entry in range(row_start[row_ids[i]], row_start[row_ids[i] + 1]):
+            scratch[slots[entry]] += amount
+        total += amount
+    return total
+
+
+@subroutine
+def _empty_scratch(
+    rows: Rows, scratch: Ints, first: int, stop: int, total: int, histogram: Ints, unpacks: bool,
+    is_fresh: bool,
+) -> None:  # fmt: skip
+    """Add the running sums of the scratch to the histogram, or overwrite one that `is_fresh`."""
+    is_sparse, zeros = len(rows.table.row_start) > 0, splat(0, 4)
+    for number in range(first, stop):
+        column = rows.table.columns[number]
+        slot, n_slots = column.slot, column.n_slots
+        bins = scratch[slot if is_sparse else (number - first) * _stride(rows) :]
+        if is_sparse:
+            absent = total
+            for i in range(n_slots):
+                absent -= bins[i]
+            bins[column.zero_bin] += absent
+        carry = zeros
+        for i in range(0, n_slots, 4):
+            sums = load(bins, i, 4)
+            store(bins, i, zeros)
+            sums += shuffle(zeros, sums, 0, 4, 2, 6)
+            sums += shuffle(zeros, sums, 0, 1, 5, 5)
+            sums, carry = sums + carry, carry + shuffle(sums, sums, 3, 3, 3, 3)
+            if not unpacks:
+                store(
+                    histogram, slot + i, sums if is_fresh else sums + load(histogram, slot + i, 4)
+                )
+                continue
+            gradient, hessian, count = unpack(sums)
+            if not is_fresh:
+                old_gradient, old_hessian, old_count = load_sums(histogram, True, slot + i)
+                gradient, hessian, count = (
+                    gradient + old_gradient,
+                    hessian + old_hessian,
+                    count + old_count,
+                )
+            store_sums(histogram, True, slot + i, gradient, hessian, count)
+
+
+@subroutine
+def build_histogram(
+    rows: Rows, worker: int, shards: tuple[int, int], number: int, buffer: int,
+    columns: tuple[int, int], histogram: Ints, is_wide: bool, is_precise: bool,
+) -> None:  # fmt: skip
+    """Overwrite a range of columns with the sums of a node's rows in a range of shards.
+
+    A sparse table can only be built whole. Precise gradients take one pass for each plane.
+    """
+    scratch, is_sparse = rows.scratch[worker * rows.scratch_size :], len(rows.table.row_start) > 0
+    first_shard, stop_shard = shards
+    first_column, stop_column = columns
+    strip, unpacks = stop_column if is_sparse else STRIP, is_wide and not is_precise
+    for plane in range(3 if is_precise else 1):
+        packed = rows.packed[plane * (len(rows.packed) // 3) :]
+        target = histogram[plane * plane_size(histogram) :]
+        for first in range(first_column, stop_column, strip):
+            stop, n_held, total, is_fresh = smaller(first + strip, stop_column), 0, 0, True
+            for shard in range(first_shard, stop_shard):
+                row_ids = rows_in(rows, shard, number, buffer)
+                while len(row_ids) > 0:
+                    if n_held == NARROW_ROWS:
+                        _empty_scratch(rows, scratch, first, stop, total, target, unpacks, is_fresh)
+                        n_held, total, is_fresh = 0, 0, False
+                    count = smaller(len(row_ids), NARROW_ROWS - n_held) if unpacks else len(row_ids)
+                    if is_sparse:
+                        total += _add_sparse(rows, scratch, row_ids[:count], packed)
+                    else:
+                        _add_dense(rows, scratch, row_ids[:count], packed, first, stop)
+                    row_ids, n_held = row_ids[count:], n_held + count * unpacks
+            _empty_scratch(rows, scratch, first, stop, total, target, unpacks, is_fresh)
+
+
+@subroutine
+def add_histogram(target: Ints, source: Ints, is_wide: bool, first: int, stop: int) -> None:
+    """Over a range of slots."""
+    for start in range(0, len(target) if is_wide else 1, plane_size(target)):
+        for slot in range(start + first, start + stop, 4):
+            store(target, slot, load(target, slot, 4) + load(source, slot, 4))
+
+
+@subroutine
+def subtract_histogram(
+    parent: Ints,
+    child: Ints,
+    first: int,
+    stop: int,
+    was_wide: bool,
+    child_is_wide: bool,
+    is_wide: bool,
+) -> None:
+    """Turn a range of the parent's slots into its other child's, which may be narrow."""
+    if not was_wide:
+        for slot in range(first, stop, 4):
+            store(parent, slot, load(parent, slot, 4) - load(child, slot, 4))
+        return
+    for slot in range(first, stop, 4):
+        gradient, hessian, count = load_sums(parent, True, slot)
+        its_gradient, its_hessian, its_count = load_sums(child, child_is_wide, slot)
+        store_sums(
+            parent, is_wide, slot, gradient - its_gradient, hessian - its_hessian, count - its_count
+        )

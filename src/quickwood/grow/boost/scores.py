@@ -1,0 +1,44 @@
+"""Applies a finished tree to a shard's rows."""
+
+from quickwood.grow.boost.partition import range_of, rows_in, split_rows
+from quickwood.grow.boost.state import Objective, Rows, Tree
+from quickwood.grow.boost.sums import nearest_integer
+from quickwood.grow.boost.tree import is_leaf, leaf_step, left_bins_of
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.jit import subroutine
+
+
+@subroutine
+def weigh_leaves(tree: Tree, objective: Objective, rows: Rows, shard: int, totals: Ints) -> None:
+    """Each leaf's weight, as a whole number of `weight_quantum`."""
+    weights, scale = objective.weights, 1 / objective.weight_quantum
+    for number in range(tree.progress[0].n_nodes):
+        if is_leaf(tree, number):
+            row_ids, total = rows_in(rows, shard, number, tree.nodes[number].buffer), 0
+            for i in range(len(row_ids)):
+                total += nearest_integer(weights[row_ids[i]] * scale)
+            totals[number] = total
+
+
+@subroutine
+def _add_steps(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
+    for number in range(tree.progress[0].n_nodes):
+        if is_leaf(tree, number):
+            node = tree.nodes[number]
+            row_ids, step = rows_in(rows, shard, number, node.buffer), leaf_step(tree, node)
+            for i in range(len(row_ids)):
+                scores[row_ids[i]] += step
+
+
+@subroutine
+def add_tree(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
+    """First for the sampled rows, which are in their leaves, then for the others."""
+    _add_steps(tree, rows, shard, scores)
+    root = range_of(rows, shard, 0)
+    root[0], root[1] = root[1], rows.shard_start[shard + 1]
+    if root[0] == root[1]:
+        return
+    for number in range(tree.progress[0].n_nodes):
+        if tree.nodes[number].is_chosen:
+            split_rows(rows, shard, number, tree.nodes[number], left_bins_of(tree, number))
+    _add_steps(tree, rows, shard, scores)

@@ -1,0 +1,312 @@
+"""Finds a node's best split in a group of columns, from its histogram."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.grow.boost.gains import best_value, free_score, loss_drop
+from quickwood.grow.boost.state import MET_MISSING, NONE, WITH_MISSING, Search, Tree
+from quickwood.grow.boost.sums import (
+    COUNT_BITS,
+    GRADIENT_SHIFT,
+    NARROW_ROWS,
+    as_float,
+    pack,
+    plane_size,
+    sums_at,
+)
+from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
+from quickwood.runtime.arrays import Ints, Record
+from quickwood.runtime.elementary import exp
+from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.random import draw, draw_fraction
+from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
+from quickwood.runtime.span import view
+from quickwood.runtime.vectors import (
+    Vector,
+    convert,
+    larger,
+    load,
+    multiply_add,
+    reinterpret,
+    shuffle,
+    smaller,
+    splat,
+    vector,
+    where,
+)
+
+_GRADIENT_UNIT = 2.0**-20
+_CATEGORY_PRIOR_ROWS = 10.0
+
+
+class _Limits(NamedTuple):
+    """A node's totals and limits. Scans work in float32, in units that cannot overflow it."""
+
+    gradient: int
+    hessian: int
+    count: int
+    is_wide: bool
+    is_free: bool
+    hessian_unit: float
+    l1: float
+    l2: float
+    min_hessian: float
+    min_rows: int
+    lower: float
+    upper: float
+
+
+@inline
+def is_wide(tree: Tree, node: Record) -> bool:
+    return tree.progress[0].is_precise or node.count > NARROW_ROWS
+
+
+@inline
+def _narrow_sides(
+    limits: _Limits, sums: Ints, slot: int, extra: int
+) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """Lanes come in the order of `_lane_bins`, which takes one shuffle for each half."""
+    low = reinterpret(load(sums, slot, 4) + extra, np.uint32)
+    high = reinterpret(load(sums, slot + 4, 4) + extra, np.uint32)
+    low, high = (
+        shuffle(low, high, 0, 2, 8, 10, 4, 6, 12, 14),
+        shuffle(low, high, 1, 3, 9, 11, 5, 7, 13, 15),
+    )
+    gradient = reinterpret(high, np.int32) >> GRADIENT_SHIFT - 32
+    hessian = reinterpret(
+        low >> COUNT_BITS | (high & (1 << GRADIENT_SHIFT - 32) - 1) << 32 - COUNT_BITS, np.int32
+    )
+    count = reinterpret(low & NARROW_ROWS, np.int32)
+    return (
+        convert(gradient, np.float32), convert(hessian, np.float32),
+        convert(limits.gradient - gradient, np.float32), convert(limits.hessian - hessian, np.float32),
+        (count >= limits.min_rows) & (count <= limits.count - limits.min_rows),
+    )  # fmt: skip
+
+
+@inline
+def _wide_lanes(sums: Ints, slot: int, extra: int) -> Vector:
+    lanes = as_float(load(sums, slot, 8) + extra)
+    return shuffle(lanes, lanes, 0, 1, 4, 5, 2, 3, 6, 7)
+
+
+@inline
+def _wide_sides(
+    limits: _Limits, sums: Ints, slot: int, extra: tuple[int, int, int]
+) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    size = plane_size(sums)
+    extra_gradient, extra_hessian, extra_count = extra
+    gradient, hessian = (
+        _wide_lanes(sums, slot, extra_gradient),
+        _wide_lanes(sums, size + slot, extra_hessian),
+    )
+    count = _wide_lanes(sums, 2 * size + slot, extra_count)
+    return (
+        convert(gradient * _GRADIENT_UNIT, np.float32), convert(hessian, np.float32),
+        convert((limits.gradient - gradient) * _GRADIENT_UNIT, np.float32),
+        convert(limits.hessian - hessian, np.float32),
+        (count >= limits.min_rows) & (count <= limits.count - limits.min_rows),
+    )  # fmt: skip
+
+
+@inline
+def _lane_bins() -> Vector:
+    return vector(np.int32(0), 1, 4, 5, 2, 3, 6, 7)
+
+
+@inline
+def _largest(lanes: Vector) -> Vector:
+    lanes = larger(lanes, shuffle(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3))
+    lanes = larger(lanes, shuffle(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5))
+    return larger(lanes, shuffle(lanes, lanes, 1, 0, 3, 2, 5, 4, 7, 6))
+
+
+@inline
+def _scan_as(
+    limits: _Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int],
+    direction: int, is_wide: bool, is_free: bool,
+) -> tuple[float, int]:  # fmt: skip
+    best, best_bin, bins = splat(np.float32(-np.inf), 8), splat(np.int32(0), 8), _lane_bins()
+    packed_extra = pack(*extra)
+    for first in range(slot, slot + n_bins, 8):
+        if is_wide:
+            left_g, left_h, right_g, right_h, is_valid = _wide_sides(limits, sums, first, extra)
+        else:
+            left_g, left_h, right_g, right_h, is_valid = _narrow_sides(
+                limits, sums, first, packed_extra
+            )
+        is_valid &= (smaller(left_h, right_h) >= limits.min_hessian) & (bins < n_bins)
+        left_h = multiply_add(left_h, limits.hessian_unit, limits.l2)
+        right_h = multiply_add(right_h, limits.hessian_unit, limits.l2)
+        if is_free:
+            score = free_score(left_g, left_h, right_g, right_h)
+        else:
+            left = best_value(left_g, left_h, limits.l1, limits.lower, limits.upper)
+            right = best_value(right_g, right_h, limits.l1, limits.lower, limits.upper)
+            is_valid &= (right - left) * direction >= 0
+            score = loss_drop(left_g, left_h, limits.l1, left) + loss_drop(
+                right_g, right_h, limits.l1, right
+            )
+        score = where(is_valid, score, -np.inf)
+        best, best_bin = larger(score, best), where(score > best, bins, best_bin)
+        bins += 8
+    top = _largest(best)
+    return np.float64(top[0]), -_largest(where(best == top, 0 - best_bin, -n_bins))[0]
+
+
+@subroutine
+def _scan(
+    limits: _Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int], direction: int
+) -> tuple[float, int]:
+    """The best score with `extra` and the first bins on the left, and the lowest such last bin."""
+    if limits.is_free and not limits.is_wide:  # The common case is compiled on its own.
+        return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True)
+    return _scan_as(limits, sums, slot, n_bins, extra, direction, limits.is_wide, limits.is_free)
+
+
+@inline
+def _bin_sums(limits: _Limits, sums: Ints, slot: int, bin_: int) -> tuple[int, int, int]:
+    gradient, hessian, count = sums_at(sums, limits.is_wide, slot + bin_)
+    if bin_ == 0:
+        return gradient, hessian, count
+    earlier_gradient, earlier_hessian, earlier_count = sums_at(
+        sums, limits.is_wide, slot + bin_ - 1
+    )
+    return gradient - earlier_gradient, hessian - earlier_hessian, count - earlier_count
+
+
+@subroutine
+def _sort_levels(
+    limits: _Limits, histogram: Ints, column: Record, min_rows: int, order: Ints, sums: Ints
+) -> int:
+    """List the levels with enough rows in `order`, by value, with running `sums`; count them.
+
+    The other levels go with the missing values.
+    """
+    prior, n_levels = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.count + 1, 0
+    mean, spare = limits.gradient / (limits.hessian + 1), order[len(order) >> 1 :]
+    ratios, low, high = view(spare, np.float64), np.inf, -np.inf
+    for level in range(column.missing_bin):
+        gradient, hessian, count = _bin_sums(limits, histogram, column.slot, level)
+        ratio = (gradient - mean * hessian) / (hessian + prior)
+        order[n_levels], ratios[n_levels] = level, ratio
+        low, high = smaller(low, ratio), larger(high, ratio)
+        n_levels += count >= min_rows
+    scale = 65535 / (high - low) if high > low else 0.0
+    for i in range(n_levels):
+        order[i] |= int((ratios[i] - low) * scale) << 32
+    sort_by_high_half(order[:n_levels], spare)
+    for plane in range(3 if limits.is_wide else 1):
+        source, total = histogram[plane * plane_size(histogram) + column.slot :], 0
+        for i in range(n_levels):
+            level = order[i] & LOW_HALF
+            total += source[level] - where(level > 0, source[larger(level - 1, 0)], 0)
+            sums[plane * plane_size(sums) + i] = total
+    return n_levels
+
+
+@inline
+def _limits_of(tree: Tree, node: Record, histogram: Ints, column: Record) -> _Limits:
+    progress, wide = tree.progress[0], is_wide(tree, node)
+    gradient, hessian, count = sums_at(histogram, wide, column.slot + column.missing_bin)
+    gradient_unit, hessian_unit = _GRADIENT_UNIT if wide else 1.0, 1 / (hessian + progress.l2 + 1)
+    value_unit = gradient_unit / hessian_unit
+    return _Limits(
+        gradient, hessian, count, wide, progress.l1 == 0 and len(tree.rules.direction) == 0,
+        hessian_unit, progress.l1 * gradient_unit, progress.l2 * hessian_unit, progress.min_hessian,
+        tree.rules.min_leaf_rows, node.lower * value_unit, node.upper * value_unit,
+    )  # fmt: skip
+
+
+@inline
+def _unsplit_score(limits: _Limits) -> float:
+    if limits.is_free:
+        return 0.0
+    gradient = limits.gradient * (_GRADIENT_UNIT if limits.is_wide else 1.0)
+    value = best_value(gradient, 1.0, limits.l1, limits.lower, limits.upper)
+    return loss_drop(gradient, 1.0, limits.l1, value)
+
+
+@inline
+def _middle_of_gap(limits: _Limits, sums: Ints, slot: int, n_bins: int, bin_: int) -> int:
+    """Bins that are empty in this node are shared evenly between its sides."""
+    counts, last = sums[(2 * plane_size(sums) if limits.is_wide else 0) + slot :], bin_
+    while last + 1 < n_bins and counts[last + 1] == counts[bin_]:
+        last += 1
+    return last if last + 1 == n_bins else (bin_ + last) >> 1
+
+
+@subroutine
+def search_group(
+    tree: Tree,
+    search: Search,
+    group: int,
+    side: int,
+    number: int,
+    histogram: Ints,
+    first: int,
+    stop: int,
+) -> None:
+    """Improve the group's candidate for this side with columns `first` to `stop`.
+
+    Candidates are in a total order, so the grouping of columns cannot change the winner.
+    """
+    node, rules, n_groups = tree.nodes[number], tree.rules, len(search.group_start) - 1
+    best, width = search.candidates[2 * group + side], len(search.candidate_bins) // (2 * n_groups)
+    order = search.level_order[2 * group * width :][: 2 * width]
+    level_sums = search.level_sums[3 * group * (width + 8) :][: 3 * (width + 8)]
+    limits = _limits_of(tree, node, histogram, tree.columns[first])
+    unsplit = _unsplit_score(limits)
+    for index in range(first, stop):
+        column = tree.columns[index]
+        sums, slot, n_bins = histogram, column.slot, np.int64(column.missing_bin)
+        _, _, n_zeros = _bin_sums(limits, sums, slot, column.zero_bin)
+        if (
+            limits.count - n_zeros < limits.min_rows
+            or not search.allowed[side * len(tree.columns) + index]
+        ):
+            continue
+        if column.is_category:
+            n_bins = _sort_levels(
+                limits, histogram, column, rules.min_category_rows, order, level_sums
+            )
+            sums, slot = level_sums, 0
+            if n_bins == 0:
+                continue
+        gradient, hessian, count = sums_at(sums, limits.is_wide, slot + n_bins - 1)
+        missing = limits.gradient - gradient, limits.hessian - hessian, limits.count - count
+        direction = rules.direction[index] if len(rules.direction) > 0 else 0
+        score, bin_ = _scan(limits, sums, slot, n_bins, (0, 0, 0), direction)
+        flags = 0
+        if count < limits.count:
+            other_score, other_bin = _scan(limits, sums, slot, n_bins, missing, direction)
+            if other_score > score:
+                score, bin_, flags = other_score, other_bin, MISSING_LEFT
+        score, tie_break = score - unsplit, draw(node.key, index + 2)
+        if rules.split_noise > 0:
+            score *= exp(rules.split_noise * (2 * draw_fraction(tie_break, 0) - 1))
+        if not score > 0 or (score, tie_break) < (best.score, best.tie_break):
+            continue
+        best.score, best.tie_break, best.column = score, tie_break, index
+        best.left_gradient, best.left_hessian, best.left_count = sums_at(
+            sums, limits.is_wide, slot + bin_
+        )
+        if flags:
+            best.left_gradient += limits.gradient - gradient
+            best.left_hessian += limits.hessian - hessian
+            best.left_count += limits.count - count
+        best.flags = flags | MET_MISSING * (count < limits.count) | CATEGORICAL * column.is_category
+        best.bin = _middle_of_gap(limits, sums, slot, n_bins, bin_)
+        if column.is_category:
+            left_bins = search.candidate_bins[(2 * group + side) * width :]
+            for level in range(column.missing_bin):
+                left_bins[level] = WITH_MISSING
+            for i in range(n_bins):
+                left_bins[order[i] & LOW_HALF] = i <= bin_
+
+
+@inline
+def clear_candidate(search: Search, group: int, side: int) -> None:
+    best = search.candidates[2 * group + side]
+    best.score, best.column = 0.0, NONE

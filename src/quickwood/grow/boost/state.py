@@ -1,0 +1,128 @@
+"""The records and arrays of a boosted tree in the making.
+
+`Tree` knows nothing of rows and `Rows` nothing of gains, so the rows may be held by threads, by
+other machines or by a GPU, which exchange only splits and histograms with the tree.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+
+NONE = -1
+MET_MISSING = 8  # A flag: the side for missing values was learned, not taken from the weights.
+WITH_MISSING = 2  # In `left_bins`, beside 0 and 1.
+
+# Sums, values and gains of nodes are in the round's quanta.
+NODE = record_type(
+    gradient=np.int64, hessian=np.int64, count=np.int64,
+    key=np.int64,  # For random draws: it depends on the node's path, not on the order of growth.
+    value=np.float64, lower=np.float64, upper=np.float64,
+    weight=np.float64,
+    # Its best split, if `column` is not NONE.
+    gain=np.float64, left_gradient=np.int64, left_hessian=np.int64, left_count=np.int64,
+    column=np.int32, bin=np.int32, flags=np.uint8,
+    is_chosen=np.bool_,  # The split is in the tree. A node may have children before it is.
+    buffer=np.uint8, depth=np.int32, parent=np.int32,
+    left=np.int32,  # The right child is the next node.
+    histogram=np.int32,
+)  # fmt: skip
+
+# The best split of a node in one group of columns. It fills a cache line.
+CANDIDATE = record_type(
+    score=np.float64, tie_break=np.int64, column=np.int64, bin=np.int64, flags=np.int64,
+    left_gradient=np.int64, left_hessian=np.int64, left_count=np.int64,
+)  # fmt: skip
+
+# A gradient is rounded to a multiple of 2**(its exponent - bits), and likewise a hessian.
+SCALE = record_type(
+    gradient_exponent=np.int64, hessian_exponent=np.int64, is_precise=np.bool_, bits=np.int64
+)
+
+# What `gradients.py` reports of some rows, to choose the scale by. Maxima, then sums.
+SPREAD_SIZE = 8
+TOP_GRADIENT, TOP_HESSIAN, GRADIENT_LOGS, GRADIENTS, HESSIAN_LOGS, HESSIANS, SAMPLED = range(7)
+
+PROGRESS = record_type(
+    n_nodes=np.int64, n_leaves=np.int64, n_open=np.int64, n_columns=np.int64, is_precise=np.bool_,
+    gradient_quantum=np.float64, hessian_quantum=np.float64,
+    l1=np.float64, l2=np.float64, min_hessian=np.float64,
+)  # fmt: skip
+
+
+class Rules(NamedTuple):
+    """Limits on one tree. Penalties and hessians are in the loss's own units."""
+
+    learning_rate: float = 0.1
+    max_leaves: int = 31
+    max_depth: int = 2**30
+    min_leaf_rows: int = 20
+    min_leaf_hessian: float = 1e-3
+    l1: float = 0.0
+    l2: float = 0.0
+    max_step: float = np.inf  # Of a leaf, before the learning rate.
+    column_share_by_tree: float = 1.0
+    column_share_by_split: float = 1.0
+    split_noise: float = 0.0
+    min_category_rows: int = 10
+    direction: Ints = np.zeros(0, np.int8)  # Monotonic constraints, if any.
+    # A path's columns must be within one group, and no more than `max_path_columns`.
+    group_start: Ints = np.zeros(0, np.int64)
+    group_columns: Ints = np.zeros(0, np.int64)
+    max_path_columns: int = 0
+
+
+class Tree(NamedTuple):
+    rules: Rules
+    columns: Array
+    progress: Array
+    nodes: Array
+    left_bins: Array  # (nodes, category slots): which bins a category split sends left.
+    open_nodes: Ints  # A heap of the leaves that have a split, best first.
+    tree_columns: Ints  # The tree's sample of the columns is in front.
+    shuffled: Ints
+    on_path: Array
+
+
+class Search(NamedTuple):
+    """Scratch for searching two nodes, by groups of columns."""
+
+    group_start: Ints
+    allowed: Array  # (2, columns).
+    candidates: Array  # (groups, 2).
+    candidate_bins: Array  # (groups, 2, category slots).
+    level_sums: Ints  # For each group, a histogram of one category column in sorted order.
+    level_order: Ints  # (groups, 2, category slots).
+
+
+class Objective(NamedTuple):
+    loss: int
+    parameter: float
+    targets: Floats
+    weights: Floats
+    held_out: Array  # Rows that only follow the trees; empty if there are none.
+    scores: Floats  # (outputs, rows).
+    log_totals: Floats  # Of each row's exponentiated scores, for SOFTMAX.
+    given: Floats  # (2, outputs, rows) derivatives, for GIVEN.
+    subsample: float
+    first_row: int  # Random draws are keyed by a row's number in the whole table,
+    total_rows: int  # and the bits of a gradient depend on that table's size.
+    weight_quantum: float  # 0 if all weights are 1.
+    has_wide_weights: bool
+
+
+class Rows(NamedTuple):
+    """Shard `s` is the rows from `shard_start[s]` to the next, in the same range of both buffers
+    of `order`. Its sampled rows are in front and the others behind."""
+
+    table: BinTable
+    shard_start: Ints
+    order: Ints
+    ranges: Ints  # (shards, nodes, 2).
+    packed: Ints  # (planes, rows): what each row adds to a histogram.
+    scratch: Ints  # For each thread, all zero between uses.
+    scratch_size: int
+    is_left: Array  # For each shard, the side of each bin in the split at hand.
+    expanded: Array  # A sparse column, made dense; all zero between uses.
