@@ -7,6 +7,7 @@ from typing import Any
 _EXPORTS = {
     "estimators.adaboost": "AdaBoostClassifier AdaBoostRegressor",
     "estimators.bagging": "BaggingClassifier BaggingRegressor",
+    "estimators.boosting": "GradientBoostingClassifier GradientBoostingRegressor",
     "estimators.convert": "convert to_onnx",
     "estimators.forest": (
         "ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor"

@@ -104,15 +104,15 @@ def _mark_columns(
         n_marks += n_edges + 1
 
 
-def _number_marks(start: Ints, values: Floats, weights: Floats, max_bins: int) -> list[Floats]:
+def _number_marks(start: Ints, values: Floats, weights: Floats, limits: Ints) -> list[Floats]:
     lengths = np.diff(start)
     counts, marks = np.empty(len(lengths), np.int64), np.empty(len(values) + len(lengths))
-    limits, mass = np.full(len(lengths), max_bins, np.int64), np.empty(lengths.max())
+    mass = np.empty(lengths.max())
     _mark_columns(start, values, weights, limits, mass, marks, counts)
     return np.split(marks[: counts.sum()].copy(), np.cumsum(counts)[:-1])
 
 
-def _dense_marks(matrix: Matrix, weights: Floats, max_bins: int, n_threads: int) -> list[Floats]:
+def _dense_marks(matrix: Matrix, weights: Floats, limits: Ints, n_threads: int) -> list[Floats]:
     cells, n_rows = cells_of(matrix), len(matrix)
     blocks = column_blocks(n_rows, matrix.shape[1], n_threads)
     is_weighted = bool((weights != 1).any())
@@ -126,12 +126,12 @@ def _dense_marks(matrix: Matrix, weights: Floats, max_bins: int, n_threads: int)
         else:
             values.sort(axis=1)
         start = np.arange(len(values) + 1) * n_rows
-        return _number_marks(start, values.ravel(), ordered_weights, max_bins)
+        return _number_marks(start, values.ravel(), ordered_weights, limits[blocks[number].start :])
 
     return [marks for block in run_tasks(mark_block, len(blocks), n_threads) for marks in block]
 
 
-def _sparse_marks(matrix: Matrix, weights: Floats, max_bins: int) -> list[Floats]:
+def _sparse_marks(matrix: Matrix, weights: Floats, limits: Ints) -> list[Floats]:
     """A column's absent entries stand as one zero with all their weight."""
     matrix = matrix.tocsc()
     counts = np.diff(matrix.indptr)
@@ -142,7 +142,7 @@ def _sparse_marks(matrix: Matrix, weights: Floats, max_bins: int) -> list[Floats
     order = np.lexsort((values, owner))
     start = np.searchsorted(owner[order], np.arange(len(counts) + 1))
     ordered_weights = np.append(entry_weights, zero_weights)[order]
-    return _number_marks(start, values[order], ordered_weights, max_bins)
+    return _number_marks(start, values[order], ordered_weights, limits)
 
 
 def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
@@ -155,15 +155,15 @@ def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
 
 
 def choose_bins(
-    sample: Matrix, weights: Floats, n_levels: Ints, max_bins: int, n_threads: int
+    sample: Matrix, weights: Floats, n_levels: Ints, limits: Ints, n_threads: int
 ) -> Binning:
-    """From the `sample_rows` of the table. A column with few values gets a bin for each."""
-    weights = for_kernel(weights, np.float64)
+    """From the `sample_rows` of the table. A column within its limit gets a bin for each value."""
+    weights, limits = for_kernel(weights, np.float64), for_kernel(limits, np.int64)
     if isinstance(sample, np.ndarray):
-        marks = _dense_marks(sample, weights, max_bins, n_threads if sample.size > 20_000 else 1)
+        marks = _dense_marks(sample, weights, limits, n_threads if sample.size > 20_000 else 1)
     else:
-        marks = _sparse_marks(sample, weights, max_bins)
+        marks = _sparse_marks(sample, weights, limits)
     for column in np.flatnonzero(n_levels).tolist():
-        marks[column] = _commonest_codes(sample[:, [column]], weights, max_bins)
+        marks[column] = _commonest_codes(sample[:, [column]], weights, limits[column])
     start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
     return Binning(start, np.concatenate(marks), np.asarray(n_levels) > 0)

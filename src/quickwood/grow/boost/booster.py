@@ -113,7 +113,7 @@ class ThreadBooster:
             raise ValueError("The loss function returned a gradient or hessian that is not finite")
 
     def _refit_quantiles(self, engine: Engine) -> None:
-        """The gradients of a quantile loss say only which way to go, so leaves take the quantile."""
+        """Quantile gradients say only which way to go, so each leaf takes its own quantile."""
         objective, rows, progress = self._objective, engine.rows, engine.tree.progress[0]
         nodes = engine.tree.nodes[: progress["n_nodes"]]
         quanta = progress["hessian_quantum"] / progress["gradient_quantum"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from quickwood.grow.boost import losses
 from quickwood.grow.boost.gradients import WIDTH
-from quickwood.grow.boost.state import Objective
+from quickwood.grow.boost.state import Objective, Rules
 from quickwood.model.ensemble import Link
 from quickwood.runtime.arrays import Array, Floats, binary_scale, for_kernel
 
@@ -48,18 +48,28 @@ def classification_loss(loss: str | Derivatives, n_classes: int) -> Loss:
     return built_in
 
 
-def regression_loss(loss: str | Derivatives, quantile: float, delta: float, power: float) -> Loss:
+def regression_loss(loss: str | Derivatives, parameter: float | None = None) -> Loss:
     if callable(loss):
         return Loss("custom", losses.GIVEN, function=loss)
-    return {
+    built_in = {
         "squared_error": Loss(loss, losses.SQUARED),
         "absolute_error": Loss(loss, losses.QUANTILE, parameter=0.5),
-        "quantile": Loss(loss, losses.QUANTILE, parameter=quantile),
-        "huber": Loss(loss, losses.HUBER, parameter=delta),
+        "quantile": Loss(loss, losses.QUANTILE),
+        "huber": Loss(loss, losses.HUBER),
         "poisson": Loss(loss, losses.POISSON, "exp"),
         "gamma": Loss(loss, losses.TWEEDIE, "exp", 2.0),
-        "tweedie": Loss(loss, losses.TWEEDIE, "exp", power),
+        "tweedie": Loss(loss, losses.TWEEDIE, "exp", 1.5),
     }[loss]
+    return dataclasses.replace(built_in, parameter=parameter or built_in.parameter)
+
+
+def in_units(loss: Loss, rules: Rules, unit: float) -> tuple[Loss, Rules]:
+    """The same problem for targets divided by `unit`, under an identity link."""
+    if loss.code == losses.QUANTILE:
+        return loss, rules
+    return dataclasses.replace(loss, parameter=loss.parameter / unit), rules._replace(
+        l1=rules.l1 / unit
+    )
 
 
 def check_domain(loss: Loss, targets: Floats) -> None:
@@ -93,7 +103,7 @@ def coarse_mean(total: float, weight: float, low: float, high: float) -> float:
 
 def _mean(values: Floats, weights: Floats) -> float:
     low = float(values.min())
-    return coarse_mean(np.dot(values - low, weights), weights.sum(), low, float(values.max()))
+    return coarse_mean(((values - low) * weights).sum(), weights.sum(), low, float(values.max()))
 
 
 def class_scores(class_weights: Floats, n_outputs: int) -> Floats:

@@ -45,7 +45,7 @@ class _Limits(NamedTuple):
 
     gradient: int
     hessian: int
-    count: int
+    n_rows: int
     is_wide: bool
     is_free: bool
     hessian_unit: float
@@ -80,8 +80,9 @@ def _narrow_sides(
     count = reinterpret(low & NARROW_ROWS, np.int32)
     return (
         convert(gradient, np.float32), convert(hessian, np.float32),
-        convert(limits.gradient - gradient, np.float32), convert(limits.hessian - hessian, np.float32),
-        (count >= limits.min_rows) & (count <= limits.count - limits.min_rows),
+        convert(limits.gradient - gradient, np.float32),
+        convert(limits.hessian - hessian, np.float32),
+        (count >= limits.min_rows) & (count <= limits.n_rows - limits.min_rows),
     )  # fmt: skip
 
 
@@ -106,7 +107,7 @@ def _wide_sides(
         convert(gradient * _GRADIENT_UNIT, np.float32), convert(hessian, np.float32),
         convert((limits.gradient - gradient) * _GRADIENT_UNIT, np.float32),
         convert(limits.hessian - hessian, np.float32),
-        (count >= limits.min_rows) & (count <= limits.count - limits.min_rows),
+        (count >= limits.min_rows) & (count <= limits.n_rows - limits.min_rows),
     )  # fmt: skip
 
 
@@ -184,7 +185,7 @@ def _sort_levels(
 
     The other levels go with the missing values.
     """
-    prior, n_levels = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.count + 1, 0
+    prior, n_levels = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.n_rows + 1, 0
     mean, spare = limits.gradient / (limits.hessian + 1), order[len(order) >> 1 :]
     ratios, low, high = view(spare, np.float64), np.inf, -np.inf
     for level in range(column.missing_bin):
@@ -260,10 +261,10 @@ def search_group(
     unsplit = _unsplit_score(limits)
     for index in range(first, stop):
         column = tree.columns[index]
-        sums, slot, n_bins = histogram, column.slot, np.int64(column.missing_bin)
+        sums, slot, n_bins = histogram, column.slot, convert(column.missing_bin, np.int64)
         _, _, n_zeros = _bin_sums(limits, sums, slot, column.zero_bin)
         if (
-            limits.count - n_zeros < limits.min_rows
+            limits.n_rows - n_zeros < limits.min_rows
             or not search.allowed[side * len(tree.columns) + index]
         ):
             continue
@@ -275,11 +276,11 @@ def search_group(
             if n_bins == 0:
                 continue
         gradient, hessian, count = sums_at(sums, limits.is_wide, slot + n_bins - 1)
-        missing = limits.gradient - gradient, limits.hessian - hessian, limits.count - count
+        missing = limits.gradient - gradient, limits.hessian - hessian, limits.n_rows - count
         direction = rules.direction[index] if len(rules.direction) > 0 else 0
         score, bin_ = _scan(limits, sums, slot, n_bins, (0, 0, 0), direction)
         flags = 0
-        if count < limits.count:
+        if count < limits.n_rows:
             other_score, other_bin = _scan(limits, sums, slot, n_bins, missing, direction)
             if other_score > score:
                 score, bin_, flags = other_score, other_bin, MISSING_LEFT
@@ -295,8 +296,10 @@ def search_group(
         if flags:
             best.left_gradient += limits.gradient - gradient
             best.left_hessian += limits.hessian - hessian
-            best.left_count += limits.count - count
-        best.flags = flags | MET_MISSING * (count < limits.count) | CATEGORICAL * column.is_category
+            best.left_count += limits.n_rows - count
+        best.flags = (
+            flags | MET_MISSING * (count < limits.n_rows) | CATEGORICAL * column.is_category
+        )
         best.bin = _middle_of_gap(limits, sums, slot, n_bins, bin_)
         if column.is_category:
             left_bins = search.candidate_bins[(2 * group + side) * width :]

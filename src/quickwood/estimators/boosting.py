@@ -1,0 +1,269 @@
+"""Histogram gradient boosting."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from quickwood.data.labels import refuse_rows
+from quickwood.data.training import TrainingTable, training_table
+from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor, draw_seeds
+from quickwood.estimators.boosting_fit import BoostingFit, Part
+from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
+from quickwood.grow.boost import objective
+from quickwood.grow.boost.objective import Loss
+from quickwood.model.trees import slice_trees
+from quickwood.predict.derived import with_derived
+from quickwood.predict.scores import inverse_link, predict_raw
+from quickwood.runtime.arrays import Array, Floats
+
+_REGRESSION_LOSSES = {
+    "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
+}  # fmt: skip
+
+
+def _read_offset(offset: Any, n_rows: int, n_outputs: int) -> Floats:
+    values = np.asarray(offset, np.float64)
+    if values.shape not in [(n_rows, n_outputs), (n_rows,) * (n_outputs == 1) or None]:
+        shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
+        raise ValueError(f"offset must have shape {shape}, not {values.shape}")
+    values = values.reshape(n_rows, n_outputs)
+    refuse_rows(~np.isfinite(values).all(axis=1), "offset is missing or infinite")
+    return values
+
+
+def _kept(values: Array, table: TrainingTable) -> Array:
+    return values if table.kept is None else values[table.kept]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientBoosting(BoostingParameters, TreeModel):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """Fit on an array, sparse matrix or frame, which may hold text and gaps.
+
+        `offset` is added to each row's raw score. Early stopping uses `X_val` and `y_val` if they
+        are given, and otherwise holds out rows of `X`: whole `groups`, or a stratified sample.
+        """
+        started = time.monotonic()
+        self._validate_params()
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be given together")
+        if (offset_val is None) == (X_val is not None and offset is not None):
+            raise ValueError("offset_val must be given exactly when both offset and X_val are")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val")
+        earlier = self.ensemble_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        known = {"schema": self.schema_, "classes": self._known_classes()} if earlier else {}
+        table = self._read(X, y, sample_weight, **known)
+        loss = self._loss(table)
+        parts = [self._part(table, offset, loss)]
+        if X_val is not None:
+            known = {"schema": table.schema, "classes": table.classes}
+            parts.append(
+                self._part(self._read(X_val, y_val, sample_weight_val, **known), offset_val, loss)
+            )
+        chosen = self._choose(
+            table.matrix.shape[0], table.matrix.shape[1], loss.n_outputs, bool(parts[1:])
+        )
+        if groups is not None:
+            if (
+                not chosen["early_stopping"] and self.early_stopping != "auto"
+            ) or X_val is not None:
+                raise ValueError("groups only guide the internal split for early stopping")
+            if np.shape(groups) != (table.n_given_rows,):
+                raise ValueError(
+                    f"groups must have one value for each of {table.n_given_rows} rows"
+                )
+            groups = _kept(np.asarray(groups), table)
+        n_new = chosen["n_estimators"] - (self.n_iter_ if earlier else 0)
+        if (earlier and (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs)) or (
+            earlier and earlier.derived
+        ):
+            raise ValueError("warm_start needs a model of the same loss, with no derived columns")
+        if n_new < 0:
+            raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
+        if n_new == 0:
+            return self
+        rules, (seed,) = self._rules(chosen, table, loss.max_step), draw_seeds(self.random_state, 1)
+        fitting = BoostingFit(self, parts, loss, rules, chosen, seed, earlier)
+        return self._set_fitted(table, **fitting.run(n_new, groups, started))
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of rounds in the model."""
+        return int(self.ensemble_.trees.round.max(initial=-1)) + 1
+
+    n_estimators_ = n_iter_
+
+    @property
+    def n_trees_per_iteration_(self) -> int:
+        return self.ensemble_.n_trees // self.n_iter_
+
+    def _known_classes(self) -> tuple[Array, ...]:
+        return (self.classes_,) if is_classifier(self) else ()
+
+    def _loss(self, table: TrainingTable) -> Loss:
+        raise NotImplementedError
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> TrainingTable:
+        return training_table(
+            X,
+            y,
+            sample_weight,
+            classify=is_classifier(self),
+            categorical_features=self.categorical_features,
+            class_weight=getattr(self, "class_weight", None),
+            min_category_rows=self.min_category_rows,
+            n_jobs=self.n_jobs,
+            **known,
+        )
+
+    def _part(self, table: TrainingTable, offset: Any, loss: Loss) -> Part:
+        objective.check_domain(loss, table.targets[:, 0])
+        if offset is None:
+            return Part(table, None)
+        return Part(table, _kept(_read_offset(offset, table.n_given_rows, loss.n_outputs), table))
+
+    def _raw_scores(self, X: Any, offset: Any) -> Floats:
+        matrix = self._encode(X)
+        raw = predict_raw(self.ensemble_, matrix, self.n_jobs)
+        return raw if offset is None else raw + _read_offset(offset, *raw.shape)
+
+    def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
+        matrix, model = self._encode(X), self.ensemble_
+        matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
+        total, added = (
+            np.zeros(1),
+            0.0 if offset is None else _read_offset(offset, matrix.shape[0], len(zeros)),
+        )
+        bounds = np.searchsorted(model.trees.round, np.arange(self.n_iter_ + 1)).tolist()
+        for start, stop in itertools.pairwise(bounds):
+            one_round = dataclasses.replace(
+                model, trees=slice_trees(model.trees, start, stop), n_columns=matrix.shape[1],
+                base_score=zeros, derived=(),
+            )  # fmt: skip
+            total = total + predict_raw(one_round, matrix, self.n_jobs)
+            yield total + model.base_score + added
+
+
+def _squeezed(scores: Floats) -> Floats:
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
+    """Gradient-boosted trees for classes. Takes `BoostingParameters`, `class_weight`, and:
+
+    loss : "log_loss" or a function
+        `loss(y, raw)` gets class numbers and raw scores, and returns gradients and hessians.
+    """
+
+    _parameter_constraints: ClassVar = {
+        **BOOSTING_CONSTRAINTS,
+        "loss": [StrOptions({"log_loss"}), callable],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+    }
+
+    loss: Any = "log_loss"
+    class_weight: Any = None
+
+    def _loss(self, table: TrainingTable) -> Loss:
+        return objective.classification_loss(self.loss, len(table.classes[0]))
+
+    def _shares(self, raw: Floats) -> Floats:
+        link = self.ensemble_.link
+        return inverse_link(link, raw * (-1.0, 1.0) if link == "logistic" else raw)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Floats:
+        """Raw scores: the log odds of the second class, or a column for each of many classes."""
+        return _squeezed(self._raw_scores(X, offset))
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+        """Probabilities in the order of `classes_`."""
+        return self._shares(self._raw_scores(X, offset))
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The likeliest class of each row."""
+        return self._labels(self.predict_proba(X, offset))
+
+    def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        return map(_squeezed, self._staged_raw_scores(X, offset))
+
+    def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        return map(self._shares, self._staged_raw_scores(X, offset))
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        """The predictions after each round."""
+        return map(self._labels, self.staged_predict_proba(X, offset))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
+    """Gradient-boosted trees for numbers. Takes `BoostingParameters`, and:
+
+    loss : a name or a function
+        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie"; or
+        `loss(y, raw)`, which returns gradients and hessians.
+    quantile, huber_delta, tweedie_power : float
+        For the loss of that name. `huber_delta` is by default 1.345 robust deviations of y.
+    """
+
+    _parameter_constraints: ClassVar = {
+        **BOOSTING_CONSTRAINTS,
+        "loss": [StrOptions(_REGRESSION_LOSSES), callable],
+        "quantile": [Interval(Real, 0, 1, closed="neither"), None],
+        "huber_delta": [Interval(Real, 0, np.inf, closed="neither"), None],
+        "tweedie_power": [Interval(Real, 1, 2, closed="neither"), None],
+    }
+
+    loss: Any = "squared_error"
+    quantile: float | None = None
+    huber_delta: float | None = None
+    tweedie_power: float | None = None
+
+    def _loss(self, table: TrainingTable) -> Loss:
+        given = {
+            "quantile": self.quantile,
+            "huber_delta": self.huber_delta,
+            "tweedie_power": self.tweedie_power,
+        }
+        parameter = None
+        for name, value in given.items():
+            if value is not None and self.loss != name.split("_")[0]:
+                raise ValueError(f"{name} is only for loss={name.split('_')[0]!r}")
+            parameter = value or parameter
+        if parameter is None and self.loss == "quantile":
+            raise ValueError("loss='quantile' needs the parameter quantile, such as quantile=0.9")
+        if parameter is None and self.loss == "huber":
+            parameter = objective.huber_delta(table.targets[:, 0], table.weights)
+        return objective.regression_loss(self.loss, parameter)
+
+    def _predictions(self, raw: Floats) -> Floats:
+        return _squeezed(inverse_link(self.ensemble_.link, raw))
+
+    def predict(self, X: Any, offset: Any = None) -> Floats:
+        """One number for each row. `offset` is added to the raw score, as it was at fit."""
+        return self._predictions(self._raw_scores(X, offset))
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """The predictions after each round."""
+        return map(self._predictions, self._staged_raw_scores(X, offset))

@@ -1,0 +1,195 @@
+"""A booster's parameters, and the rules that choose those left to "auto"."""
+
+import itertools
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from quickwood.data.schema import Schema
+from quickwood.data.training import TrainingTable
+from quickwood.estimators.parameters import CONSTRAINTS, monotonic_signs
+from quickwood.grow.boost.state import Rules
+
+_AUTO = StrOptions({"auto"})
+_COUNT = Interval(Integral, 1, None, closed="left")
+_SHARE = Interval(Real, 0, 1, closed="right")
+_POSITIVE = Interval(Real, 0, np.inf, closed="neither")
+_NOT_NEGATIVE = Interval(Real, 0, np.inf, closed="left")
+_SHARED = (
+    "max_depth", "monotonic_cst", "categorical_features", "min_category_rows", "random_state",
+    "n_jobs", "verbose", "warm_start",
+)  # fmt: skip
+
+BOOSTING_CONSTRAINTS: dict[str, Any] = {
+    **{name: CONSTRAINTS[name] for name in _SHARED},
+    "n_estimators": [_COUNT, _AUTO],
+    "learning_rate": [_POSITIVE, _AUTO],
+    "max_leaf_nodes": [*CONSTRAINTS["max_leaf_nodes"], _AUTO],
+    "min_samples_leaf": [_COUNT, _AUTO],
+    "min_child_weight": [_NOT_NEGATIVE],
+    "l1_regularization": [_NOT_NEGATIVE],
+    "l2_regularization": [_NOT_NEGATIVE, _AUTO],
+    "subsample": [_SHARE, _AUTO],
+    "max_features": [_SHARE, _AUTO],
+    "colsample_bytree": [_SHARE],
+    "split_noise": [Interval(Real, 0, 10, closed="both"), _AUTO],
+    "max_bins": [Interval(Integral, 2, 65535, closed="both"), _AUTO],
+    "derived_columns": ["boolean", _AUTO],
+    "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
+    "early_stopping": ["boolean", _AUTO],
+    "scoring": [str, callable, None],
+    "validation_fraction": [Interval(Real, 0, 1, closed="neither"), _COUNT, _AUTO],
+    "n_iter_no_change": [_COUNT, _AUTO],
+    "tol": [_NOT_NEGATIVE],
+    "max_time": [_POSITIVE, None],
+    "device": [StrOptions({"cpu"})],
+}
+
+# What "auto" means once the user has fixed the rounds: as in scikit-learn's HistGradientBoosting.
+_PLAIN = {
+    "n_estimators": 100, "learning_rate": 0.1, "max_leaf_nodes": 31, "min_samples_leaf": 20,
+    "l2_regularization": 0.0, "subsample": 1.0, "max_features": 1.0, "split_noise": 0.0,
+    "derived_columns": False, "validation_fraction": 0.1, "n_iter_no_change": 10,
+}  # fmt: skip
+_ALL_BINS = 1 << 19
+_MIN_VALIDATED_ROWS = 30
+
+
+def _tuned(n_rows: int, n_columns: int, n_outputs: int) -> dict[str, Any]:
+    """Settings for a model whose rounds are found by validation."""
+    return {
+        "n_estimators": 2000,
+        "learning_rate": 0.04,
+        "max_leaf_nodes": 31,
+        "min_samples_leaf": int(np.clip(n_rows // 20, 1, 10)),
+        "l2_regularization": 1.0,
+        "subsample": 0.8 if n_rows >= _MIN_VALIDATED_ROWS else 1.0,
+        "max_features": 0.5,
+        "split_noise": 0.0,
+        "derived_columns": True,
+        "validation_fraction": 0.15,
+        "n_folds": 4 if n_rows < 5000 else 1,
+    }
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BoostingParameters:
+    """These mean what they do in scikit-learn's HistGradientBoosting, with `n_estimators` for
+    `max_iter`. "auto" is chosen from the data, and shown in `params_`. The additions are:
+
+    subsample, colsample_bytree : float
+        The share of the rows and of the columns that each tree may use.
+    min_child_weight : float
+        The smallest sum of hessians in a leaf.
+    l1_regularization : float
+        The penalty on the size of a leaf's value.
+    split_noise : float
+        A column's gain is multiplied by a random factor of up to `exp(split_noise)` either way.
+    derived_columns : bool
+        Whether to add counts and mean targets of categories and their pairs.
+    min_category_rows : int
+        A category with fewer training rows is treated as missing.
+    max_time : float
+        Seconds after which no more rounds are added.
+    """
+
+    n_estimators: int | str = "auto"
+    learning_rate: float | str = "auto"
+    max_leaf_nodes: int | str | None = "auto"
+    max_depth: int | None = None
+    min_samples_leaf: int | str = "auto"
+    min_child_weight: float = 1e-3
+    l1_regularization: float = 0.0
+    l2_regularization: float | str = "auto"
+    subsample: float | str = "auto"
+    max_features: float | str = "auto"
+    colsample_bytree: float = 1.0
+    split_noise: float | str = "auto"
+    max_bins: int | str = "auto"
+    categorical_features: Any = None
+    min_category_rows: int = 2
+    derived_columns: bool | str = "auto"
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
+    early_stopping: bool | str = "auto"
+    scoring: Any = "loss"
+    validation_fraction: float | str = "auto"
+    n_iter_no_change: int | str = "auto"
+    tol: float = 0.0
+    warm_start: bool = False
+    max_time: float | None = None
+    n_jobs: int | None = None
+    device: str = "cpu"
+    verbose: int = 0
+    random_state: Any = None
+
+    def _choose(
+        self, n_rows: int, n_columns: int, n_outputs: int, has_validation: bool
+    ) -> dict[str, Any]:
+        """Every "auto" made definite. `n_estimators` is the most rounds; `refit` says whether a
+        last model on all rows follows the ones that find the rounds."""
+        is_tuned = self.n_estimators == "auto" and not self.warm_start
+        chosen = {
+            **_PLAIN,
+            "n_folds": 1,
+            **(_tuned(n_rows, n_columns, n_outputs) if is_tuned else {}),
+        }
+        chosen["max_bins"] = int(np.clip(_ALL_BINS // n_columns, 15, 255))
+        chosen["early_stopping"] = has_validation or (is_tuned and n_rows >= _MIN_VALIDATED_ROWS)
+        if self.max_depth is not None:
+            chosen["max_leaf_nodes"] = None
+        given = {name: value for name in chosen if (value := getattr(self, name, "auto")) != "auto"}
+        chosen |= {name: np.asarray(value).item() for name, value in given.items()}
+        if is_tuned and "n_iter_no_change" not in given:
+            chosen["n_iter_no_change"] = int(np.clip(2 / chosen["learning_rate"], 10, 200))
+        if is_tuned and not chosen["early_stopping"]:
+            chosen["n_estimators"] = int(
+                np.clip(8 / chosen["learning_rate"], 10, chosen["n_estimators"])
+            )
+        if has_validation or "validation_fraction" in given:
+            chosen["n_folds"] = 1
+        chosen["refit"] = is_tuned and chosen["early_stopping"] and not has_validation
+        if has_validation and not chosen["early_stopping"]:
+            raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
+        if self.warm_start and chosen["derived_columns"]:
+            raise ValueError("derived_columns=True cannot be combined with warm_start")
+        return chosen
+
+    def _rules(self, chosen: dict[str, Any], table: TrainingTable, max_step: float) -> Rules:
+        signs, groups = monotonic_signs(self.monotonic_cst, table), self._groups(table.schema)
+        limits = {"no_interactions": 1, "pairwise": 2}
+        return Rules(
+            learning_rate=float(chosen["learning_rate"]),
+            max_leaves=min(chosen["max_leaf_nodes"] or 2**30, 2**30),
+            max_depth=min(int(self.max_depth or 2**30), 2**30),
+            min_leaf_rows=min(chosen["min_samples_leaf"], 2**30),
+            min_leaf_hessian=float(self.min_child_weight),
+            l1=float(self.l1_regularization),
+            l2=float(chosen["l2_regularization"]),
+            max_step=max_step,
+            column_share_by_tree=float(self.colsample_bytree),
+            column_share_by_split=float(chosen["max_features"]),
+            split_noise=float(chosen["split_noise"]),
+            min_category_rows=min(chosen["min_samples_leaf"], 10),
+            direction=np.zeros(0, np.int8) if signs is None else signs,
+            group_start=np.cumsum([0] * bool(groups) + [len(g) for g in groups], dtype=np.int64),
+            group_columns=np.array(list(itertools.chain(*groups)), np.int64),
+            max_path_columns=limits.get(str(self.interaction_cst), 0),
+        )
+
+    def _groups(self, schema: Schema) -> list[list[int]]:
+        """As in scikit-learn, the columns that no group names form one more."""
+        if self.interaction_cst is None or isinstance(self.interaction_cst, str):
+            return []
+        position: dict[Any, int] = {name: i for i, name in enumerate(schema.names)}
+        position |= {i: i for i in range(len(schema.columns))}
+        try:
+            groups = [
+                sorted({position[member] for member in group}) for group in self.interaction_cst
+            ]
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"interaction_cst must be groups of columns of X: {error}") from None
+        return [*groups, sorted(set(range(len(schema.columns))).difference(*groups))]

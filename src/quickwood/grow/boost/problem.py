@@ -1,0 +1,109 @@
+"""Sets up boosters on a table in memory: derived columns, bins and first scores."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.data.binning import Binning, choose_bins, sample_rows
+from quickwood.data.bins import BinTable, bin_table
+from quickwood.grow.boost.booster import Booster, ThreadBooster
+from quickwood.grow.boost.objective import Loss, make_objective
+from quickwood.grow.boost.state import Objective, Rules
+from quickwood.grow.boost.statistics import derive_columns, statistic_targets
+from quickwood.model.ensemble import DerivedColumn
+from quickwood.predict.derived import append_derived, make_lookups
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+
+DERIVED_BINS = 32
+
+
+class Features(NamedTuple):
+    binning: Binning
+    table: BinTable
+    derived: tuple[DerivedColumn, ...]
+
+
+def _may_share_a_path(rules: Rules, *columns: int) -> bool:
+    groups = np.split(rules.group_columns, rules.group_start[1:-1])
+    return len(rules.group_start) == 0 or any(np.isin(columns, group).all() for group in groups)
+
+
+def _rules_with(rules: Rules, derived: tuple[DerivedColumn, ...], n_columns: int) -> Rules:
+    """A derived column is unconstrained, and joins each group that has all its sources."""
+    if len(rules.direction):
+        rules = rules._replace(direction=np.pad(rules.direction, (0, len(derived))))
+    if len(rules.group_start) == 0:
+        return rules
+    groups = [
+        [*group, *(n_columns + i for i, d in enumerate(derived) if np.isin(d.sources, group).all())]
+        for group in np.split(rules.group_columns, rules.group_start[1:-1])
+    ]
+    starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)
+    return rules._replace(group_start=starts, group_columns=np.concatenate(groups).astype(np.int64))
+
+
+@dataclasses.dataclass
+class Problem:
+    """The training rows, and after them any validation rows, which are a second part."""
+
+    parts: list[Matrix]
+    n_levels: Ints
+    targets: Floats
+    weights: Floats
+    loss: Loss
+    rules: Rules
+    subsample: float
+    max_bins: int
+    derives_columns: bool
+    n_threads: int
+    make_booster: Callable[[BinTable, Loss, Objective, Rules, int], Booster] = ThreadBooster
+    _plain: Features | None = None
+
+    def _bin(self, parts: list[Matrix], n_derived: int) -> tuple[Binning, BinTable]:
+        rows = sample_rows(parts[0].shape[0])
+        sample = parts[0] if len(rows) == parts[0].shape[0] else parts[0][rows]
+        limits = np.repeat(
+            [self.max_bins, min(DERIVED_BINS, self.max_bins)], [len(self.n_levels), n_derived]
+        )
+        n_levels = np.pad(self.n_levels, (0, n_derived))
+        binning = choose_bins(sample, self.weights[rows], n_levels, limits, self.n_threads)
+        return binning, bin_table(binning, parts, self.n_threads)
+
+    def features(self, held_out: Array | None, seed: int) -> Features:
+        derived: tuple[DerivedColumn, ...] = ()
+        matrix, n_columns = self.parts[0], len(self.n_levels)
+        if self.derives_columns and self.n_levels.any() and isinstance(matrix, np.ndarray):
+            rows = np.arange(len(matrix)) if held_out is None else np.flatnonzero(~held_out)
+            derived, values = derive_columns(
+                {
+                    column: matrix[:, column][rows]
+                    for column in np.flatnonzero(self.n_levels).tolist()
+                },
+                statistic_targets(self.targets[rows], self.loss.n_outputs),
+                self.weights[rows],
+                lambda *pair: (
+                    self.rules.max_path_columns == 0 and _may_share_a_path(self.rules, *pair)
+                ),
+                seed,
+                self.n_threads,
+            )
+        if not derived:
+            self._plain = self._plain or Features(*self._bin(self.parts, 0), ())
+            return self._plain
+        lookups = make_lookups(derived)
+        parts = [append_derived(lookups, part) for part in self.parts]
+        for column, own in enumerate(values, n_columns):
+            parts[0][:, column][rows] = own
+        return Features(*self._bin(parts, len(derived)), derived)
+
+    def booster(
+        self, features: Features, held_out: Array | None, scores: Floats, n_threads: int
+    ) -> Booster:
+        """`scores` is (outputs, rows), and becomes the booster's."""
+        objective = make_objective(
+            self.loss, self.targets, self.weights, held_out, scores, self.subsample
+        )
+        rules = _rules_with(self.rules, features.derived, len(self.n_levels))
+        return self.make_booster(features.table, self.loss, objective, rules, n_threads)
