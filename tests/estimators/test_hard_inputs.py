@@ -28,6 +28,7 @@ FAMILIES = [
     "ExtraTrees",
     "Bagging",
     "AdaBoost",
+    "GradientBoosting",
     "Voting",
     "Stacking",
 ]
@@ -37,6 +38,8 @@ def build(family, kind):
     if family in ("Voting", "Stacking"):
         members = [(name, build(name, kind)) for name in ("RandomForest", "Bagging")]
         return getattr(qw, family + kind)(members)
+    if family == "GradientBoosting":
+        return getattr(qw, family + kind)(n_estimators=20, learning_rate=0.5, random_state=0)
     size = {} if family == "DecisionTree" else {"n_estimators": 20}
     return getattr(qw, family + kind)(random_state=0, **size)
 
@@ -82,7 +85,7 @@ def test_one_huge_target_does_not_hide_the_rest(family):
     assert_allclose(build(family, "Regressor").fit(X, y).predict(X[:100]), Y, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", FAMILIES[:5])
+@pytest.mark.parametrize("family", FAMILIES[:-2])
 def test_a_rare_tail_is_found(family):
     X = RNG.normal(size=(200_000, 1))
     y = X[:, 0] > np.quantile(X, 0.9995)
@@ -121,7 +124,7 @@ def test_every_container_gives_the_same_model(regressor):
         assert_allclose(regressor.fit(table, y).predict(table), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("family", FAMILIES[:6])
+@pytest.mark.parametrize("family", FAMILIES[:-1])
 def test_degenerate_tables_give_constant_models(family):
     regressor, classifier = build(family, "Regressor"), build(family, "Classifier")
     assert np.ptp(regressor.fit(np.ones((100, 3)), Y).predict(NOISE)) == 0

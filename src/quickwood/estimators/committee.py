@@ -1,6 +1,5 @@
 """What voting and stacking add to scikit-learn's: default members, raw tables and saving."""
 
-import importlib
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,7 +43,7 @@ class Committee(TableModel, TransformerMixin, _BaseComposition):
     def _members(self) -> Members:
         if self.estimators is not None:
             return self.estimators
-        boosting = importlib.import_module("quickwood.estimators.boosting")
+        from quickwood.estimators import boosting
 
         suffix = "Classifier" if is_classifier(self) else "Regressor"
         bootstrap, n_jobs = self._bootstraps_extra_trees, self.n_jobs
