@@ -223,8 +223,8 @@ def test_a_tree_tells_its_path():
     )
     expected = (
         "Prediction: stay (100.0%)\n"
-        "  Start: go (50%), 6 rows\n"
-        "  sky = sun (is sun): go (50%), 2 rows\n"
+        "  Start: go (50%); 6 rows\n"
+        "  sky = sun (is sun): go (50%); 2 rows\n"
     )
     for row in (table.iloc[[1]], table.iloc[1], ["sun", 9], {"wind": 9, "sky": "sun"}):
         assert qw.explain_prediction(model, row).startswith(expected)

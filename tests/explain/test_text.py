@@ -41,38 +41,38 @@ def regression(*trees, n_columns=2, combiner="mean", **more):
 
 def test_text_uses_the_users_terms(weather):
     assert export_text(weather).splitlines() == [
-        "|--- sky = cloud: yes (100%), 4 rows",
+        "|--- sky = cloud: yes (100%); 4 rows",
         "|--- sky = rain",
-        "|   |--- windy = False or missing: yes (100%), 3 rows",
+        "|   |--- windy = False or missing: yes (100%); 3 rows",
         "|   |--- windy = True",
-        "|   |   |--- when <= 1970-01-02: no (100%), 1 row",
-        "|   |   |--- when > 1970-01-02 or missing: yes (100%), 1 row",
+        "|   |   |--- when <= 1970-01-02: no (100%); 1 row",
+        "|   |   |--- when > 1970-01-02 or missing: yes (100%); 1 row",
         "|--- sky = sun",
-        f"|   |--- {ODD} <= 0.30000000000000004: yes (100%), 2 rows",
-        f"|   |--- {ODD} > 0.30000000000000004 or missing: no (75%), 4 rows",
+        f"|   |--- {ODD} <= 0.30000000000000004: yes (100%); 2 rows",
+        f"|   |--- {ODD} > 0.30000000000000004 or missing: no (75%); 4 rows",
     ]
 
 
 def test_text_options(weather):
     text = export_text(weather, max_depth=2, feature_names="abcd", class_names="NY", decimals=1)
-    assert "|   |--- c = True: ... 2 leaves, 2 rows\n" in text
-    assert "|   |--- b <= 0.3: Y (100%), 2 rows\n" in text
+    assert "|   |--- c = True: ... 2 leaves; 2 rows\n" in text
+    assert "|   |--- b <= 0.3: Y (100%); 2 rows\n" in text
 
 
 def test_sets_and_splits_on_missing():
     root = split(0, {0, 2}, leaf(1e9 + 1), split(1, np.inf, leaf(1e9 + 0.25), leaf(1e9)), True)
     schema = Schema((Column("c", "category", ("a,b", "x", "two\nlines")), Column("n")), True)
     assert export_text(model_of(regression(tree(root)), schema)).splitlines() == [
-        '|--- c not in {"a,b", two\\nlines}: 1000000001, 1 row',
+        '|--- c not in {"a,b", two\\nlines}: 1,000,000,001; 1 row',
         '|--- c in {"a,b", two\\nlines}',
-        "|   |--- n is not missing: 1000000000.25, 1 row",
-        "|   |--- n is missing: 1000000000, 1 row",
+        "|   |--- n is not missing: 1,000,000,000.25; 1 row",
+        "|   |--- n is missing: 1,000,000,000; 1 row",
     ]
 
 
 def test_every_tree_and_a_lone_leaf():
     model = model_of(regression(tree(leaf(2.0, 3)), tree(leaf(5.0))))
-    expected = "Tree 1 of 2\nall rows: 2, 3 rows\nTree 2 of 2\nall rows: 5, 1 row\n"
+    expected = "Tree 1 of 2\nall rows: 2; 3 rows\nTree 2 of 2\nall rows: 5; 1 row\n"
     assert export_text(model, None) == expected
     with pytest.raises(ValueError, match="no tree 2: the model has 2 trees"):
         export_text(model, 2)

@@ -9,7 +9,7 @@ from quickwood.data.tables import as_array
 from quickwood.explain.outline import Outline
 from quickwood.explain.shap import model_expectations, model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows
-from quickwood.explain.wording import cell_text, counted, one_line, rounded, signed
+from quickwood.explain.wording import cell_text, counted, one_line, rounded, running_sum
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Floats
 
@@ -79,7 +79,7 @@ def _path_lines(subject: Subject, cells: Floats) -> list[str]:
     outline = Outline(subject, 0, most_levels=10)
     leaf, columns = apply_nodes(subject.ensemble, cells, 1)[0, 0], subject.schema.columns
     branch = next(outline.walk(0))
-    lines = [f"Start: {outline.outcome(0)}, {outline.rows(0)}"]
+    lines = [f"Start: {outline.outcome(0)}; {outline.rows(0)}"]
     while branches := outline.below(branch, keep_empty=True):
         number = outline.nodes.feature[branch.node]
         # In preorder, a subtree holds the nodes from its root to the next subtree's.
@@ -88,7 +88,7 @@ def _path_lines(subject: Subject, cells: Floats) -> list[str]:
             f" (is {cell_text(columns[number], cells[0, number])})" if number < len(columns) else ""
         )
         lines.append(
-            f"{branch.condition}{cell}: {outline.outcome(branch.node)}, {outline.rows(branch.node)}"
+            f"{branch.condition}{cell}: {outline.outcome(branch.node)}; {outline.rows(branch.node)}"
         )
     return lines
 
@@ -109,7 +109,7 @@ def explain_prediction(model: Any, row: Any, *, output: Any = None, top: int = 8
         lines = _path_lines(subject, cells)
     else:
         scale, expected, labels, amounts = contributions(subject, cells, output, top)
-        figures = [rounded(expected), *map(signed, amounts), rounded(expected + amounts.sum())]
+        figures = running_sum(expected, amounts)
         words = [f"average {scale}", *labels, f"this row's {scale}"]
         width = max(map(len, figures))
         lines = [f"{figure:>{width}}  {word}" for figure, word in zip(figures, words, strict=True)]

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.metrics import row_loss
+from quickwood.explain.metrics import row_losses
 from quickwood.explain.provenance import bagged_rows
 from quickwood.explain.shap_layout import added_values
 from quickwood.explain.subject import Subject, keep_rows, sample_rows
@@ -70,7 +70,7 @@ def _stages(
         )
         total += weight
         if tree + 1 in ends:
-            yield predictions_of(ensemble, sums, np.where(total > 0, total, np.nan))
+            yield predictions_of(ensemble, sums.copy(), np.where(total > 0, total, np.nan))
 
 
 def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag: bool) -> Curve:
@@ -88,12 +88,12 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
     rounds = np.unique(
         (1 + np.linspace(0, 1, _POINTS) ** 2 * (len(ends) - 1)).round().astype(np.int64)
     )
-    loss, scores = row_loss(None, data), []
-    assert loss is not None
+    scores: list[Any] = []
     for predictions in _stages(ensemble, data.matrix, ends[rounds - 1], counts):
-        scored = ~np.isnan(predictions[:, 0])
-        losses = loss(predictions[scored], data.targets[scored])
-        scores.append(
-            1 - np.average(losses, weights=data.weights[scored]) if len(losses) else np.nan
-        )
+        if len(rows := np.flatnonzero(~np.isnan(predictions[:, 0]))):
+            scored = keep_rows(data, rows)
+            losses = row_losses(scored)[None](predictions[rows], scored.targets)
+            scores.append(1 - np.average(losses, weights=scored.weights))
+        else:
+            scores.append(np.nan)
     return Curve(label, rounds, np.array(scores))

@@ -45,6 +45,12 @@ def label_rows(ax: Axes, labels: Any, width: int | None = 32) -> None:
     ax.tick_params(axis="y", length=0)
 
 
+def spare_ticks(ax: Axes, whole: bool = False) -> None:
+    """Few and short labels on the x axis, which long row names may leave narrow."""
+    ax.locator_params(axis="x", nbins=5, integer=whole)
+    ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+
+
 @functools.cache
 def _fallback_fonts() -> list[str]:
     installed = set(font_manager.get_font_names())

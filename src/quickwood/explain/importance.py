@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.metrics import RowLoss, row_loss, scorer_for
+from quickwood.explain.metrics import RowLoss, row_losses, scorer_for
 from quickwood.explain.provenance import bagged_rows, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
@@ -131,7 +131,7 @@ def permuted(
     generator = check_random_state(random_state)
     donors = np.array([generator.permutation(n_rows) for _ in range(n_repeats)])
     matrix = data.matrix if isinstance(data.matrix, np.ndarray) else data.matrix.tocsr()
-    loss = row_loss(scoring, data)
+    loss = row_losses(data).get(scoring) if isinstance(scoring, str | None) else None
     held_rows = n_rows if loss is None else min(n_rows, MOST_BLOCK_ROWS)
     n_outputs = sum(data.output_sizes) or data.targets.shape[1]
     step = int(np.clip(_HELD_PREDICTIONS // (held_rows * n_repeats * n_outputs), 1, MOST_GROUPS))
@@ -167,6 +167,8 @@ def _by_scorer(swapper: Swapper, score: Callable[[Floats], float]) -> Array:
     """The error is how far chance moves a useless column, whose true order is one more shuffle."""
     parts = swapper.each_block(lambda _, own, swapped: (own, swapped))
     own, swapped = map(np.concatenate, zip(*parts, strict=True))
+    if swapper.subject.classes:  # Equal shares must tie, in whichever order they were added.
+        own, swapped = own.round(12), swapped.round(12)
     falls = score(own) - np.array(
         [list(map(score, group)) for group in swapped.transpose(1, 2, 0, 3)]
     )

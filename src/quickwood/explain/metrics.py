@@ -27,8 +27,8 @@ def true_shares(shares: Floats, targets: Floats) -> Floats:
     return np.take_along_axis(shares, targets.astype(np.intp), axis=-1)[..., 0]
 
 
-def row_loss(scoring: object, data: TrainingTable) -> RowLoss | None:
-    """For a score that is a constant less the mean of a loss for each row, that loss."""
+def row_losses(data: TrainingTable) -> dict[str | None, RowLoss]:
+    """The loss of each score that is a constant less a mean over rows. None is the default."""
     sizes = data.output_sizes
     losses: dict[str | None, RowLoss]
     if sizes:
@@ -50,7 +50,7 @@ def row_loss(scoring: object, data: TrainingTable) -> RowLoss | None:
             "neg_mean_absolute_error": lambda p, y: np.abs(p - y).mean(axis=-1),
         }
         losses[None] = losses["r2"]
-    return losses.get(scoring) if scoring is None or isinstance(scoring, str) else None
+    return losses
 
 
 def _one_or_many(columns: Array) -> Array:

@@ -18,6 +18,7 @@ from quickwood.explain.figures import (
     finished,
     label_rows,
     literal,
+    spare_ticks,
 )
 from quickwood.explain.importance import importances
 from quickwood.explain.provenance import origin_of
@@ -62,7 +63,7 @@ def plot_importances(
     ax.barh(range(len(values)), values, 0.7, xerr=errors, color=BLUE, error_kw={"linewidth": 1})
     label_rows(ax, table["column"][:top])
     ax.set_xlabel(_MEASURES[measure])
-    ax.locator_params(axis="x", nbins=5)
+    spare_ticks(ax)
     return finished(ax)
 
 
@@ -127,7 +128,8 @@ def draw_dependence(
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         ax.set(xlabel=literal(dependence.column, 40), ylabel=what)
     if values.dtype.kind != "M":
-        ax.locator_params(axis="x", nbins=5)
+        is_whole = values.dtype.kind == "f" and not np.nansum(values % 1)
+        spare_ticks(ax, is_whole)
     if len(shown) > 1:
         labels = [literal(name, 14) for name in legend.values()]
         ax.legend(

@@ -246,6 +246,8 @@ def _worst_rows(
 
 def _summary(column: Column, cells: Floats) -> list[str]:
     """Name, kind, share missing and typical values."""
+    if column.is_coded and not column.levels:
+        return [one_line(column.name, 60), "unused", "", "no value was common enough to learn from"]
     present, typical = cells[~np.isnan(cells)], ""
     if column.is_coded:
         codes, counts = np.unique(present, return_counts=True)

@@ -118,8 +118,8 @@ def _ranking_charts(is_true: Array, claimed: Floats, about: str) -> list[Chart]:
     def draw_calibration(ax: Axes) -> None:
         n_bins = int(np.clip(len(claimed) // 30, 2, 10))
         CalibrationDisplay.from_predictions(
-            is_true, claimed, n_bins=n_bins, ax=ax, name="Model", color=BLUE, marker="o"
-        )
+            is_true, claimed, n_bins=n_bins, strategy="uniform", ax=ax, name="Model"
+        ).line_.set(color=BLUE, marker="o")
         ax.set(xlabel="Predicted probability", ylabel="Observed share")
         ax.legend(frameon=False)
         finished(ax)
@@ -138,7 +138,7 @@ def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
     chosen, counts = shares.argmax(axis=1), np.bincount(truth, minlength=len(names))
     labels = np.arange(len(names))
     precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        truth, chosen, labels=labels, zero_division=np.nan
+        truth, chosen, labels=labels, average=None, zero_division=np.nan
     )
     figures = [
         (
@@ -180,6 +180,7 @@ def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
     def percent(share: float) -> str:
         return "" if np.isnan(share) else f"{share:.1%}"
 
+    shown = shown[np.argsort(recall[shown], kind="stable")]
     by_class = [
         [one_line(names[i], 60), f"{counts[i]:,}", percent(precision[i]), percent(recall[i])]
         for i in shown

@@ -12,15 +12,21 @@ import numpy as np
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, goes_left, root_of
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.span import view
-from quickwood.runtime.vectors import where
+from quickwood.runtime.machine import bit_length, count_ones, rarely
+from quickwood.runtime.span import on_stack, view
+from quickwood.runtime.vectors import lane_bits, larger, load, smaller, splat, store, where
 
-# A walker is `group << 11 | donor << 8 | row`. Donor 0 is the row itself.
+# A walker is `group << 11 | row << 3 | donor`. Donor 0 is the row itself.
 BLOCK_ROWS = 256
-MOST_DONORS = 7
+LANES = 8  # A row and its donors.
 MOST_GROUPS = 1 << 16
-_ROW, _DONOR_AND_ROW, _GROUP_SHIFT = 0xFF, 0x7FF, 11
+_ROW_SHIFT, _GROUP_SHIFT = 3, 11
+_IN_GROUP = (1 << _GROUP_SHIFT) - 1
 _WALKERS = 512
+# For each set of lanes, as bits, its members first.
+_MEMBERS = np.argsort(~np.arange(256)[:, None] >> np.arange(LANES) & 1, kind="stable").astype(
+    np.int32
+)
 # A node is six int32. The first two are its threshold or, for a category set whose codes are all
 # below _OTHER_CODE, a mask of the codes that go right. A child below 0 is `~row of values`.
 _CELL, _KIND, _CHILDREN, NODE_SIZE = 2, 3, 4, 6
@@ -29,7 +35,7 @@ _LARGE_SET = 4  # Beside MISSING_LEFT and CATEGORICAL in a node's kind; the grou
 
 
 class Block(NamedTuple):
-    cells: Floats  # (1 + donors, BLOCK_ROWS, used columns)
+    cells: Floats  # (rows, used columns, LANES), and then the first lane again, to spare the cache.
     n_cells: int  # In a row.
     n_rows: int
     n_donors: int
@@ -40,16 +46,15 @@ class Block(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    turned: Ints  # (rows, groups): `tree << 8 | donors` that have left the row's path. Starts at 0.
-    walkers: Ints  # Both (BLOCK_ROWS + rows * groups * donors + 1,)
+    turned: Ints  # (rows, groups + 1): `tree << 8 | donors` that have left the row's path.
+    walkers: Ints  # The rows themselves come first, in BLOCK_ROWS places.
     places: Ints
-    active: Ints  # (_WALKERS,)
+    members: Ints
 
 
 def scratch_for(n_groups: int, n_donors: int) -> Scratch:
-    walkers, places = np.empty((2, BLOCK_ROWS * (1 + n_groups * n_donors) + 1), np.int32)
-    turned = np.zeros(BLOCK_ROWS * n_groups, np.int64)
-    return Scratch(turned, walkers, places, np.empty(_WALKERS, np.int32))
+    walkers, places = np.empty((2, BLOCK_ROWS * (1 + n_groups * n_donors) + LANES), np.int32)
+    return Scratch(np.zeros(BLOCK_ROWS * (n_groups + 1), np.int64), walkers, places, _MEMBERS)
 
 
 @kernel
@@ -82,50 +87,65 @@ def _side(trees: Trees, split: int, node: Ints, value: float, is_plain: bool) ->
     if is_plain:
         return side
     kind = node[_KIND]
-    if kind & _LARGE_SET:
-        return int(not goes_left(trees, split, value))
     side |= int(value != value) & ~kind
-    code = int(where((value >= 0) & (value < _OTHER_CODE), value, _OTHER_CODE))
+    if len(trees.set_start) == 1:
+        return side
+    if rarely(kind & _LARGE_SET != 0):
+        return int(not goes_left(trees, split, value))
+    code = int(larger(smaller(value, float(_OTHER_CODE)), -1.0)) & _OTHER_CODE
     return where(kind & CATEGORICAL != 0, view(node, np.int64)[0] >> code & 1, side)
+
+
+@inline
+def _sides(trees: Trees, split: int, node: Ints, cells: Floats, is_plain: bool) -> int:
+    """`_side` for each lane, as bits."""
+    values, kind = load(cells, 0, LANES), node[_KIND]
+    sides = lane_bits(values > view(node, np.float64)[0])
+    if is_plain:
+        return sides
+    if kind & CATEGORICAL == 0:
+        return sides | (lane_bits(values == values) ^ 0xFF) * (~kind & MISSING_LEFT)
+    sides = 0
+    for lane in range(LANES):
+        sides |= _side(trees, split, node, cells[lane], False) << lane
+    return sides
 
 
 @inline
 def _fork(trees: Trees, nodes: Ints, tree: int, block: Block, work: Scratch, is_plain: bool) -> int:
     """Walk the rows themselves, start a walker wherever a donor turns off, and count those."""
-    first = trees.split_start[tree]
+    active, sides = on_stack(BLOCK_ROWS, np.int32), on_stack(BLOCK_ROWS, np.int32)
+    first, places, donors = trees.split_start[tree], work.places, (2 << block.n_donors) - 2
     root = first if root_of(trees, tree) >= 0 else ~trees.leaf_value[first + tree]
-    n_active, end = 0, BLOCK_ROWS
+    count, end = 0, BLOCK_ROWS
     for row in range(block.n_rows):
-        work.places[row], work.active[n_active] = root, row
-        n_active += ~block.seen[(tree * BLOCK_ROWS + row) >> 3] >> (row & 7) & int(root >= 0)
-    while n_active > 0:
-        kept = 0
-        for index in range(n_active):
-            row = work.active[index]
-            split = work.places[row]
+        places[row], active[count] = root, row
+        count += ~block.seen[(tree * BLOCK_ROWS + row) >> 3] >> (row & 7) & int(root >= 0)
+    while count > 0:
+        for i in range(count):
+            split = places[active[i]]
             node = nodes[NODE_SIZE * split :]
-            cells, group = (
-                block.cells[row * block.n_cells + node[_CELL] :],
+            cells = block.cells[(active[i] * block.n_cells + node[_CELL]) * LANES :]
+            sides[i] = _sides(trees, split, node, cells, is_plain)
+        kept = 0
+        for i in range(count):
+            row, side = active[i], sides[i] & 1
+            node = nodes[NODE_SIZE * places[row] :]
+            child, other, group = (
+                node[_CHILDREN + side],
+                node[_CHILDREN + 1 - side],
                 node[_KIND] >> _GROUP_SHIFT,
             )
-            side = _side(trees, split, node, cells[0], is_plain)
-            child, other = node[_CHILDREN + side], node[_CHILDREN + 1 - side]
-            work.places[row], work.active[kept] = child, row
+            turned = larger(work.turned[row * (block.n_groups + 1) + group], tree << 8)
+            turning = (sides[i] ^ -side) & ~turned & where(group < block.n_groups, donors, 0)
+            work.turned[row * (block.n_groups + 1) + group] = turned | turning
+            members = load(work.members, turning * LANES, LANES)
+            store(work.walkers, end, members | (group << _GROUP_SHIFT | row << _ROW_SHIFT))
+            store(places, end, splat(np.int32(other), LANES))
+            places[row], active[kept] = child, row
+            end += count_ones(turning)
             kept += child >= 0
-            if group < block.n_groups:
-                turned = work.turned[row * block.n_groups + group]
-                turned = where(turned >> 8 == tree, turned, tree << 8)
-                for donor in range(1, block.n_donors + 1):
-                    value = cells[donor * BLOCK_ROWS * block.n_cells]
-                    turns = (_side(trees, split, node, value, is_plain) ^ side) & ~turned >> donor
-                    work.walkers[end], work.places[end] = (
-                        group << _GROUP_SHIFT | donor << 8 | row,
-                        other,
-                    )
-                    end += turns
-                    turned |= turns << donor
-                work.turned[row * block.n_groups + group] = turned
-        n_active = kept
+        count = kept
     return end
 
 
@@ -133,24 +153,35 @@ def _fork(trees: Trees, nodes: Ints, tree: int, block: Block, work: Scratch, is_
 def _finish(
     trees: Trees, nodes: Ints, end: int, block: Block, work: Scratch, is_plain: bool
 ) -> None:
-    """Take every walker to its leaf."""
-    waiting, n_active = BLOCK_ROWS, 0
-    while waiting < end or n_active > 0:
-        while waiting < end and n_active < _WALKERS:
-            work.active[n_active] = waiting
-            n_active += work.places[waiting] >= 0
+    """Take every walker to its leaf, in short loops that each wait for one load at most."""
+    names, places = on_stack(_WALKERS, np.int32), on_stack(_WALKERS, np.int32)
+    walkers, indices = on_stack(_WALKERS, np.int32), on_stack(_WALKERS, np.int32)
+    cells, n_cells, own_start = block.cells, block.n_cells, block.n_rows * block.n_cells * LANES
+    waiting, count = BLOCK_ROWS, 0
+    while waiting < end or count > 0:
+        for name in range(waiting, min(end, waiting + _WALKERS - count)):
+            names[count], places[count], walkers[count] = (
+                name,
+                work.places[name],
+                work.walkers[name],
+            )
+            count += places[count] >= 0
             waiting += 1
-        kept = 0
-        for index in range(n_active):
-            number = work.active[index]
-            walker, split = work.walkers[number], work.places[number]
-            node = nodes[NODE_SIZE * split :]
-            row = walker & where(walker ^ node[_KIND] <= _DONOR_AND_ROW, _DONOR_AND_ROW, _ROW)
-            value = block.cells[row * block.n_cells + node[_CELL]]
-            child = node[_CHILDREN + _side(trees, split, node, value, is_plain)]
-            work.places[number], work.active[kept] = child, number
-            kept += child >= 0
-        n_active = kept
+        for i in range(count):
+            node, walker = nodes[NODE_SIZE * places[i] :], walkers[i]
+            cell = ((walker & _IN_GROUP) >> _ROW_SHIFT) * n_cells + node[_CELL]
+            is_swapped = walker ^ node[_KIND] <= _IN_GROUP
+            indices[i] = where(is_swapped, cell * LANES + (walker & LANES - 1), own_start + cell)
+        for i in range(count):
+            node = nodes[NODE_SIZE * places[i] :]
+            places[i] = node[_CHILDREN + _side(trees, places[i], node, cells[indices[i]], is_plain)]
+        for first in range((count - 1) & -32, -1, -32):
+            done = lane_bits(load(places, first, 32) < 0) & (1 << min(count - first, 32)) - 1
+            while done:
+                i = bit_length(done) - 1
+                done, i, count = done ^ 1 << i, first + i, count - 1
+                work.places[names[i]] = places[i]
+                names[i], places[i], walkers[i] = names[count], places[count], walkers[count]
 
 
 @kernel
@@ -158,12 +189,16 @@ def rewalk(
     trees: Trees,
     nodes: Ints,
     values: Floats,
-    width: int,
+    lone: Ints,
     block: Block,
     work: Scratch,
     is_plain: bool,
 ) -> None:
-    """Add every tree's `values`, times its weight. A plain block meets no category or gap."""
+    """Add every tree's `values`, times its weight. A plain block meets no category or gap.
+
+    `lone` is, for each row of `values`, the only place where it is not 0, or else -1.
+    """
+    width = len(values) // len(lone)
     n_outputs = len(block.own) // block.n_rows
     for tree in range(len(trees.weight)):
         if is_plain:  # Each case is compiled without the other's work.
@@ -183,12 +218,17 @@ def rewalk(
                     own[output] += weight * leaf[output]
         for number in range(BLOCK_ROWS, end):
             walker = work.walkers[number]
-            row, donor = walker & _ROW, (walker & _DONOR_AND_ROW) >> 8
+            row, donor = (walker & _IN_GROUP) >> _ROW_SHIFT, walker & LANES - 1
             swap = (row * block.n_groups + (walker >> _GROUP_SHIFT)) * block.n_donors + donor - 1
             change = block.change[swap * n_outputs + first :]
-            old, new = values[~work.places[row] * width :], values[~work.places[number] * width :]
+            old, new = ~work.places[row], ~work.places[number]
             if width == 1:
-                change[0] += weight * (new[0] - old[0])
+                change[0] += weight * (values[new] - values[old])
+            elif lone[old] | lone[new] >= 0:  # As are nearly all of a forest's class shares.
+                change[lone[old]] -= weight * values[old * width + lone[old]]
+                change[lone[new]] += weight * values[new * width + lone[new]]
             else:
                 for output in range(width):
-                    change[output] += weight * (new[output] - old[output])
+                    change[output] += weight * (
+                        values[new * width + output] - values[old * width + output]
+                    )

@@ -17,10 +17,11 @@ from quickwood.explain.figures import (
     finished,
     label_rows,
     literal,
+    spare_ticks,
 )
 from quickwood.explain.shap import model_shap
 from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of, take_rows
-from quickwood.explain.wording import rounded, signed
+from quickwood.explain.wording import running_sum
 from quickwood.runtime.arrays import Floats
 
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list(
@@ -119,7 +120,7 @@ def draw_summary(
             size="small",
         )
         ax.set_xlabel(literal(f"Effect on the {scale_name(subject, chosen, n_outputs)}"))
-        ax.locator_params(axis="x", nbins=5)
+        spare_ticks(ax)
     label_rows(ax, [subject.schema.names[column] for column in columns])
     return finished(ax)
 
@@ -138,7 +139,7 @@ def plot_waterfall(
         marks, np.arange(len(marks)), np.arange(len(marks)) + 1, GREY, linewidth=0.8, zorder=0
     )
     ax.plot(marks[[0, -1]], [0, len(marks)], "o", color=INK)
-    figures = [rounded(marks[0]), *map(signed, amounts), rounded(marks[-1])]
+    figures = running_sum(expected, amounts)
     ends = [marks[0], *np.maximum(marks[:-1], marks[1:]), marks[-1]]
     for height, (figure, end) in enumerate(zip(figures, ends, strict=True)):
         ax.annotate(
@@ -148,5 +149,5 @@ def plot_waterfall(
     ax.set_xlim(marks.min() - 0.05 * span, marks.max() + 0.22 * span)
     label_rows(ax, ["Average", *labels, "This row"], 48)
     ax.set_xlabel(literal(scale[0].upper() + scale[1:]))
-    ax.locator_params(axis="x", nbins=5)
+    spare_ticks(ax)
     return finished(ax)

@@ -12,7 +12,7 @@ from quickwood.explain.subject import Subject, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.scores import apply, inverse_link
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, aligned_zeros
 from quickwood.runtime.threads import run_tasks, thread_count
 
 Result = TypeVar("Result")
@@ -21,11 +21,12 @@ _BLOCK_CELLS = 1 << 21
 
 
 def predictions_of(ensemble: Ensemble, sums: Floats, total_weight: Floats) -> Floats:
-    """From weighted sums of trees, on the last axis, to targets or every class's probability."""
-    raw = sums if ensemble.combiner == "sum" else sums / total_weight
-    linked = inverse_link(ensemble.link, raw + ensemble.base_score)
-    if ensemble.output_sizes:  # Equal shares must stay equal, in whichever order they were added.
-        return linked.round(12)
+    """From weighted sums of trees, which it overwrites, to targets or each class's probability."""
+    if ensemble.combiner != "sum":
+        sums /= total_weight
+    if ensemble.base_score.any():
+        sums += ensemble.base_score
+    linked = inverse_link(ensemble.link, sums)
     return np.concatenate([1 - linked, linked], -1) if ensemble.link == "logistic" else linked
 
 
@@ -109,6 +110,8 @@ class Rewalker(Swapper):
         self._nodes = np.empty((len(trees.column), rewalk.NODE_SIZE), np.int32)
         rewalk.pack_nodes(trees, np.cumsum(is_used, dtype=np.int64) - 1, group_of, self._nodes)
         self._values = added_values(self.subject.ensemble)
+        is_set = self._values != 0
+        self._lone = np.where(is_set.sum(axis=1) <= 1, is_set.argmax(axis=1), -1).astype(np.int32)
 
     def _block_rows(self) -> int:
         return rewalk.BLOCK_ROWS
@@ -117,13 +120,13 @@ class Rewalker(Swapper):
         ensemble, own_cells = self.subject.ensemble, take_rows(self.matrix, rows)
         trees, (n_rows, n_cells), n_groups = ensemble.trees, own_cells.shape, len(self.groups)
         seen, changes = self._seen_bits(rows), []
-        for first in range(0, len(self.donors), rewalk.MOST_DONORS):
-            donors = self.donors[first : first + rewalk.MOST_DONORS, rows]
-            cells = np.zeros((1 + len(donors), rewalk.BLOCK_ROWS, n_cells))
-            cells[0, :n_rows] = own_cells
-            cells[1:, :n_rows] = take_rows(self.matrix, donors.ravel()).reshape(
-                *donors.shape, n_cells
-            )
+        for first in range(0, len(self.donors), rewalk.LANES - 1):
+            donors = self.donors[first : first + rewalk.LANES - 1, rows]
+            cells = aligned_zeros(own_cells.size * (rewalk.LANES + 1), np.float64)
+            lanes = cells[: own_cells.size * rewalk.LANES].reshape(n_rows, n_cells, rewalk.LANES)
+            lanes[..., 0], cells[lanes.size :] = own_cells, own_cells.ravel()
+            for lane, donor_rows in enumerate(donors, 1):
+                lanes[..., lane] = take_rows(self.matrix, donor_rows)
             own = np.zeros((n_rows, ensemble.n_outputs))
             changes.append(np.zeros((n_rows, n_groups, len(donors), ensemble.n_outputs)))
             block = rewalk.Block(
@@ -131,14 +134,10 @@ class Rewalker(Swapper):
             )
             is_plain = len(trees.set_start) == 1 and not np.isnan(cells).any()
             scratch = rewalk.scratch_for(n_groups, len(donors))
-            rewalk.rewalk(
-                trees, self._nodes, self._values, self._values.shape[1], block, scratch, is_plain
-            )
-        swapped, total = (
-            np.concatenate(changes, axis=2),
-            (trees.weight[:, None] * self._counts(rows)).sum(axis=0)[:, None],
-        )
+            rewalk.rewalk(trees, self._nodes, self._values, self._lone, block, scratch, is_plain)
+        swapped = np.concatenate(changes, axis=2) if changes[1:] else changes[0]
         swapped += own[:, None, None]
+        total = (trees.weight[:, None] * self._counts(rows)).sum(axis=0)[:, None]
         return predictions_of(ensemble, own, total), predictions_of(
             ensemble, swapped, total[:, None, None]
         )

@@ -48,9 +48,9 @@ def export_text(
             node, line = branch.node, "|   " * (branch.depth - 1) + "|--- "
             line = line + branch.condition if branch.depth else "all rows"
             if outline.is_leaf(node):
-                lines.append(f"{line}: {outline.outcome(node)}, {outline.rows(node)}")
+                lines.append(f"{line}: {outline.outcome(node)}; {outline.rows(node)}")
             elif branch.depth == max_depth:
-                lines.append(f"{line}: ... {outline.hidden_leaves(node)}, {outline.rows(node)}")
+                lines.append(f"{line}: ... {outline.hidden_leaves(node)}; {outline.rows(node)}")
             elif branch.depth:
                 lines.append(line)
     return "".join(line + "\n" for line in lines)

@@ -44,7 +44,7 @@ def _node_box(outline: Outline, branch: Branch, parent: _Box | None) -> _Box:
     lines = [f"{branch.column} {branch.test}{gaps}" if parent else "all rows"]
     if len(lines[0]) > _LINE_CHARS:
         lines = [one_line(branch.column, _LINE_CHARS), one_line(branch.test + gaps, _LINE_CHARS)]
-    return _Box(branch, [*lines, f"{outline.outcome(node, 16)}, {outline.rows(node)}"], parent)
+    return _Box(branch, [*lines, f"{outline.outcome(node, 16)} · {outline.rows(node)}"], parent)
 
 
 def _children(outline: Outline, box: _Box) -> list[_Box]:

@@ -1,6 +1,7 @@
 """Numbers, cells and names as short text."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,13 +15,22 @@ def exact(number: float) -> str:
 
 def rounded(number: float, digits: int = 4) -> str:
     """At least `digits` significant digits, and all of those before the point."""
-    if 10**digits <= abs(number) < 1e15:
+    if 10 ** (digits - 1) <= abs(number) < 1e15:
         return f"{number:,.0f}"
-    return f"{number + 0.0:.{digits}g}"
+    return f"{number:z{',' * int(abs(number) >= 10_000)}.{digits}g}"
 
 
-def signed(number: float) -> str:
-    return ("+" if number > 0 else "") + rounded(number)
+def running_sum(start: float, steps: Iterable[float]) -> list[str]:
+    """The start, the signed steps and their total, all to the same decimal place."""
+    steps = list(steps)
+    largest = max(map(abs, steps)) or abs(start) or 1
+    decimals = max(0, 3 - math.floor(math.log10(largest)))
+    style = f"z,.{decimals}f" if decimals <= 10 else ".4g"
+    return [
+        f"{start:{style}}",
+        *(f"{step:+{style}}" for step in steps),
+        f"{start + sum(steps):{style}}",
+    ]
 
 
 def counted(count: int, noun: str) -> str:
