@@ -12,6 +12,7 @@ from quickwood.runtime.jit import inline
 MISSING_LEFT = 1
 CATEGORICAL = 2
 CHAINED = 4
+MET_MISSING = 8  # Only while growing: the side for missing values was learned.
 
 
 class Trees(NamedTuple):

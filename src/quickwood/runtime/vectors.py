@@ -225,6 +225,20 @@ def shuffle(left: Any, right: Any, *lanes: Any) -> Lowering:
 
 
 @operation
+def permute(kind: Any, picks: Any) -> Lowering:
+    """Like `shuffle` for one vector, with lanes that are given by another at run time."""
+
+    def emit(context: Any, builder: Any, value: Any, lanes: Any) -> Any:
+        result = value
+        for lane in map(_LANE, range(kind.width)):
+            picked = builder.extract_element(value, builder.extract_element(lanes, lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return kind, emit
+
+
+@operation
 def convert(kind: Any, scalar: Any) -> Lowering:
     """The same numbers in another type, such as `convert(x, np.float64)`; true becomes 1."""
     source, dtype = _lane_type(kind), scalar.instance_type

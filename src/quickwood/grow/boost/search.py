@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.grow.boost.gains import best_value, free_score, loss_drop
-from quickwood.grow.boost.state import MET_MISSING, NONE, WITH_MISSING, Search, Tree
+from quickwood.grow.boost.state import NONE, WITH_MISSING, Search, Tree
 from quickwood.grow.boost.sums import (
     COUNT_BITS,
     GRADIENT_SHIFT,
@@ -15,7 +15,7 @@ from quickwood.grow.boost.sums import (
     plane_size,
     sums_at,
 )
-from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
+from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
 from quickwood.runtime.arrays import Ints, Record
 from quickwood.runtime.elementary import exp
 from quickwood.runtime.jit import inline, subroutine

@@ -12,7 +12,6 @@ from quickwood.data.bins import BinTable
 from quickwood.runtime.arrays import Array, Floats, Ints, record_type
 
 NONE = -1
-MET_MISSING = 8  # A flag: the side for missing values was learned, not taken from the weights.
 WITH_MISSING = 2  # In `left_bins`, beside 0 and 1.
 
 # Sums, values and gains of nodes are in the round's quanta.

@@ -11,9 +11,9 @@ from quickwood.grow.boost.columns import sample_tree_columns
 from quickwood.grow.boost.gains import best_value, loss_drop
 from quickwood.grow.boost.gradients import power_of_two
 from quickwood.grow.boost.search import is_wide
-from quickwood.grow.boost.state import MET_MISSING, NONE, Search, Tree
+from quickwood.grow.boost.state import NONE, Search, Tree
 from quickwood.grow.boost.sums import sums_at
-from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
+from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
 from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, subroutine

@@ -128,7 +128,7 @@ def _search_order(
             )
         if is_valid:
             gain = larger(node.cost - scratch.costs[n_left], 0.0)
-            offer_split(work, node, lane, gain, cut, missing_left)
+            offer_split(work, node, lane, gain, cut, missing_left, n_present < n_rows)
 
 
 @optional

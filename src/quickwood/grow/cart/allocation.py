@@ -69,7 +69,8 @@ def allocate(
     sorting = ws.Sorting(
         np.empty(ws.LANES * (n_rows + n_pairs), np.int64), np.empty(n_rows + n_pairs, np.int64)
     )
-    level_keys = np.full(n_levels + 1, ws.MISSING, np.int32)
+    counts = table.columns["n_levels"]
+    level_start = np.cumsum(np.append(0, counts + (counts > 0)), dtype=np.int64)
     return ws.Work(
         table=table,
         settings=settings,
@@ -93,11 +94,15 @@ def allocate(
         cells=aligned_zeros((ws.MAX_CELLS + 1) * n_pairs * ws.PAIR, np.float64),
         class_slot=np.full(n_classes, -1, np.int32),
         class_weights=np.zeros(4 * n_classes),
-        level_sums=np.zeros(2 * len(level_keys)),
-        level_keys=level_keys,
+        level_sums=np.zeros(2 * n_levels + 2),
+        level_seen=np.zeros(n_levels + 1, np.uint8),
+        level_start=level_start,
+        level_keys=np.full(level_start[-1], ws.MISSING, np.int32),
+        key_levels=np.empty(level_start[-1], np.int32),
+        optimism=np.zeros(len(counts)),
         touched=np.empty(max(n_classes, n_levels + 1, n_short), np.int32),
         set_start=np.zeros(n_nodes + 1 if n_levels else 1, np.int64),
-        set_codes=np.empty(4 * n_rows * (n_levels > 0) + len(level_keys), np.int32),
+        set_codes=np.empty(4 * n_rows * (n_levels > 0) + 2 * n_levels + 2, np.int32),
         sorting=sorting,
         multiway=sorting if rules.multiway else None,
         medians=_medians(targets) if is_absolute else None,

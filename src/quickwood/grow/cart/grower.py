@@ -71,7 +71,7 @@ class TreeGrower:
         while not grow_for_a_while(work, n_rows):
             if self._is_cancelled:
                 raise InterruptedError("The fit was cancelled")
-            needed = work.set_start[state["n_sets"]] + len(work.level_keys)
+            needed = work.set_start[state["n_sets"]] + len(work.level_sums)
             if needed > len(work.set_codes):
                 work = work._replace(set_codes=np.resize(work.set_codes, 2 * needed))
         self._work = work

@@ -3,14 +3,16 @@
 import numpy as np
 
 from quickwood.grow.cart.absolute import summarise_medians
+from quickwood.grow.cart.levels import order_levels_at_root
 from quickwood.grow.cart.multiway import split_multiway
 from quickwood.grow.cart.partition import push_pending, split_in_two
 from quickwood.grow.cart.search import find_split
 from quickwood.grow.cart.summary import summarise
-from quickwood.grow.cart.workspace import LEAF, Work
+from quickwood.grow.cart.workspace import EXACT, LEAF, Work
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.random import draw
 from quickwood.runtime.vectors import larger, smaller
 
 _VISITS_A_CALL = 30_000_000  # Of a row in a column: a fraction of a second.
@@ -64,6 +66,8 @@ def _has_split(work: Work, number: int) -> bool:
     if len(settings.direction) > 0:
         state.lower = work.bounds[2 * number] - state.pivot
         state.upper = work.bounds[2 * number + 1] - state.pivot
+    if number == 0 and settings.splitter != EXACT and not settings.is_multiway:
+        order_levels_at_root(work)
     find_split(work, number)
     return node.column >= 0 and (
         state.min_gain == 0 or node.gain + state.tolerance >= state.min_gain
@@ -80,9 +84,10 @@ def grow_for_a_while(work: Work, n_root_rows: int) -> bool:
         root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_root_rows, 0, 0, 0
         root.left, root.answers_for_parent, state.n_nodes = LEAF, False, 1
         work.bounds[0], work.bounds[1] = -np.inf, np.inf
+        state.random = draw(state.seed, -1)
         push_pending(work, 0)
     while visits < _VISITS_A_CALL:
-        if work.set_start[state.n_sets] + len(work.level_keys) > len(work.set_codes):
+        if work.set_start[state.n_sets] + len(work.level_sums) > len(work.set_codes):
             break
         if state.n_pending > 0:
             state.n_pending -= 1

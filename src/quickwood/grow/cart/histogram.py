@@ -17,6 +17,7 @@ from quickwood.grow.cart.workspace import (
     LANES,
     MAX_CELLS,
     MISSING,
+    PAIR,
     RANDOM,
     Rows,
     Sorting,
@@ -25,7 +26,6 @@ from quickwood.grow.cart.workspace import (
 from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import bit_length, trailing_zeros
-from quickwood.runtime.random import draw_below
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.vectors import (
@@ -47,13 +47,14 @@ BLOCK = 128
 _OFFSETS = BLOCK * LANES
 _CUTS = (MAX_CELLS + 1) * LANES
 _COUNTED_ROWS = 16
+_COPY = MAX_CELLS // 4
 
 
 @inline
 def next_draw(work: Work, limit: int) -> int:
     state = work.state[0]
-    state.n_draws += 1
-    return draw_below(state.seed, state.n_draws, limit)
+    state.random = state.random * 6364136223846793005 + 1442695040888963407  # Knuth's generator.
+    return (state.random >> 32 & LOW_HALF) * limit >> 32
 
 
 @inline
@@ -83,19 +84,22 @@ def _add_block(work: Work, rows: Rows, first: int, offsets: Ints, n_lanes: int) 
 
 
 @inline
-def _count_smaller(keys: Ints, n_rows: int, size: int, offsets: Ints) -> Vector:
+def _four_times(lanes: Vector) -> Vector:
+    return shuffle(lanes, lanes, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3)
+
+
+@inline
+def _count_smaller(keys: Ints, n_rows: int, size: int, offsets: Ints, high: Vector) -> Vector:
     """Returns each lane's last cell."""
+    last = splat(np.int32(1), LANES)
+    for j in range(n_rows):
+        last += convert(load(keys, j * LANES, LANES) < high, np.int32)
     for i in range(0, n_rows, 4):
         own, count = load(keys, i * LANES, 16), splat(np.int32(1), 16)
         for j in range(n_rows):
-            other = load(keys, j * LANES, LANES)
-            other = shuffle(other, other, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3)
-            count += convert(other < own, np.int32)
+            count += convert(_four_times(load(keys, j * LANES, LANES)) < own, np.int32)
         store(offsets, i * LANES, where(own == MISSING, 0, count * size))
-    last = splat(np.int32(0), LANES)
-    for i in range(n_rows):
-        last = larger(last, load(offsets, i * LANES, LANES))
-    return convert(convert(last, np.float64) / size, np.int32)
+    return last
 
 
 @inline
@@ -121,21 +125,47 @@ def _shift_for(span: Vector, cell_bits: int) -> Vector:
 
 
 @subroutine
+def _merge_copies(cells: Floats, size: int, is_copied: Vector, last: Vector) -> None:
+    last = where(is_copied, last, 0)
+    is_merged = shuffle(is_copied, is_copied, 0, 0, 2, 2, 1, 1, 3, 3)
+    for offset in range(
+        0, (larger(larger(last[0], last[1]), larger(last[2], last[3])) + 1) * size, PAIR
+    ):
+        total = load(cells, offset, PAIR)
+        for copy in range(offset + _COPY * size, MAX_CELLS * size, _COPY * size):
+            sums = load(cells, copy, PAIR)
+            total += where(is_merged, sums, 0.0)
+            store(cells, copy, where(is_merged, 0.0, sums))
+        store(cells, offset, total)
+
+
+@subroutine
 def _search_cells(
     work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector,
     has_missing: Vector, is_counted: bool, origin: Vector, shift: Vector, last: Vector,
 ) -> None:  # fmt: skip
+    """Where rows are counted, `origin` holds each lane's highest key, and the rest follows."""
     offsets, size, keys = on_stack(_OFFSETS, np.int32), cell_size(work), rows.keys
+    if is_counted:
+        last = _count_smaller(keys, n_rows, size, offsets, origin)
+    # In a lane with few cells, neighbouring rows use different copies of them, since each add to
+    # one cell must wait for the one before.
+    is_copied = (last < _COPY) & live & (splat(n_rows, LANES) > 2 * BLOCK)
+    copies = where(
+        _four_times(is_copied),
+        vector(np.int32(0), 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3) * _COPY,
+        0,
+    )
+    origins, shifts, lasts = _four_times(origin), _four_times(shift), _four_times(last)
     for first in range(0, n_rows, BLOCK):
         count = smaller(BLOCK, n_rows - first)
-        if is_counted:
-            last = _count_smaller(keys, n_rows, size, offsets)
-        else:
-            for i in range(count):
-                key = load(keys, (first + i) * LANES, LANES)
-                cell = where(key == MISSING, 0, _even_cell(key, origin, shift, last))
-                store(offsets, i * LANES, cell * size)
+        for i in range(0, 0 if is_counted else count, 4):
+            key = load(keys, (first + i) * LANES, 16)
+            cell = where(key == MISSING, 0, _even_cell(key, origins, shifts, lasts))
+            store(offsets, i * LANES, (cell + copies) * size)
         _add_block(work, rows, first, offsets[: count * LANES], n_lanes)
+    if lane_bits(is_copied):
+        _merge_copies(work.cells, size, is_copied, last)
     n_cells = larger(larger(last[0], last[1]), larger(last[2], last[3]))
     best = scan_cells(work, node, n_cells, where(live, last, 0), has_missing)
     end_scan(work)
@@ -151,7 +181,15 @@ def _search_cells(
                 for i in range(lane, n_rows * LANES, LANES):
                     is_left = (offsets[i] > 0) & (offsets[i] <= (choice >> 1) * size)
                     cut = larger(cut, where(is_left, keys[i], 0))
-        offer_split(work, node, lane, best.bar[lane] - work.state[0].tolerance, cut, choice & 1)
+        offer_split(
+            work,
+            node,
+            lane,
+            best.bar[lane] - work.state[0].tolerance,
+            cut,
+            choice & 1,
+            has_missing[lane],
+        )
 
 
 @inline
@@ -204,7 +242,7 @@ def _search_sorted(
             if choice >= 0:
                 cut = cuts[(choice >> 1) * LANES + lane] + extent.low[lane]
                 gain = best.bar[lane] - work.state[0].tolerance
-                offer_split(work, node, lane, gain, cut, choice & 1)
+                offer_split(work, node, lane, gain, cut, choice & 1, extent.has_missing[lane])
     end_scan(work)
 
 
@@ -230,6 +268,7 @@ def search_bundle(
         _search_sorted(work.sorting, work, node, rows, n_rows, live, extent)
         return
     last = where(live, _even_cell(high, origin, shift, splat(np.int32(MAX_CELLS), LANES)), 1)
+    origin = high if is_counted else origin
     _search_cells(
         work, node, rows, n_rows, n_lanes, live, extent.has_missing, is_counted, origin, shift, last
     )

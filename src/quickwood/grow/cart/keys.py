@@ -6,15 +6,13 @@ import numpy as np
 
 from quickwood.data.cells import count_below
 from quickwood.data.ranks import RankTable
-from quickwood.grow.cart.summary import items_of, rows_of
+from quickwood.grow.cart.summary import rows_of
 from quickwood.grow.cart.workspace import LANES, MISSING, PAIR, Work
 from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import bit_length
 from quickwood.runtime.span import view
-from quickwood.runtime.vectors import Vector, larger, load, smaller, splat, store, vector, where
-
-_LEVEL_KEYS = 2.0**30
+from quickwood.runtime.vectors import Vector, larger, load, shuffle, smaller, splat, store, vector
 
 
 class Extent(NamedTuple):
@@ -26,13 +24,22 @@ class Extent(NamedTuple):
 
 
 @inline
+def _halves(lanes: Vector) -> tuple[Vector, Vector]:
+    return shuffle(lanes, lanes, 0, 1, 2, 3), shuffle(lanes, lanes, 4, 5, 6, 7)
+
+
+@inline
 def extent_of(keys: Ints, n_rows: int) -> Extent:
-    low = splat(np.int32(MISSING), LANES)
-    high = top = splat(np.int32(0), LANES)
-    for i in range(n_rows):
-        key = load(keys, i * LANES, LANES)
+    """The last row is repeated after itself, so that two can be read at a time."""
+    low = splat(np.int32(MISSING), 8)
+    high = top = splat(np.int32(0), 8)
+    store(keys, n_rows * LANES, load(keys, (n_rows - 1) * LANES, LANES))
+    for i in range(0, n_rows * LANES, 8):
+        key = load(keys, i, 8)
         low, high, top = smaller(low, key), larger(high, key + 1), larger(top, key)
-    return Extent(low, high - 1, top == MISSING)
+    return Extent(
+        smaller(*_halves(low)), larger(*_halves(high)) - 1, larger(*_halves(top)) == MISSING
+    )
 
 
 @inline
@@ -153,38 +160,10 @@ def fetch_stored(work: Work, node: Record, n_lanes: int) -> int:
     return n_rows
 
 
-@subroutine
-def order_levels(work: Work, node: Record, lane: int) -> int:
-    """Replace a lane's category codes by keys in the order of their mean target.
-
-    Returns the number of levels. They are listed in `touched`, with their keys in `level_keys`.
-    """
-    keys, items, sums, levels = (
-        work.rows.keys[lane:],
-        items_of(work, node),
-        work.level_sums,
-        work.touched,
-    )
-    n_rows, n_levels, focus, pivot = node.stop - node.start, 0, node.focus, items[1]
-    unused = len(work.level_keys) - 1  # Takes the missing rows.
-    for i in range(n_rows):
-        level, weight, value = smaller(keys[i * LANES], unused), items[2 * i], items[2 * i + 1]
-        amount = value - pivot if focus < 0 else 1.0 * (value == focus)
-        before = load(sums, 2 * level, 2)
-        store(sums, 2 * level, before + vector(weight, weight * amount))
-        levels[n_levels] = level
-        n_levels += (before[0] == 0) & (level != unused)
-    low, high = np.inf, -np.inf
-    for i in range(n_levels):
-        mean = sums[2 * levels[i] + 1] = sums[2 * levels[i] + 1] / sums[2 * levels[i]]
-        low, high = smaller(low, mean), larger(high, mean)
-    scale = _LEVEL_KEYS / (high - low)
-    for i in range(n_levels):
-        level = levels[i]
-        # Levels with one mean may still differ together with another column, as in XOR.
-        key = where(scale < np.inf, (sums[2 * level + 1] - low) * scale + 0.5, float(level))
-        work.level_keys[level] = int(key)
-        store(sums, 2 * level, splat(0.0, 2))
-    for i in range(n_rows):
-        keys[i * LANES] = work.level_keys[smaller(keys[i * LANES], unused)]
-    return n_levels
+@inline
+def fetch_column(work: Work, number: int, column: int) -> None:
+    """Into lane 0."""
+    for lane in range(LANES):
+        work.lanes[lane].column = column
+    fetch(work, work.nodes[number], 1)
+    work.state[0].keyed_node = number

@@ -6,13 +6,12 @@ gain is measured on the other rows.
 
 from quickwood.grow.cart.criteria import pair_term, side_score
 from quickwood.grow.cart.histogram import add_row, sort_lane
+from quickwood.grow.cart.levels import add_to_set, start_set
 from quickwood.grow.cart.partition import (
     add_child,
-    add_to_set,
     lane_holding,
     note_positions,
     push_pending,
-    start_set,
 )
 from quickwood.grow.cart.scan import cell_size, offer_split
 from quickwood.grow.cart.summary import items_of, rows_of
@@ -71,7 +70,7 @@ def search_multiway(_: Sorting, work: Work, node: Record, lane: int) -> None:
         start = stop
     gain -= _take_score(work, 1, branched_weight)
     if n_branches > 1:
-        offer_split(work, node, lane, gain, 0, CATEGORICAL)
+        offer_split(work, node, lane, gain, 0, 0, False)
 
 
 @optional
@@ -83,6 +82,7 @@ def split_multiway(_: Sorting, work: Work, number: int) -> None:
         items_of(work, node),
         (1 - node.buffer) * work.table.n_rows,
     )
+    node.flags = CATEGORICAL
     link, front, back, start, rest_weight = node, node.start, node.stop, 0, 0.0
     while start < len(order):
         stop, weight, is_branch = _next_level(work, node, node.column, order, start)

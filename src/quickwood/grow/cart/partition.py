@@ -1,15 +1,16 @@
 """Carries out a node's split."""
 
-from quickwood.grow.cart.keys import fetch, order_levels
+import numpy as np
+
+from quickwood.grow.cart.keys import fetch_column
+from quickwood.grow.cart.levels import order_lane, record_set
 from quickwood.grow.cart.summary import items_of, rows_of
-from quickwood.grow.cart.workspace import LANES, LEAF, MISSING, Work
-from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
+from quickwood.grow.cart.workspace import EXACT, LANES, LEAF, MISSING, Work
+from quickwood.model.trees import MET_MISSING, MISSING_LEFT
 from quickwood.runtime.arrays import Record
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
-from quickwood.runtime.vectors import larger, load, smaller, store, where
-
-_NO_ROW = MISSING << 32
+from quickwood.runtime.sorting import LOW_HALF
+from quickwood.runtime.vectors import larger, load, smaller, store
 
 
 @inline
@@ -31,21 +32,6 @@ def push_pending(work: Work, number: int) -> None:
 
 
 @inline
-def start_set(work: Work) -> int:
-    state = work.state[0]
-    state.n_sets += 1
-    work.set_start[state.n_sets] = work.set_start[state.n_sets - 1]
-    return state.n_sets - 1
-
-
-@inline
-def add_to_set(work: Work, code: int) -> None:
-    number = work.state[0].n_sets
-    work.set_codes[work.set_start[number]] = code
-    work.set_start[number] += 1
-
-
-@inline
 def note_positions(work: Work, node: Record) -> None:
     """After a node's rows have moved to the other buffer."""
     if len(work.position) > 0:
@@ -58,30 +44,17 @@ def note_positions(work: Work, node: Record) -> None:
 def lane_holding(work: Work, number: int) -> int:
     """A lane with the keys of the node's chosen column, fetched again only if they are gone."""
     node, state = work.nodes[number], work.state[0]
-    if state.keyed_node == number and work.table.columns[node.column].n_levels == 0:
+    is_category, settings = work.table.columns[node.column].n_levels > 0, work.settings
+    is_reusable = not (is_category and (settings.splitter == EXACT or settings.is_multiway))
+    if state.keyed_node == number and is_reusable:
         for lane in range(LANES):
             if work.lanes[lane].column == node.column:
                 return lane
-    for lane in range(LANES):
-        work.lanes[lane].column, work.lanes[lane].handicap = node.column, 0.0
-    fetch(work, node, 1)
-    state.keyed_node = number
+    fetch_column(work, number, node.column)
+    work.lanes[0].handicap = 0.0
+    if is_category and not settings.is_multiway:
+        order_lane(work, node, 0)
     return 0
-
-
-@subroutine
-def _record_set(work: Work, node: Record, n_levels: int) -> None:
-    levels, n_listed = work.sorting.order, 0
-    for i in range(n_levels):
-        levels[n_listed] = work.touched[i] << 32
-        n_listed += (work.level_keys[work.touched[i]] > node.cut) == (
-            node.flags & MISSING_LEFT != 0
-        )
-    sort_by_high_half(levels[:n_listed], work.sorting.spare)
-    node.cut = start_set(work)
-    node.flags |= CATEGORICAL
-    for i in range(n_listed):
-        add_to_set(work, levels[i] >> 32)
 
 
 @subroutine
@@ -90,33 +63,36 @@ def split_in_two(work: Work, number: int) -> None:
     node = work.nodes[number]
     keys = work.rows.keys[lane_holding(work, number) :]
     is_category = work.table.columns[node.column].n_levels > 0
-    n_levels = order_levels(work, node, 0) if is_category else 0
     row_ids, items, cut = rows_of(work, node), items_of(work, node), node.cut
     first = (1 - node.buffer) * work.table.n_rows + node.start
     new_ids, new_items = work.row_ids[first:], work.items[2 * first :]
-    left_too = MISSING if node.flags & MISSING_LEFT else -1
-    n_left, end, left_weight = 0, len(row_ids) - 1, 0.0
-    below, above, largest = -1, _NO_ROW, 0
+    left_too, past_cut = MISSING if node.flags & MISSING_LEFT else -1, cut + 1 << 32
+    n_left, end = 0, len(row_ids) - 1
+    # Unsigned distances from the cut wrap, so the largest is just below it and the smallest above.
+    below, above = np.uint64(0), np.uint64(2**63 - 1)
     for i in range(len(row_ids)):
-        key, row, item = keys[i * LANES], row_ids[i], load(items, 2 * i, 2)
-        is_low, tagged = key <= cut, key << 32 | row
-        goes_left = is_low | (key == left_too)
-        place = n_left + where(goes_left, 0, end - i)
-        new_ids[place] = row
-        store(new_items, 2 * place, item)
-        n_left += goes_left
-        left_weight += item[0] * goes_left
-        below, above = (
-            larger(below, where(is_low, tagged, -1)),
-            smaller(above, where(is_low, _NO_ROW, tagged)),
-        )
-        largest = larger(largest, key)
-    if largest != MISSING:
-        node.flags = MISSING_LEFT if 2 * left_weight > node.weight else 0
+        key, row = keys[i * LANES], row_ids[i]
+        distance = (key << 32 | row) - past_cut
+        goes_left = (distance >> 63 & 1) | (key == left_too)
+        place = n_left + ((goes_left - 1) & (end - i))
+        new_ids[place], n_left = row, n_left + goes_left
+        store(new_items, 2 * place, load(items, 2 * i, 2))
+        below, above = larger(below, np.uint64(distance)), smaller(above, np.uint64(distance))
+    if node.flags & MET_MISSING == 0:
+        few_are_left, weight = 2 * n_left <= end, 0.0
+        for i in range(0 if few_are_left else n_left, n_left if few_are_left else end + 1):
+            weight += new_items[2 * i]
+        is_heavier = 2 * weight > node.weight if few_are_left else 2 * weight < node.weight
+        node.flags = MISSING_LEFT * is_heavier
+    node.flags &= MISSING_LEFT
     if is_category:
-        _record_set(work, node, n_levels)
+        record_set(work, node, keys)
     else:
-        node.cut, node.focus = below & LOW_HALF, above & LOW_HALF if above < _NO_ROW else -1
+        has_above = np.int64(above) + past_cut < MISSING << 32
+        node.cut, node.focus = (
+            np.int64(below) & LOW_HALF,
+            np.int64(above) & LOW_HALF if has_above else -1,
+        )
     note_positions(work, node)
     node.left = work.state[0].n_nodes
     add_child(work, node, node.start, node.start + n_left)

@@ -14,6 +14,7 @@ from quickwood.grow.cart.workspace import (
     SQUARED_ERROR,
     Work,
 )
+from quickwood.model.trees import MET_MISSING
 from quickwood.runtime.arrays import Floats, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.vectors import (
@@ -194,11 +195,13 @@ def end_scan(work: Work) -> None:
 
 
 @inline
-def offer_split(work: Work, node: Record, lane: int, gain: float, cut: int, flags: int) -> None:
+def offer_split(
+    work: Work, node: Record, lane: int, gain: float, cut: int, flags: int, met_missing: bool
+) -> None:
     """Make it the node's split, if it is the best so far."""
     state, column = work.state[0], work.lanes[lane].column
     score = gain - work.lanes[lane].handicap
     wins_tie = work.settings.splitter == EXACT and column < node.column
     if score > state.best_score + (-state.tolerance if wins_tie else state.tolerance):
         state.best_score, node.gain = score, gain
-        node.column, node.cut, node.flags = column, cut, flags
+        node.column, node.cut, node.flags = column, cut, flags | MET_MISSING * met_missing

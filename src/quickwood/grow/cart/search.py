@@ -4,7 +4,8 @@ import numpy as np
 
 from quickwood.grow.cart.absolute import search_medians
 from quickwood.grow.cart.histogram import BLOCK, next_draw, refine_cut, search_bundle
-from quickwood.grow.cart.keys import extent_of, fetch, fetch_stored, order_levels
+from quickwood.grow.cart.keys import extent_of, fetch, fetch_stored
+from quickwood.grow.cart.levels import order_lane
 from quickwood.grow.cart.multiway import search_multiway
 from quickwood.grow.cart.partition import lane_holding
 from quickwood.grow.cart.workspace import ABSOLUTE_ERROR, CELLS, EXACT, LANES, Work
@@ -13,9 +14,6 @@ from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.vectors import Vector, lane_bits, larger, vector
 
 _REFINED_ROWS = 8192
-# Ordering k levels by their own targets finds gain in pure noise, about this many rows' worth of
-# variance a level. Ensembles subtract it, or columns with many rare levels would win every node.
-_OPTIMISM = 0.6
 
 
 @inline
@@ -47,11 +45,7 @@ def _fetch_bundle(work: Work, number: int, n_lanes: int) -> tuple[bool, int]:
             for i in range(n_rows):
                 work.rows.keys[i * LANES + lane] = 0
         else:
-            n_present = order_levels(work, node, lane)
-            if settings.splitter != EXACT:
-                work.lanes[lane].handicap = (
-                    _OPTIMISM * larger(n_present - 2, 0) * node.cost / n_rows
-                )
+            order_lane(work, node, lane)
     return False, n_rows
 
 
@@ -94,11 +88,6 @@ def find_split(work: Work, number: int) -> None:
     """
     node, settings, state, columns = work.nodes[number], work.settings, work.state[0], work.columns
     node.column, state.best_score = -1, -np.inf
-    if node.focus >= 0 and settings.splitter != EXACT:
-        position = (
-            node.buffer * work.table.n_rows + node.start + next_draw(work, node.stop - node.start)
-        )
-        node.focus = int(work.items[2 * position + 1])
     n_wanted, n_known, undrawn = settings.max_features, node.n_constant, len(columns)
     while undrawn > node.n_constant and (n_wanted > 0 or node.column < 0):
         n_lanes, n_wanted = 0, larger(n_wanted, 1)

@@ -44,7 +44,7 @@ NODE = record_type(
 # Mutable scalars: of the tree, then of the node at hand.
 STATE = record_type(
     seed=np.int64,
-    n_draws=np.int64,
+    random=np.int64,
     n_nodes=np.int64,
     n_pending=np.int64,
     n_waiting=np.int64,
@@ -58,6 +58,7 @@ STATE = record_type(
     upper=np.float64,
     tolerance=np.float64,  # Gains this close are tied.
     best_score=np.float64,  # The best split's gain, less its column's handicap.
+    n_levels=np.int64,  # In `Work.touched`.
     keyed_node=np.int64,  # Whose rows `Work.keys` describes, or -1.
 )
 
@@ -129,7 +130,11 @@ class Work(NamedTuple):
     class_slot: Ints
     class_weights: Floats
     level_sums: Floats  # (levels, 2), all zero between uses.
+    level_start: Ints  # Of each column in the next two.
     level_keys: Ints
+    key_levels: Ints
+    level_seen: Array
+    optimism: Floats  # The share of a node's cost that a column gains by chance.
     touched: Ints
     set_start: Ints
     set_codes: Ints
