@@ -1,0 +1,163 @@
+"""`HeldRows` for blocks of a table that are in this process."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost import allocation, gradients, state
+from quickwood.grow.boost.batched import Batch, Grown, node_capacity
+from quickwood.grow.boost.gradients import round_gradients, sample_rows
+from quickwood.grow.boost.histogram import add_histogram, build_histogram
+from quickwood.grow.boost.losses import SOFTMAX
+from quickwood.grow.boost.partition import range_of, split_rows
+from quickwood.grow.boost.scores import add_tree, weigh_leaves
+from quickwood.grow.boost.state import Objective, Rows, Rules, Tree
+from quickwood.grow.boost.sums import plane_size
+from quickwood.runtime.arrays import Array, Floats, Ints, aligned_zeros
+from quickwood.runtime.jit import kernel
+from quickwood.runtime.threads import run_tasks
+
+Result = TypeVar("Result")
+
+
+class _Block(NamedTuple):
+    objective: Objective
+    rows: Rows
+
+
+@kernel
+def _start(block: _Block, output: int, key: int, scale: Array, spread: Ints) -> None:
+    round_gradients(block.objective, block.rows, 0, output, key, scale[0], spread)
+    root = range_of(block.rows, 0, 0)
+    root[0], root[1] = 0, sample_rows(block.objective, block.rows, 0, key)
+    spread[state.SAMPLED] = root[1]
+
+
+@kernel
+def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Ints, spare: Ints) -> None:
+    for i in range(len(batch.numbers)):
+        left_bins = batch.left_bins[i * (len(batch.left_bins) // len(batch.numbers)) :]
+        split_rows(rows, 0, batch.numbers[i], batch.nodes[i], left_bins)
+    for i in range(len(batch.built)):
+        number, buffer, columns = batch.built[i], batch.buffers[i], (0, len(rows.table.columns))
+        bounds = range_of(rows, 0, number)
+        if bounds[0] < bounds[1]:
+            build_histogram(rows, 0, (0, 1), number, buffer, columns, spare, True, is_precise)
+            add_histogram(totals[i * len(spare) :][: len(spare)], spare, True, 0, plane_size(spare))
+
+
+@kernel
+def _follow(block: _Block, tree: Tree, output: int, weights: Ints) -> None:
+    """Fill `weights`, or if there are none add the tree."""
+    if len(weights) > 0:
+        weigh_leaves(tree, block.objective, block.rows, 0, weights)
+    else:
+        add_tree(tree, block.rows, 0, block.objective.scores[output * block.rows.table.n_rows :])
+
+
+class BlockRows:
+    """Each block is a stretch of the table that starts at its objective's `first_row`.
+
+    Threads share out the blocks. `release(block)` is called whenever one has been read.
+    """
+
+    def __init__(
+        self, blocks: Sequence[tuple[BinTable, Objective]], rules: Rules, n_threads: int,
+        release: Callable[[int], None] = lambda _: None,
+    ) -> None:  # fmt: skip
+        table, objective = blocks[0]
+        n_nodes = node_capacity(rules, objective.total_rows)
+        self._blocks = [_Block(own, allocation.make_rows(bins, n_nodes, 1)) for bins, own in blocks]
+        self._n_threads, self._release = min(n_threads, len(blocks)), release
+        self._tree = allocation.make_tree(rules, table.columns, 1)
+        self._size = allocation.histogram_size(table.columns)
+        self._spares = [aligned_zeros(self._size, np.int64) for _ in range(self._n_threads)]
+        self._output, self._is_precise, self._has_totals = 0, False, False
+        self._is_softmax = objective.loss == SOFTMAX
+
+    def _for_each(self, work: Callable[[_Block, int], Result]) -> list[Result]:
+        def task(index: int, thread: int) -> Result:
+            result = work(self._blocks[index], thread)
+            self._release(index)
+            return result
+
+        return run_tasks(task, len(self._blocks), self._n_threads)
+
+    def _total_exponents(self) -> None:
+        if self._is_softmax and not self._has_totals:
+            self._for_each(
+                lambda block, _: gradients.total_exponents(
+                    block.objective, 0, block.rows.table.n_rows
+                )
+            )
+        self._has_totals = True
+
+    def start_tree(self, output: int, key: int, scale: Array) -> tuple[Ints, Ints]:
+        if output == 0:
+            self._total_exponents()
+        self._output, self._is_precise = output, bool(scale["is_precise"][0])
+
+        def start(block: _Block, _: int) -> Ints:
+            spread = np.zeros(state.SPREAD_SIZE, np.int64)
+            _start(block, output, key, scale, spread)
+            return spread
+
+        spreads, root = np.array(self._for_each(start)), np.zeros(1, np.int64)
+        no_nodes = self._tree.nodes[:0], np.zeros((0, 0), np.uint8)
+        return spreads, self.expand(Batch(root[:0], *no_nodes, root, root.astype(np.uint8)))
+
+    def expand(self, batch: Batch) -> Ints:
+        totals = [np.zeros((len(batch.built), self._size), np.int64) for _ in self._spares]
+        self._for_each(
+            lambda block, thread: _expand(
+                block.rows, batch, self._is_precise, totals[thread], self._spares[thread]
+            )
+        )
+        for other in totals[1:]:
+            totals[0] += other
+        return totals[0]
+
+    def _follow(self, grown: Grown, n_weights: int) -> Ints:
+        tree = self._tree._replace(**grown._asdict())
+
+        def follow(block: _Block, _: int) -> Ints:
+            weights = np.zeros(n_weights, np.int64)
+            _follow(block, tree, self._output, weights)
+            return weights
+
+        return np.sum(self._for_each(follow), axis=0)
+
+    def weigh_leaves(self, grown: Grown) -> Ints:
+        return self._follow(grown, len(grown.nodes))
+
+    def add_tree(self, grown: Grown) -> None:
+        self._follow(grown, 0)
+        self._has_totals = False
+
+    def losses(self) -> Floats:
+        self._total_exponents()
+        parts = self._for_each(lambda block, _: _losses(block.objective))
+        return np.apply_along_axis(math.fsum, 0, parts)
+
+    def scores(self, held_out: bool) -> Floats:
+        return np.concatenate([own.scores.T[_side(own, held_out)] for own, _ in self._blocks])
+
+
+def _side(objective: Objective, held_out: bool) -> Ints:
+    if len(objective.held_out) == 0:
+        return np.arange(0 if held_out else len(objective.targets), dtype=np.int32)
+    return np.flatnonzero(objective.held_out == held_out).astype(np.int32)
+
+
+def _losses(objective: Objective) -> Floats:
+    result = np.empty((2, 2))
+    for held_out in (False, True):
+        rows = _side(objective, held_out)
+        sums = np.empty(-(-len(rows) // gradients.LOSS_BLOCK))
+        gradients.sum_losses(objective, rows, 0, len(sums), sums)
+        weight = objective.weights[rows].sum() if objective.weight_quantum else len(rows)
+        result[int(held_out)] = sums.sum(), weight
+    return result
