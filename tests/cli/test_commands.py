@@ -64,10 +64,15 @@ def noisy_table(n_rows=300, seed=0):
     return pl.DataFrame({"x": x, "z": z, "y": label})
 
 
+def in_a_new_process(*arguments):
+    command, environment = [sys.executable, *arguments], {"PYTHONPATH": str(ROOT / "src")}
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "quickwood", "fit", "--help"]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
-    result = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    result = in_a_new_process("-X", "importtime", "-m", "quickwood", "fit", "--help")
     assert "--target" in result.stdout
     assert not re.search(r"\b(numpy|numba|polars|sklearn|rich)$", result.stderr, re.MULTILINE)
 
@@ -76,7 +81,7 @@ def test_the_manual_runs(run):
     shutil.copytree(ROOT / "examples", "examples")
     manual = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
     for line in re.findall(r"^quickwood (?!warmup)(.*)", manual, re.MULTILINE):
-        run(line + (f" {SMALL}" if line.startswith("compare") else ""))
+        run(line + (f" {SMALL}" if line.startswith("compare") or "boosting" in line else ""))
     assert Path("tree.png").read_bytes().startswith(b"\x89PNG")
     assert "bill_length_mm" in Path("penguins.html").read_text(encoding="utf-8")
     assert Path("penguins.onnx").stat().st_size > 1000
@@ -363,3 +368,19 @@ def test_raw_files_train_as_they_are(run, shared_data, arguments, n_rows, accura
     for command in ("fit", "cv"):
         facts = run.json(f"{command} {shlex.quote(str(shared_data))}/raw/{arguments}")
         assert facts["rows"] == n_rows and facts["scores"]["accuracy"] >= accuracy
+
+
+WARM_UP = """
+import importlib, inspect, pkgutil, re, quickwood, quickwood.cli
+assert quickwood.cli.main(["warmup"]) == 0
+for found in pkgutil.walk_packages(quickwood.__path__, "quickwood."):
+    if found.name.split(".")[1] in ("data", "model", "predict", "grow", "explain"):
+        module = importlib.import_module(found.name)
+        for name in re.findall(r"^@kernel\\ndef (\\w+)", inspect.getsource(module), re.MULTILINE):
+            print(name, bool(getattr(module, name).signatures))
+"""
+
+
+def test_warmup_reaches_every_kernel():
+    lines = in_a_new_process("-c", WARM_UP).stdout.splitlines()
+    assert len(lines) > 20 and [line for line in lines if line.endswith("False")] == []
