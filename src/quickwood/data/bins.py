@@ -15,23 +15,29 @@ from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import smaller
 
 _TILE = 256
+_SHARING_ROWS = 4000  # With fewer, taking shared bytes apart again costs more than it saves.
 _SPARSE_BELOW = 1 / 12  # Of the cells stored.
 
 # A column's part of a histogram is `n_slots` from `slot`: its bins, missing, and padding to four.
 COLUMN = record_type(
-    slot=np.int64, n_slots=np.int32, missing_bin=np.int32, zero_bin=np.int32, is_category=np.bool_
-)
+    slot=np.int64, n_slots=np.int32, missing_bin=np.int32, zero_bin=np.int32,
+    place=np.int32, bits=np.int32, is_category=np.bool_,
+)  # fmt: skip
 
 
 class BinTable(NamedTuple):
     """Dense bins are held twice: by row for histograms, and by column for partitioning.
 
-    Sparse bins are too, as in CSR and CSC. Bins are uint8, or uint16 if a column has over 255.
+    By row, neighbouring columns with few bins share a byte, the first in its high bits, so that
+    one add to a histogram serves them all.
+
+    Sparse bins are held twice too, as in CSR and CSC. Bins are uint8, or uint16 if a column has over 255.
     """
 
     n_rows: int
     columns: Array
     by_row: Array
+    place_start: Ints  # The first column in each place of a row.
     by_column: Array
     row_start: Ints
     row_slots: Ints
@@ -77,9 +83,49 @@ def _bin_rows(
                 for i in range(len(values) if binning.is_category[column] else 0):
                     is_known = marks[smaller(bins[i], missing - 1)] == values[i]
                     bins[i] = bins[i] if is_known else missing
-            by_row = table.by_row[(shift + first) * n_columns + column :]
-            for i in range(len(values)):
-                by_row[i * n_columns] = bins[i]
+
+
+@kernel
+def _pack_rows(table: BinTable, start: int, stop: int) -> None:
+    n_places, tile = len(table.place_start) - 1, on_stack(_TILE, np.uint16)
+    for first in range(start, stop, _TILE):
+        codes = tile[: smaller(_TILE, stop - first)]
+        for place in range(n_places):
+            for i in range(len(codes)):
+                codes[i] = 0
+            for column in range(table.place_start[place], table.place_start[place + 1]):
+                bins = table.by_column[column * table.n_rows + first :]
+                bits = table.columns[column].bits
+                for i in range(len(codes)):
+                    codes[i] = codes[i] << bits | bins[i]
+            by_row = table.by_row[first * n_places + place :]
+            for i in range(len(codes)):
+                by_row[i * n_places] = codes[i]
+
+
+def _with_rows(table: BinTable, n_threads: int) -> BinTable:
+    n_rows, columns = table.n_rows, table.columns
+    largest = table.by_column.reshape(len(columns), n_rows).max(axis=1, initial=1)
+    columns["bits"] = np.frexp(largest)[1]
+    starts, n_free = [], 0
+    for column, bits in enumerate(columns["bits"].tolist()):
+        if bits > n_free or n_rows < _SHARING_ROWS:
+            starts.append(column)
+            n_free = 8
+        n_free -= bits
+    place_start = np.array([*starts, len(columns)], np.int64)
+    columns["place"] = np.repeat(np.arange(len(starts)), np.diff(place_start))
+    by_row = np.empty(n_rows * len(starts), table.by_column.dtype)
+    table, step = (
+        table._replace(by_row=by_row, place_start=place_start),
+        max(_TILE, 2**20 // len(columns)),
+    )
+    run_tasks(
+        lambda i, _: _pack_rows(table, i * step, min(n_rows, (i + 1) * step)),
+        -(-n_rows // step),
+        n_threads,
+    )
+    return table
 
 
 def _bins_of(binning: Binning, columns: Ints, values: Array) -> Ints:
@@ -118,7 +164,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     no_bins = np.zeros(0, np.uint8 if counts.max() <= MAX_EDGES else np.uint16)
     no_starts, no_entries = np.zeros(0, np.int64), np.zeros(0, np.int32)
     table = BinTable(
-        n_rows, columns, no_bins, no_bins, no_starts, no_entries, no_starts, no_entries
+        n_rows, columns, no_bins, no_starts, no_bins, no_starts, no_entries, no_starts, no_entries
     )
     if not isinstance(parts[0], np.ndarray) and parts[0].nnz < _SPARSE_BELOW * np.prod(
         parts[0].shape
@@ -127,8 +173,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
 
         stacked = scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts])
         return _bin_sparse(binning, stacked, table)
-    by_row, by_column = np.empty((2, n_rows * len(columns)), no_bins.dtype)
-    table = table._replace(by_row=by_row, by_column=by_column)
+    table = table._replace(by_column=np.empty(n_rows * len(columns), no_bins.dtype))
     owner = np.repeat(np.arange(len(counts)), counts)
     position = np.arange(len(owner)) - binning.start[owner]
     fits = position < MAX_EDGES
@@ -148,4 +193,4 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
         _bin_rows(binning, index, source, start, stop, shift, table)
 
     run_tasks(bin_rows, len(tasks), n_threads)
-    return table
+    return _with_rows(table, n_threads)

@@ -7,6 +7,7 @@ from quickwood.grow.boost import state
 from quickwood.grow.boost.engine import JOB, Engine
 from quickwood.grow.boost.gradients import WIDTH
 from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
+from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
 from quickwood.grow.boost.state import Objective, Rows, Rules, Search, Tree
 from quickwood.runtime.arrays import Array, aligned_zeros
@@ -46,7 +47,8 @@ def make_tree(rules: Rules, columns: Array, n_nodes: int) -> Tree:
 
 def make_search(columns: Array, n_groups: int) -> Search:
     """Groups take about equally long."""
-    work = np.cumsum(columns["n_slots"] * (1 + 6 * columns["is_category"]) + 300)
+    adding = 600 / np.bincount(columns["place"])[columns["place"]]
+    work = np.cumsum(columns["n_slots"] * (1 + 6 * columns["is_category"]) + 30 + adding)
     ends = np.searchsorted(
         work - np.diff(work, prepend=0) / 2, np.arange(n_groups + 1) * work[-1] / n_groups
     )
@@ -75,7 +77,7 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
     shard_start, widest = np.unique(shard_start), int(table.columns["n_slots"].max())
     n_shards = len(shard_start) - 1
     stride = BYTE_STRIDE if table.by_row.itemsize == 1 else widest + 8
-    scratch_size = histogram_size(table.columns) // 3 if is_sparse else STRIP * stride
+    scratch_size = histogram_size(table.columns) // 3 if is_sparse else (STRIP + 1) * stride
     return Rows(
         table=table,
         shard_start=shard_start.astype(np.int64),
@@ -84,6 +86,7 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
         packed=aligned_zeros(3 * (n_rows + WIDTH), np.int64),
         scratch=aligned_zeros(n_threads * scratch_size, np.int64),
         scratch_size=scratch_size,
+        lane_orders=LANE_ORDERS,
         is_left=aligned_zeros(n_shards * max(256, 1 << widest.bit_length()), np.uint8),
         expanded=np.zeros(n_rows * is_sparse, table.by_row.dtype),
     )

@@ -11,7 +11,12 @@ import numpy as np
 from quickwood.grow.boost import state
 from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.gradients import fit_scale, round_gradients, sample_rows
-from quickwood.grow.boost.histogram import STRIP, add_histogram, build_histogram, subtract_histogram
+from quickwood.grow.boost.histogram import (
+    add_histogram,
+    build_histogram,
+    end_of_strip,
+    subtract_histogram,
+)
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
@@ -109,8 +114,9 @@ def _search_columns(engine: Engine, group: int, worker: int) -> None:
     own, wide = _histogram(engine, built.histogram), is_wide(tree, built)
     for side in range(2):
         clear_candidate(search, group, side)
-    for first in range(search.group_start[group], search.group_start[group + 1], STRIP):
-        stop = smaller(first + STRIP, search.group_start[group + 1])
+    stop, end = search.group_start[group], search.group_start[group + 1]
+    while stop < end:
+        first, stop = stop, smaller(end_of_strip(engine.rows.table, stop), end)
         low, high = (
             tree.columns[first].slot,
             tree.columns[stop - 1].slot + tree.columns[stop - 1].n_slots,

@@ -6,16 +6,17 @@ first-level cache. Before a sum can overflow, the scratch is emptied into the no
 
 import numpy as np
 
+from quickwood.data.bins import BinTable
 from quickwood.grow.boost.partition import rows_in
 from quickwood.grow.boost.state import Rows
 from quickwood.grow.boost.sums import NARROW_ROWS, load_sums, plane_size, store_sums, unpack
-from quickwood.runtime.arrays import Array, Ints
+from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import element_size, on_stack
 from quickwood.runtime.vectors import load, shuffle, smaller, splat, store
 
-STRIP = 32  # Columns in the scratch of a dense table.
+STRIP = 32  # Places of a dense row in the scratch, which has room for one more.
 BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
 _TILE = 8
 _BLOCK = 1024
@@ -24,7 +25,7 @@ _BLOCK = 1024
 @inline
 def _stride(rows: Rows) -> int:
     """From one dense column's scratch to the next: a constant where bins are bytes."""
-    return BYTE_STRIDE if element_size(rows.table.by_row) == 1 else rows.scratch_size // STRIP
+    return BYTE_STRIDE if element_size(rows.table.by_row) == 1 else rows.scratch_size // (STRIP + 1)
 
 
 @inline
@@ -48,7 +49,7 @@ def _add_tile(
 def _add_dense(
     rows: Rows, scratch: Ints, row_ids: Ints, packed: Ints, first: int, stop: int
 ) -> None:
-    n_columns, by_row, stride = len(rows.table.columns), rows.table.by_row, _stride(rows)
+    n_columns, by_row, stride = len(rows.table.place_start) - 1, rows.table.by_row, _stride(rows)
     amounts = on_stack(_BLOCK, np.int64)
     for start in range(0, len(row_ids), _BLOCK):
         block = row_ids[start : smaller(start + _BLOCK, len(row_ids))]
@@ -76,43 +77,88 @@ def _add_sparse(rows: Rows, scratch: Ints, row_ids: Ints, packed: Ints) -> int:
     return total
 
 
+@inline
+def _accumulate(bins: Ints, column: Record, histogram: Ints, unpacks: bool, is_fresh: bool) -> None:
+    """Move the running sums of the bins into the histogram, overwriting one that `is_fresh`."""
+    carry = zeros = splat(0, 4)
+    first = column.slot
+    for slot in range(first, first + column.n_slots, 4):
+        sums = load(bins, slot - first, 4)
+        store(bins, slot - first, zeros)
+        sums += shuffle(zeros, sums, 0, 4, 2, 6)
+        sums += shuffle(zeros, sums, 0, 1, 5, 5)
+        sums, carry = sums + carry, carry + shuffle(sums, sums, 3, 3, 3, 3)
+        if not unpacks:
+            store(histogram, slot, sums if is_fresh else sums + load(histogram, slot, 4))
+            continue
+        gradient, hessian, count = unpack(sums)
+        if not is_fresh:
+            more_gradient, more_hessian, more_count = load_sums(histogram, True, slot)
+            gradient, hessian = gradient + more_gradient, hessian + more_hessian
+            count += more_count
+        store_sums(histogram, True, slot, gradient, hessian, count)
+
+
+@inline
+def _take_high_bits(joint: Ints, bits: int, low_bits: int, bins: Ints) -> None:
+    """Sum a joint histogram over its low bits into `bins`, and fold the high bits out of it."""
+    size = 1 << low_bits
+    for bin_ in range(1 << bits):
+        total, lanes = 0, splat(0, 4)
+        for i in range(0, size & -4, 4):
+            sums = load(joint, bin_ * size + i, 4)
+            store(joint, bin_ * size + i, splat(0, 4))
+            store(joint, i, load(joint, i, 4) + sums)
+            lanes += sums
+        for i in range(size & 3):
+            amount, joint[bin_ * size + i] = joint[bin_ * size + i], 0
+            joint[i], total = joint[i] + amount, total + amount
+        bins[bin_] = total + lanes[0] + lanes[1] + lanes[2] + lanes[3]
+
+
 @subroutine
 def _empty_scratch(
-    rows: Rows, scratch: Ints, first: int, stop: int, total: int, histogram: Ints, unpacks: bool,
-    is_fresh: bool,
+    rows: Rows, scratch: Ints, places: tuple[int, int], columns: tuple[int, int], total: int,
+    histogram: Ints, unpacks: bool, is_fresh: bool,
 ) -> None:  # fmt: skip
-    """Add the running sums of the scratch to the histogram, or overwrite one that `is_fresh`."""
-    is_sparse, zeros = len(rows.table.row_start) > 0, splat(0, 4)
-    for number in range(first, stop):
-        column = rows.table.columns[number]
-        slot, n_slots = column.slot, column.n_slots
-        bins = scratch[slot if is_sparse else (number - first) * _stride(rows) :]
-        if is_sparse:
-            absent = total
-            for i in range(n_slots):
-                absent -= bins[i]
-            bins[column.zero_bin] += absent
-        carry = zeros
-        for i in range(0, n_slots, 4):
-            sums = load(bins, i, 4)
-            store(bins, i, zeros)
-            sums += shuffle(zeros, sums, 0, 4, 2, 6)
-            sums += shuffle(zeros, sums, 0, 1, 5, 5)
-            sums, carry = sums + carry, carry + shuffle(sums, sums, 3, 3, 3, 3)
-            if not unpacks:
-                store(
-                    histogram, slot + i, sums if is_fresh else sums + load(histogram, slot + i, 4)
-                )
-                continue
-            gradient, hessian, count = unpack(sums)
-            if not is_fresh:
-                old_gradient, old_hessian, old_count = load_sums(histogram, True, slot + i)
-                gradient, hessian, count = (
-                    gradient + old_gradient,
-                    hessian + old_hessian,
-                    count + old_count,
-                )
-            store_sums(histogram, True, slot + i, gradient, hessian, count)
+    """For the columns that are in both ranges. A sparse table's places are its columns."""
+    table, is_sparse = rows.table, len(rows.table.row_start) > 0
+    first_place, stop_place = places
+    first, stop = columns
+    for place in range(first_place, stop_place):
+        low, high, joint = place, place + 1, scratch
+        if not is_sparse:
+            low, high = table.place_start[place], table.place_start[place + 1]
+            joint = scratch[(place - first_place) * _stride(rows) :]
+        low_bits = 0
+        for number in range(low, high):
+            low_bits += table.columns[number].bits
+        for number in range(low, high):
+            column, bins = table.columns[number], joint
+            if is_sparse:
+                bins, absent = scratch[column.slot :], total
+                for i in range(column.n_slots):
+                    absent -= bins[i]
+                bins[column.zero_bin] += absent
+            elif high - low > 1:
+                bins, low_bits = scratch[STRIP * _stride(rows) :], low_bits - column.bits
+                _take_high_bits(joint, column.bits, low_bits, bins)
+            if first <= number < stop:
+                _accumulate(bins, column, histogram, unpacks, is_fresh)
+            else:
+                for i in range(column.n_slots):
+                    bins[i] = 0
+        joint[0] = 0
+
+
+@inline
+def end_of_strip(table: BinTable, first: int) -> int:
+    """Where the columns end that are built together with this one."""
+    if len(table.row_start) > 0:
+        return first + STRIP
+    return table.place_start[
+        smaller(table.columns[first].place + STRIP, len(table.place_start) - 1)
+    ]
 
 
 @subroutine
@@ -126,26 +172,30 @@ def build_histogram(
     """
     scratch, is_sparse = rows.scratch[worker * rows.scratch_size :], len(rows.table.row_start) > 0
     first_shard, stop_shard = shards
-    first_column, stop_column = columns
-    strip, unpacks = stop_column if is_sparse else STRIP, is_wide and not is_precise
+    low, high = columns
+    if not is_sparse:
+        low, high = rows.table.columns[low].place, rows.table.columns[high - 1].place + 1
+    strip, unpacks = high if is_sparse else STRIP, is_wide and not is_precise
     for plane in range(3 if is_precise else 1):
         packed = rows.packed[plane * (len(rows.packed) // 3) :]
         target = histogram[plane * plane_size(histogram) :]
-        for first in range(first_column, stop_column, strip):
-            stop, n_held, total, is_fresh = smaller(first + strip, stop_column), 0, 0, True
+        for first in range(low, high, strip):
+            places, n_held, total, is_fresh = (first, smaller(first + strip, high)), 0, 0, True
             for shard in range(first_shard, stop_shard):
                 row_ids = rows_in(rows, shard, number, buffer)
                 while len(row_ids) > 0:
                     if n_held == NARROW_ROWS:
-                        _empty_scratch(rows, scratch, first, stop, total, target, unpacks, is_fresh)
+                        _empty_scratch(
+                            rows, scratch, places, columns, total, target, unpacks, is_fresh
+                        )
                         n_held, total, is_fresh = 0, 0, False
                     count = smaller(len(row_ids), NARROW_ROWS - n_held) if unpacks else len(row_ids)
                     if is_sparse:
                         total += _add_sparse(rows, scratch, row_ids[:count], packed)
                     else:
-                        _add_dense(rows, scratch, row_ids[:count], packed, first, stop)
+                        _add_dense(rows, scratch, row_ids[:count], packed, *places)
                     row_ids, n_held = row_ids[count:], n_held + count * unpacks
-            _empty_scratch(rows, scratch, first, stop, total, target, unpacks, is_fresh)
+            _empty_scratch(rows, scratch, places, columns, total, target, unpacks, is_fresh)
 
 
 @subroutine

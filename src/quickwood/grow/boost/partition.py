@@ -1,11 +1,18 @@
 """Moves a shard's rows from a node to its children."""
 
+import numpy as np
+
 from quickwood.data.cells import count_below
 from quickwood.grow.boost.state import WITH_MISSING, Rows
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
 from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.vectors import where
+from quickwood.runtime.machine import count_ones
+from quickwood.runtime.vectors import convert, larger, load, permute, store, where
+
+# For each choice of sides for eight rows: the left ones in order, then the right ones reversed.
+_GOES_LEFT = np.arange(256)[:, None] >> np.arange(8) & 1
+LANE_ORDERS = np.argsort(np.where(_GOES_LEFT, np.arange(8), 15 - np.arange(8))).astype(np.uint8)
 
 
 @inline
@@ -32,10 +39,19 @@ def _toggle_sparse_column(rows: Rows, shard: int, column: int) -> None:
 
 
 @inline
-def _scatter(source: Ints, target: Ints, bins: Array, is_left: Array) -> int:
+def _scatter(source: Ints, target: Ints, bins: Array, is_left: Array, lane_orders: Array) -> int:
     """The right side is filled from its end. Either way rows stay in table order, up or down."""
-    n_left, end = 0, len(source) - 1
-    for i in range(len(source)):
+    n_left, end, n_vectored = 0, len(source) - 1, larger(len(source) - 8 & -8, 0)
+    # Eight rows are written to both ends, which is safe while sixteen places are free.
+    for i in range(0, n_vectored, 8):
+        sides = 0
+        for lane in range(8):
+            sides += is_left[bins[source[i + lane]]] << lane
+        moved = permute(load(source, i, 8), convert(load(lane_orders, 8 * sides, 8), np.int32))
+        store(target, n_left, moved)
+        store(target, n_left + end - i - 7, moved)
+        n_left += count_ones(sides)
+    for i in range(n_vectored, len(source)):
         row = source[i]
         goes_left = is_left[bins[row]]
         target[n_left + ((goes_left - 1) & (end - i))] = row
@@ -67,7 +83,9 @@ def split_rows(rows: Rows, shard: int, number: int, node: Record, left_bins: Arr
         _toggle_sparse_column(rows, shard, node.column)
     bins = rows.expanded if is_sparse else table.by_column[node.column * n_rows :]
     target = rows.order[(1 - node.buffer) * n_rows + bounds[0] :]
-    middle = bounds[0] + _scatter(rows_in(rows, shard, number, node.buffer), target, bins, is_left)
+    middle = bounds[0] + _scatter(
+        rows_in(rows, shard, number, node.buffer), target, bins, is_left, rows.lane_orders
+    )
     if is_sparse:
         _toggle_sparse_column(rows, shard, node.column)
     children = range_of(rows, shard, node.left)

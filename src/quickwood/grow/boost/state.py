@@ -123,5 +123,6 @@ class Rows(NamedTuple):
     packed: Ints  # (planes, rows): what each row adds to a histogram.
     scratch: Ints  # For each thread, all zero between uses.
     scratch_size: int
+    lane_orders: Array
     is_left: Array  # For each shard, the side of each bin in the split at hand.
     expanded: Array  # A sparse column, made dense; all zero between uses.
