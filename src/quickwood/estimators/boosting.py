@@ -35,7 +35,7 @@ def _read_offset(offset: Any, n_rows: int, n_outputs: int) -> Floats:
         shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
         raise ValueError(f"offset must have shape {shape}, not {values.shape}")
     values = values.reshape(n_rows, n_outputs)
-    refuse_rows(~np.isfinite(values).all(axis=1), "offset is missing or infinite")
+    refuse_rows(np.asarray(~np.isfinite(values).all(axis=1)), "offset is missing or infinite")
     return values
 
 

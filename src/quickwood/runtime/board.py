@@ -12,10 +12,10 @@ from quickwood.runtime.machine import atomic_add, atomic_load, atomic_replace, y
 
 CLOSED = -1
 _LINE = 16  # Numbers from one shared counter to the next, so that they share no cache line.
-_POSTED, _FINISHED, _IS_CLOSED, _CLAIMS = 0, _LINE, 1, 2 * _LINE
+_POSTED, _FINISHED, _IS_CLOSED, _HINT, _CLAIMS = 0, _LINE, 1, 2, 2 * _LINE
 _TASK_BITS, _KIND_BITS = 16, 4
-_SPINS = 1023  # Looks between offers of the core to other threads.
-_PATIENCE = 2000 * _SPINS
+_SPINS = 16383  # Looks between offers of the core to other threads.
+_PATIENCE = 120 * _SPINS
 
 
 def make_board(max_tasks: int) -> Ints:
@@ -27,14 +27,20 @@ def close_board(board: Ints) -> None:
 
 
 @inline
-def post_step(board: Ints, kind: int, n_tasks: int) -> int:
+def post_step(board: Ints, kind: int, n_tasks: int, hint: int) -> int:
     """Returns the step: a number that grows with each post, and holds its kind and task count."""
-    board[_FINISHED] = 0
+    board[_FINISHED], board[_HINT] = 0, hint
     previous = board[_POSTED]
     serial = (previous >> _TASK_BITS + _KIND_BITS) + 1
     step = (serial << _KIND_BITS | kind) << _TASK_BITS | n_tasks
     atomic_add(board, _POSTED, step - previous)
     return step
+
+
+@inline
+def hint(board: Ints) -> int:
+    """A number that arrives with the step, in its cache line. It may be a later step's."""
+    return board[_HINT]
 
 
 @inline
@@ -54,8 +60,9 @@ def claim(board: Ints, step: int, task: int) -> bool:
 
 
 @inline
-def report_done(board: Ints) -> None:
-    atomic_add(board, _FINISHED, 1)
+def report_done(board: Ints, step: int) -> bool:
+    """Returns whether that was the step's last task."""
+    return atomic_add(board, _FINISHED, 1) + 1 == task_count(step)
 
 
 @inline

@@ -36,6 +36,8 @@ from quickwood.grow.boost.tree import (
 from quickwood.runtime import board
 from quickwood.runtime.arrays import Array, Ints, Record, record_type
 from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.machine import prefetch
+from quickwood.runtime.span import view
 from quickwood.runtime.vectors import smaller
 
 # What `work_on_tree` is asked to do, and what it answers.
@@ -43,7 +45,8 @@ START, CONTINUE, FINISH, ASSIST = range(4)
 PAUSED, GROWN, CLOSED = -1, -2, -3
 
 _ROUND, _SPLIT, _SEARCH, _WEIGH, _ADD = range(5)
-_SHARED_ROWS = 1500  # Fewer are not worth a hand-off.
+_NODE_BYTES = state.NODE.itemsize
+_SHARED_ROWS = 3000  # Fewer are not worth a hand-off.
 _CELLS_A_CALL = 400_000_000  # A fraction of a second, after which Python can see Ctrl-C.
 
 JOB = record_type(
@@ -160,20 +163,35 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
 @subroutine
 def _take_tasks(engine: Engine, step: int, worker: int) -> None:
     """Each thread starts at its own share, whose data is in its cache."""
-    n_tasks = board.task_count(step)
-    first = worker * n_tasks // (len(engine.rows.scratch) // engine.rows.scratch_size)
-    for turn in range(first, first + n_tasks):
+    n_tasks, n_threads = (
+        board.task_count(step),
+        len(engine.rows.scratch) // engine.rows.scratch_size,
+    )
+    first = worker * n_tasks // n_threads
+    # Only the leader must look at every task. Each look costs the task's owner a cache miss.
+    for turn in range(first, first + (n_tasks if worker == 0 or n_tasks > n_threads else 1)):
         task = turn - n_tasks if turn >= n_tasks else turn
         if board.claim(engine.board, step, task):
             _do_task(engine, board.kind_of(step), task, worker)
-            board.report_done(engine.board)
+            if board.report_done(engine.board, step):
+                break
+
+
+@inline
+def _prefetch_job(engine: Engine, left: int) -> None:
+    """Ask for all that the leader has just written at once, rather than one miss after another."""
+    prefetch(engine.job, 0)
+    prefetch(engine.tree.progress, 0)
+    nodes = view(engine.tree.nodes, np.uint8)
+    for offset in range(left * _NODE_BYTES, (left + 2) * _NODE_BYTES + 64, 64):
+        prefetch(nodes, offset)
 
 
 @subroutine
 def _run_step(engine: Engine, kind: int, is_shared: bool) -> None:
     n_tasks = len(engine.search.group_start) - 1 if kind == _SEARCH else _n_shards(engine)
     if is_shared and n_tasks > 1:
-        step = board.post_step(engine.board, kind, n_tasks)
+        step = board.post_step(engine.board, kind, n_tasks, engine.tree.progress[0].n_nodes - 2)
         _take_tasks(engine, step, 0)
         board.await_tasks(engine.board, step)
     else:
@@ -212,7 +230,7 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
     if built != NONE:
         count, n_groups = tree.nodes[built].count, len(engine.search.group_start) - 1
         # Parts cost about as much to sum as a few rows a slot do to add.
-        is_large = count * len(tree.columns) > 8 * engine.histogram_size * _n_shards(engine)
+        is_large = count * len(tree.columns) > 2 * engine.histogram_size * _n_shards(engine)
         job.is_by_shard = len(table.row_start) > 0 or (
             count > _SHARED_ROWS and (is_large or n_groups < _n_shards(engine))
         )
@@ -225,7 +243,7 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
     if built == NONE:
         return
     _run_step(
-        engine, _SEARCH, engine.histogram_size + tree.nodes[built].count * len(tree.columns) > 6000
+        engine, _SEARCH, engine.histogram_size + tree.nodes[built].count * len(tree.columns) > 12000
     )
     if built == 0:
         settle_root(tree, engine.search, _histogram(engine, tree.nodes[0].histogram))
@@ -301,6 +319,7 @@ def work_on_tree(
     if action == ASSIST:
         seen, step = 0, board.await_step(engine.board, 0)
         while step != seen and step != board.CLOSED:
+            _prefetch_job(engine, board.hint(engine.board))
             _take_tasks(engine, step, number)
             seen, step = step, board.await_step(engine.board, step)
         return CLOSED if step == board.CLOSED else PAUSED, 0

@@ -115,7 +115,7 @@ def class_scores(class_weights: Floats, n_outputs: int) -> Floats:
 def first_scores(loss: Loss, targets: Floats, weights: Floats, offset: Floats | None) -> Floats:
     """The best constant for each output, or near it; the trees take up the rest."""
     if loss.link in ("logistic", "softmax"):
-        totals = np.bincount(
+        totals: Array = np.bincount(
             targets.astype(np.intp), weights, loss.n_outputs + (loss.link == "logistic")
         )
         scores = class_scores(totals, loss.n_outputs)
