@@ -374,6 +374,8 @@ WARM_UP = """
 import importlib, inspect, pkgutil, re, quickwood, quickwood.cli
 assert quickwood.cli.main(["warmup"]) == 0
 for found in pkgutil.walk_packages(quickwood.__path__, "quickwood."):
+    if found.name.endswith((".boost.batched", ".boost.blocks")):
+        continue  # Only for training on workers or a GPU.
     if found.name.split(".")[1] in ("data", "model", "predict", "grow", "explain"):
         module = importlib.import_module(found.name)
         for name in re.findall(r"^@kernel\\ndef (\\w+)", inspect.getsource(module), re.MULTILINE):

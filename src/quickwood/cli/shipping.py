@@ -15,7 +15,7 @@ from quickwood.cli.printing import Printer, counted, listed
 from quickwood.runtime.files import atomic_write
 from quickwood.runtime.progress import progress_bar
 
-# Between them these reach every kernel. A model takes the parameters that it has.
+# Between them these reach every single-machine kernel. A model takes the parameters that it has.
 _PRACTISED: list[tuple[str, dict[str, Any]]] = [
     ("tree", {"ccp_alpha": 1e-3, "max_leaf_nodes": 50}),
     ("forest", {"n_estimators": 4, "oob_score": True, "quantiles": True}),
