@@ -128,6 +128,6 @@ def baseline(y: Array, guess: Any, weights: Floats, decision: Decision) -> dict[
     if not np.ndim(guess):
         return scores(y, np.full(len(y), guess), weights, decision)
     # One weighted row for each class scores the same as all rows.
-    totals = np.bincount(y, weights)
+    totals: Array = np.bincount(y, weights)
     present = np.flatnonzero(totals)
     return scores(present, np.tile(guess, (len(present), 1)), totals[present], decision)

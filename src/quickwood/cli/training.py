@@ -111,7 +111,8 @@ def fit(printer: Printer, family: str, output: Path | None, score: bool, **given
 def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], dict[str, float]]:
     """Over the folds that have each score."""
     found = {m: [fold[m] for fold in folds if not np.isnan(fold[m])] or [np.nan] for m in folds[0]}
-    return {m: np.mean(v) for m, v in found.items()}, {m: np.std(v) for m, v in found.items()}
+    mean = {metric: float(np.mean(values)) for metric, values in found.items()}
+    return mean, {metric: float(np.std(values)) for metric, values in found.items()}
 
 
 def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float], list[str]]:
