@@ -20,7 +20,7 @@ _LARGEST_TASK = 500_000_000
 _BLOCK_CELLS = 1 << 20
 
 
-class _Plan:
+class Plan:
     """What a prediction needs beyond the ensemble's arrays, with rough costs in cycles a row."""
 
     def __init__(self, ensemble: Ensemble) -> None:
@@ -46,11 +46,11 @@ class _Plan:
 
 
 def _value_walker(ensemble: Ensemble) -> Walker:
-    return Walker(ensemble.trees, ensemble.layout(_Plan).n_columns, label_values=True)
+    return Walker(ensemble.trees, ensemble.layout(Plan).n_columns, label_values=True)
 
 
 def _leaf_walker(ensemble: Ensemble) -> Walker:
-    return Walker(ensemble.trees, ensemble.layout(_Plan).n_columns, label_values=False)
+    return Walker(ensemble.trees, ensemble.layout(Plan).n_columns, label_values=False)
 
 
 def _program(ensemble: Ensemble) -> blend.Program:
@@ -76,7 +76,7 @@ def _in_blocks(
 
 
 def _sums(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
-    plan = ensemble.layout(_Plan)
+    plan = ensemble.layout(Plan)
     n_rows, cells = matrix.shape[0], cells_of(matrix)
     out = np.zeros((n_rows, plan.stride))
     # Blending pays for whole vectors of rows, and for a longer call.
@@ -99,7 +99,7 @@ def _sums(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
 
 
 def _labels(ensemble: Ensemble, walker: Walker, matrix: Matrix, n_jobs: int | None) -> Ints:
-    cells, cost = cells_of(matrix), ensemble.layout(_Plan).walk_cost
+    cells, cost = cells_of(matrix), ensemble.layout(Plan).walk_cost
     labels = np.empty((matrix.shape[0], ensemble.n_trees), np.int32)
     if labels.size:
         _in_blocks(
@@ -109,27 +109,33 @@ def _labels(ensemble: Ensemble, walker: Walker, matrix: Matrix, n_jobs: int | No
     return labels
 
 
+def median_of(ensemble: Ensemble, value_rows: Ints) -> Floats:
+    """`value_rows` is the `leaf_value` that each row reaches in each tree."""
+    values = ensemble.trees.values[value_rows]
+    if ensemble.combiner == "median":
+        return np.median(values, axis=1)
+    order = np.argsort(values, axis=1)
+    running = np.cumsum(ensemble.trees.weight[order], axis=1)
+    middle = np.argmax(running >= running[:, -1:] / 2, axis=1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)[:, 0]
+
+
 def _medians(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
-    trees, walker = ensemble.trees, ensemble.layout(_value_walker)
+    walker = ensemble.layout(_value_walker)
     out = np.empty((matrix.shape[0], ensemble.n_outputs))
 
     def run(start: int, stop: int) -> None:
-        values = trees.values[_labels(ensemble, walker, matrix[start:stop], 1)]
-        if ensemble.combiner == "median":
-            out[start:stop] = np.median(values, axis=1)
-            return
-        order = np.argsort(values, axis=1)
-        running = np.cumsum(trees.weight[order], axis=1)
-        middle = np.argmax(running >= running[:, -1:] / 2, axis=1, keepdims=True)
-        out[start:stop] = np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)[:, 0]
+        out[start:stop] = median_of(ensemble, _labels(ensemble, walker, matrix[start:stop], 1))
 
     n_values = ensemble.n_trees * ensemble.n_outputs
-    _in_blocks(run, len(out), ensemble.layout(_Plan).walk_cost + 30 * n_values, n_values, n_jobs)
+    _in_blocks(run, len(out), ensemble.layout(Plan).walk_cost + 30 * n_values, n_values, n_jobs)
     return out
 
 
 def predict_raw(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """The score before the link, of shape (rows, outputs)."""
+    if hasattr(ensemble, "predict_on_device"):
+        return ensemble.predict_on_device(matrix)
     combine = _medians if ensemble.combiner.endswith("median") else _sums
     return combine(ensemble, with_derived(ensemble, matrix), n_jobs) + ensemble.base_score
 

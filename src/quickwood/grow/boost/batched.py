@@ -81,7 +81,7 @@ class HeldRows(Protocol):
     def scores(self, held_out: bool) -> Floats: ...
 
 
-class _Planner(NamedTuple):
+class Planner(NamedTuple):
     tree: Tree
     search: Search
     pool: Ints
@@ -99,12 +99,12 @@ def node_capacity(rules: Rules, total_rows: int) -> int:
 
 
 @inline
-def _pooled(planner: _Planner, place: int) -> Ints:
+def _pooled(planner: Planner, place: int) -> Ints:
     return planner.pool[place * planner.histogram_size :][: planner.histogram_size]
 
 
 @inline
-def _release(planner: _Planner, number: int) -> None:
+def release_histogram(planner: Planner, number: int) -> None:
     node = planner.tree.nodes[number]
     if node.histogram != NONE:
         planner.free[0] += 1
@@ -112,7 +112,7 @@ def _release(planner: _Planner, number: int) -> None:
 
 
 @subroutine
-def _examine(planner: _Planner, number: int, histogram: Ints) -> None:
+def _examine(planner: Planner, number: int, histogram: Ints) -> None:
     tree, search = planner.tree, planner.search
     clear_candidate(search, 0, 0)
     if may_split(tree, tree.nodes[number]):
@@ -125,7 +125,7 @@ def _examine(planner: _Planner, number: int, histogram: Ints) -> None:
 
 
 @subroutine
-def _receive(planner: _Planner, index: int, own: Ints) -> None:
+def _receive(planner: Planner, index: int, own: Ints) -> None:
     tree, number, derived = planner.tree, planner.built[index], planner.derived[index]
     node = tree.nodes[number]
     if derived != NONE:
@@ -143,7 +143,7 @@ def _receive(planner: _Planner, index: int, own: Ints) -> None:
             )
         _examine(planner, derived, other)
         if sibling.column == NONE:
-            _release(planner, derived)
+            release_histogram(planner, derived)
     for slot in range(0, 0 if is_wide(tree, node) else plane_size(own), 4):
         gradient, hessian, count = load_sums(own, True, slot)
         store_sums(own, False, slot, gradient, hessian, count)
@@ -157,7 +157,7 @@ def _receive(planner: _Planner, index: int, own: Ints) -> None:
 
 
 @inline
-def _expand(planner: _Planner, number: int, n_built: int) -> int:
+def _expand(planner: Planner, number: int, n_built: int) -> int:
     tree, node = planner.tree, planner.tree.nodes[number]
     add_children(tree, number)
     small = node.left + (2 * node.left_count > node.count)
@@ -166,7 +166,7 @@ def _expand(planner: _Planner, number: int, n_built: int) -> int:
         tree.nodes[large].histogram, node.histogram = node.histogram, NONE
         planner.built[n_built], planner.derived[n_built] = small, large
         return n_built + 1
-    _release(planner, number)
+    release_histogram(planner, number)
     for child in range(node.left, node.left + 2):
         if may_split(tree, tree.nodes[child]):
             planner.built[n_built], planner.derived[n_built] = child, NONE
@@ -175,7 +175,7 @@ def _expand(planner: _Planner, number: int, n_built: int) -> int:
 
 
 @kernel
-def _plan(planner: _Planner, histograms: Ints, lookahead: float) -> tuple[int, int]:
+def _plan(planner: Planner, histograms: Ints, lookahead: float) -> tuple[int, int]:
     """Take in the last batch's histograms, and count the next one's `split` and `built` nodes.
 
     These are the nodes that would be chosen next if nothing better were found below them.
@@ -206,7 +206,7 @@ def _plan(planner: _Planner, histograms: Ints, lookahead: float) -> tuple[int, i
 
 
 @kernel
-def _plant(planner: _Planner, objective: Objective, key: int, spreads: Ints, scale: Array) -> bool:
+def _plant(planner: Planner, objective: Objective, key: int, spreads: Ints, scale: Array) -> bool:
     """Unless the scale was wrong, which it then corrects."""
     if not fit_scale(objective, spreads, scale[0]):
         return False
@@ -231,7 +231,7 @@ def _hand_down(nodes: Array) -> None:
 
 
 @kernel
-def _finish(planner: _Planner, weights: Ints, quantum: float, notes: Notes) -> tuple[int, int]:
+def _finish(planner: Planner, weights: Ints, quantum: float, notes: Notes) -> tuple[int, int]:
     tree = planner.tree
     for number in range(len(weights) - 1, -1, -1):
         if is_leaf(tree, number):
@@ -242,7 +242,7 @@ def _finish(planner: _Planner, weights: Ints, quantum: float, notes: Notes) -> t
     return write_notes(tree, planner.heap, notes)
 
 
-def _copy_records(records: Array, chosen: Ints | slice) -> Array:
+def copy_records(records: Array, chosen: Ints | slice) -> Array:
     """As bytes, since NumPy is slow to copy records."""
     return records.view(np.uint8).reshape(len(records), -1)[chosen].flatten().view(records.dtype)
 
@@ -263,7 +263,7 @@ class BatchedBooster:
         n_kept = min(n_nodes // 2, _POOL_BYTES // (8 * size))
         n_built = max(2, min(n_nodes, _BATCH_BYTES // (8 * size)))
         self._rows, self._objective = rows, objective
-        self._planner = _Planner(
+        self._planner = Planner(
             tree=allocation.make_tree(rules, columns, n_nodes),
             search=allocation.make_search(columns, 1),
             pool=np.empty(n_kept * size, np.int64),
@@ -291,9 +291,13 @@ class BatchedBooster:
     def _grown(self) -> Grown:
         tree = self._planner.tree
         used = slice(tree.progress[0]["n_nodes"])
-        nodes = _copy_records(tree.nodes, used)
+        nodes = copy_records(tree.nodes, used)
         _hand_down(nodes)
         return Grown(tree.progress.copy(), nodes, self._left_bins(used).ravel())
+
+    def _next_batch(self, histograms: Ints, n_built: int) -> tuple[int, int]:
+        """Search the `n_built` nodes of the last batch, and plan the next. A GPU overrides it."""
+        return _plan(self._planner, for_kernel(histograms, np.int64).ravel(), self._lookahead)
 
     def _add_tree(self, output: int, key: int) -> Notes:
         planner, rows, scale = self._planner, self._rows, self._scales[output : output + 1]
@@ -302,15 +306,15 @@ class BatchedBooster:
             spreads, histograms = rows.start_tree(output, key, scale)
             spreads = for_kernel(spreads, np.int64).ravel()
             is_planted = _plant(planner, self._objective, key, spreads, scale)
+        n_built = 1
         while True:
-            histograms = for_kernel(histograms, np.int64).ravel()
-            n_split, n_built = _plan(planner, histograms, self._lookahead)
+            n_split, n_built = self._next_batch(histograms, n_built)
             if n_split == 0:
                 break
             split, built = planner.split[:n_split].copy(), planner.built[:n_built].copy()
             nodes, buffers = planner.tree.nodes, planner.tree.nodes["buffer"][built]
             histograms = rows.expand(
-                Batch(split, _copy_records(nodes, split), self._left_bins(split), built, buffers)
+                Batch(split, copy_records(nodes, split), self._left_bins(split), built, buffers)
             )
         quantum = self._objective.weight_quantum
         weights = for_kernel(rows.weigh_leaves(self._grown()) if quantum else (), np.int64)
