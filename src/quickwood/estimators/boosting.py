@@ -29,13 +29,17 @@ _REGRESSION_LOSSES = {
 }  # fmt: skip
 
 
-def _read_offset(offset: Any, n_rows: int, n_outputs: int) -> Floats:
+def _read_offset(offset: Any, n_rows: int, n_outputs: int, kept: Array | None = None) -> Floats:
+    """Only the `kept` rows need be finite: no exposure has a weight of 0 and an offset of -inf."""
     values = np.asarray(offset, np.float64)
-    if values.shape not in [(n_rows, n_outputs), (n_rows,) * (n_outputs == 1) or None]:
-        shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
+    shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
+    if values.shape not in (shape, (n_rows, n_outputs)):
         raise ValueError(f"offset must have shape {shape}, not {values.shape}")
     values = values.reshape(n_rows, n_outputs)
-    refuse_rows(np.asarray(~np.isfinite(values).all(axis=1)), "offset is missing or infinite")
+    is_bad = np.asarray(~np.isfinite(values).all(axis=1))
+    if kept is not None:
+        is_bad &= np.bincount(kept, minlength=n_rows) > 0
+    refuse_rows(is_bad, "offset is missing or infinite")
     return values
 
 
@@ -141,12 +145,13 @@ class GradientBoosting(BoostingParameters, TreeModel):
         objective.check_domain(loss, table.targets[:, 0])
         if offset is None:
             return Part(table, None)
-        return Part(table, _kept(_read_offset(offset, table.n_given_rows, loss.n_outputs), table))
+        values = _read_offset(offset, table.n_given_rows, loss.n_outputs, table.kept)
+        return Part(table, _kept(values, table))
 
     def _raw_scores(self, X: Any, offset: Any) -> Floats:
         matrix = self._encode(X)
         raw = predict_raw(self.ensemble_, matrix, self.n_jobs)
-        return raw if offset is None else raw + _read_offset(offset, *raw.shape)
+        return raw if offset is None else raw + _read_offset(offset, len(raw), raw.shape[1])
 
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
         matrix, model = self._encode(X), self.ensemble_

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import check_scoring
 
 from quickwood.data.schema import Encoded
 from quickwood.data.training import TrainingTable
 from quickwood.grow.boost.booster import Booster
-from quickwood.grow.boost.objective import Loss, first_scores, in_units
+from quickwood.grow.boost.objective import Loss, first_scores, in_units, own_first_score
 from quickwood.grow.boost.problem import Features, Problem
 from quickwood.grow.boost.record import trees_from_notes
 from quickwood.grow.boost.rounds import Run, Stopping, assign_folds, boost
@@ -69,11 +68,28 @@ class BoostingFit:
         share, n_folds = self._chosen["validation_fraction"], self._chosen["n_folds"]
         count = n_folds if n_folds > 1 else (self._n_rows / share if share >= 1 else 1 / share)
         folds = assign_folds(self._problem.targets, groups, count, self._seed)
-        sets = [folds == fold for fold in range(n_folds)]
+        sets = [self._sparing_strata(folds == fold) for fold in range(n_folds)]
         if not (sets := [held_out for held_out in sets if 0 < held_out.sum() < self._n_rows]):
             kind = "sample(s)" if groups is None else "samples in too few groups"
             raise ValueError(f"Early stopping cannot split {self._n_rows} {kind} for validation")
         return sets
+
+    def _sparing_strata(self, held_out: Array) -> Array:
+        """A class, or the positive counts, must not be held out whole: nothing would learn them."""
+        targets, link = self._problem.targets, self._loss.link
+        if link == "identity" or held_out.all():
+            return held_out
+        strata = (targets > 0 if link == "exp" else targets).astype(np.intp)
+        return held_out & (np.bincount(strata, ~held_out) > 0)[strata]
+
+    def _base_score(self, held_out: Array | None, offset: Floats | None) -> Floats:
+        loss, targets, weights = self._problem.loss, self._problem.targets, self._problem.weights
+        if loss.function and loss.link == "identity":
+            weights = weights if held_out is None else weights * ~held_out
+            return own_first_score(loss, targets, weights, offset)
+        rows: Any = slice(None) if held_out is None else ~held_out
+        offset = None if offset is None else offset[rows]
+        return first_scores(loss, targets[rows], weights[rows], offset)
 
     def _first_scores(self, held_out: Array | None) -> tuple[Floats, Floats]:
         """The base score, and each row's score before the first new tree, as (outputs, rows)."""
@@ -81,11 +97,7 @@ class BoostingFit:
         if self._parts[0].offset is not None:
             offset = np.concatenate([part.offset for part in self._parts]) / self._unit
         if self._earlier is None:
-            rows: Any = slice(None) if held_out is None else ~held_out
-            own_offset = None if offset is None else offset[rows]
-            base = first_scores(
-                problem.loss, problem.targets[rows], problem.weights[rows], own_offset
-            )
+            base = self._base_score(held_out, offset)
             scores = np.repeat(base[:, None], len(problem.targets), axis=1)
         else:
             base = self._earlier.base_score / self._unit
@@ -99,6 +111,8 @@ class BoostingFit:
         """A scorer is shown a copy of the model that answers with the booster's own scores."""
         if self._model.scoring == "loss":
             return lambda booster, is_held_out: -booster.mean_loss(is_held_out)
+        from sklearn.metrics import check_scoring  # Slow to import.
+
         scorer, table = check_scoring(self._model, self._model.scoring), self._parts[0].table
         empty = Ensemble(join_trees([]), 0, np.zeros(self._loss.n_outputs), link=self._loss.link)
         stand_in = copy.copy(self._model)._set_fitted(table, ensemble_=empty)
@@ -115,7 +129,10 @@ class BoostingFit:
         def score(booster: Booster, is_held_out: bool) -> float:
             stand_in._raw_scores = lambda *_: booster.scores(is_held_out) * self._unit
             X, y, options = sides[is_held_out]
-            return float(scorer(stand_in, X, y, **options))
+            value = float(scorer(stand_in, X, y, **options))
+            if is_held_out and math.isnan(value):
+                raise ValueError(f"scoring={self._model.scoring!r} is NaN on the validation rows")
+            return value
 
         return score
 

@@ -65,7 +65,10 @@ class ThreadBooster:
             make_engine(table, objective, rules, n_threads // n_engines) for _ in range(n_engines)
         ]
         self._rows: dict[bool, tuple[Ints, float]] = {}
-        self._has_totals = False
+        self._is_prepared = False
+        # A user's loss gives no values, so each row's is integrated along the path of its scores.
+        self._own_losses = np.zeros(table.n_rows if loss.function else 0)
+        self._last_scores = objective.scores.copy() if loss.function else np.zeros(0)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -86,31 +89,34 @@ class ThreadBooster:
             self._n_threads if len(self._engines) > 1 or len(self._objective.targets) > 1e5 else 1
         )
 
+    def _prepare(self) -> None:
+        """Bring up to date what the loss derives from the scores."""
+        if self._is_prepared:
+            return
+        if self._loss.function is not None:
+            self._ask_for_derivatives()
+        elif self._loss.code == SOFTMAX:
+            self._total_exponents()
+        self._is_prepared = True
+
     def _total_exponents(self) -> None:
-        if self._loss.link == "softmax" and not self._has_totals:
-            n_rows = len(self._objective.targets)
-            step = max(_ROWS_A_TASK // self._loss.n_outputs & -64, 64)
-            run_tasks(
-                lambda i, _: total_exponents(
-                    self._objective, i * step, min(n_rows, (i + 1) * step)
-                ),
-                -(-n_rows // step),
-                self._task_threads(),
-            )
-        self._has_totals = True
+        n_rows = len(self._objective.targets)
+        step = max(_ROWS_A_TASK // self._loss.n_outputs & -64, 64)
+        run_tasks(
+            lambda i, _: total_exponents(self._objective, i * step, min(n_rows, (i + 1) * step)),
+            -(-n_rows // step),
+            self._task_threads(),
+        )
 
     def _ask_for_derivatives(self) -> None:
-        assert self._loss.function is not None
         scores, given = self._objective.scores, self._objective.given
-        raw = scores[0].copy() if len(scores) == 1 else scores.T.copy()
-        gradient, hessian = map(
-            np.asarray, self._loss.function(self._objective.targets.copy(), raw)
-        )
-        if gradient.shape != raw.shape or hessian.shape != raw.shape:
-            raise ValueError(f"The loss function must return two arrays of shape {raw.shape}")
-        given[0], given[1] = gradient.T, np.maximum(hessian.T, 0)
-        if not np.isfinite(given).all():
+        gradient, hessian = self._loss.own_derivatives(self._objective.targets, scores)
+        if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             raise ValueError("The loss function returned a gradient or hessian that is not finite")
+        if len(self._objective.held_out):
+            self._own_losses += ((given[0] + gradient) * (scores - self._last_scores)).sum(0) / 2
+            self._last_scores[:] = scores
+        given[0], given[1] = gradient, np.maximum(hessian, 0)
 
     def _refit_quantiles(self, engine: Engine) -> None:
         """Quantile gradients say only which way to go, so each leaf takes its own quantile."""
@@ -139,11 +145,8 @@ class ThreadBooster:
         return engine.notes.copy(*result)
 
     def add_round(self, keys: list[int]) -> list[Notes]:
-        if self._loss.function is not None:
-            self._ask_for_derivatives()
-        elif self._loss.code == SOFTMAX:
-            self._total_exponents()
-        self._has_totals = False
+        self._prepare()
+        self._is_prepared = False
         return run_tasks(
             lambda output, worker: self._add_tree(self._engines[worker], output, keys[output]),
             len(keys),
@@ -158,10 +161,12 @@ class ThreadBooster:
         return self._rows[held_out]
 
     def mean_loss(self, held_out: bool) -> float:
-        self._total_exponents()
+        self._prepare()
         rows, weight = self._rows_and_weight(held_out)
+        if self._loss.function is not None:
+            return float((self._own_losses * self._objective.weights)[rows].sum()) / weight
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
-        sum_losses(self._objective._replace(loss=self._loss.measured_as), rows, 0, len(sums), sums)
+        sum_losses(self._objective, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight
 
     def scores(self, held_out: bool) -> Floats:

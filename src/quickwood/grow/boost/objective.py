@@ -13,6 +13,7 @@ from quickwood.model.ensemble import Link
 from quickwood.runtime.arrays import Array, Floats, binary_scale, for_kernel
 
 Derivatives = Callable[[Array, Floats], tuple[Array, Array]]
+_LOG_RANGE = 50.0  # Holds the logarithm of any likely target.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +25,15 @@ class Loss:
     n_outputs: int = 1
     function: Derivatives | None = None  # A user's own.
 
-    @property
-    def measured_as(self) -> int:
-        """A user's loss gives no values, so its progress is measured by the default loss."""
-        default = {"logistic": losses.LOGISTIC, "softmax": losses.SOFTMAX}.get(
-            self.link, losses.SQUARED
-        )
-        return default if self.function else self.code
+    def own_derivatives(self, targets: Floats, scores: Floats) -> tuple[Array, Array]:
+        """Call the user's function, on copies. Scores and results are (outputs, rows)."""
+        assert self.function is not None
+        raw = scores[0].copy() if len(scores) == 1 else scores.T.copy()
+        result = self.function(targets.copy(), raw)
+        if [np.shape(part) for part in (result if np.iterable(result) else ())] != [raw.shape] * 2:
+            raise ValueError(f"The loss function must return two arrays of shape {raw.shape}")
+        gradient, hessian = (np.asarray(part).T.reshape(scores.shape) for part in result)
+        return gradient, hessian
 
     @property
     def max_step(self) -> float:
@@ -130,6 +133,25 @@ def first_scores(loss: Loss, targets: Floats, weights: Floats, offset: Floats | 
         share = loss.parameter if loss.code == losses.QUANTILE else 0.5
         return np.array([weighted_quantile(residuals, weights, share)])
     return np.array([_mean(residuals, weights)])
+
+
+def own_first_score(loss: Loss, targets: Floats, weights: Floats, offset: Floats | None) -> Floats:
+    """The constant at which a user's gradients sum to 0, as its raw score may be on any scale."""
+    from scipy.optimize import brentq
+
+    start = np.zeros((1, len(targets))) if offset is None else offset.T
+    residuals = targets - start[0]
+
+    def slope(constant: float) -> float:
+        with np.errstate(all="ignore"):
+            gradient = loss.own_derivatives(targets, start + constant)[0][0]
+            return float(np.nan_to_num((gradient * weights)[weights > 0].sum()))
+
+    low, high = min(residuals.min(), 0) - _LOG_RANGE, max(residuals.max(), 0) + _LOG_RANGE
+    if not slope(low) < 0 < slope(high):
+        return np.array([_mean(residuals, weights)])
+    tolerance = 1e-9 * min(np.ptp(residuals[weights > 0]) or 1, 1)
+    return np.array([brentq(slope, low, high, xtol=tolerance, maxiter=200, disp=False)])
 
 
 def weight_format(

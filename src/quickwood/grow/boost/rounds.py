@@ -84,6 +84,8 @@ def boost(
                 ):
                     best, best_score = done, score
                 elif done - best >= stopping.patience:
+                    for run in runs:  # How far folds ran ahead depends on the clock.
+                        del run.train_scores[done + 1 :], run.validation_scores[done + 1 :]
                     return best
     return best
 
