@@ -36,6 +36,8 @@ MODELS = [
     qw.AdaBoostClassifier(n_estimators=5),
     qw.AdaBoostRegressor(n_estimators=5),
     qw.VotingClassifier(members("Classifier"), voting="soft", weights=(1, 2, 0.5)),
+    qw.GradientBoostingClassifier(n_estimators=4, derived_columns=True, early_stopping=True),
+    qw.GradientBoostingRegressor(loss="tweedie", learning_rate=0.5),
     qw.VotingRegressor(members("Regressor")),
     qw.StackingClassifier(members("Classifier"), cv=2),
     qw.StackingRegressor(members("Regressor"), cv=2),
@@ -91,6 +93,15 @@ def test_labels_keep_their_type(labels, reloaded):
     assert_array_equal(reloaded(model).predict(NUMBERS), model.predict(NUMBERS), strict=True)
 
 
+@pytest.mark.parametrize(
+    "name", [name for name in qw.__all__ if name.endswith(("Classifier", "Regressor"))]
+)
+def test_every_default_model_and_a_constant_target(name, reloaded):
+    for y in (TARGETS["binary"][:60], np.ones(60))[: 1 if "StackingClassifier" in name else 2]:
+        model = getattr(qw, name)().fit(X[:60], y)
+        assert_array_equal(scores(reloaded(model), X), scores(model, X))
+
+
 def test_several_targets(reloaded):
     y = np.column_stack([TARGETS["binary"], TARGETS["multiclass"]])
     for model in (qw.RandomForestClassifier(3), qw.RandomForestRegressor(3)):
@@ -110,6 +121,10 @@ def test_code_among_the_parameters_is_only_needed_to_fit_again(reloaded):
     for model, name in [
         (qw.RandomForestClassifier(5, oob_score=f1_score), "f1_score"),
         (qw.StackingClassifier(members("Classifier"), cv=KFold(2)), "KFold"),
+        (
+            qw.GradientBoostingRegressor(n_estimators=2, loss=lambda y, raw: (raw - y, y * 0 + 1)),
+            "lambda",
+        ),
     ]:
         loaded = reloaded(model.fit(X, y))
         assert_array_equal(loaded.predict(X), model.predict(X))

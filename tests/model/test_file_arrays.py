@@ -22,7 +22,7 @@ def test_whole_numbers_and_zeros_take_little_room():
 
 def test_the_container_is_a_safetensors_file(tmp_path):
     reader = pytest.importorskip("safetensors.numpy")
-    saved = [np.arange(3, dtype=np.uint8), np.eye(2), np.zeros((0, 3), np.int16)]
+    saved = [np.arange(3, dtype=np.uint8), np.ones(2), np.zeros(0, np.int16)]
     write_document(tmp_path / "file", {"名": saved})
     tensors = reader.load_file(tmp_path / "file")
     with read_document(tmp_path / "file") as document:

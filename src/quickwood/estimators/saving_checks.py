@@ -11,6 +11,7 @@ from quickwood.data.schema import refuse_repeated
 from quickwood.estimators.adaboost import AdaBoost
 from quickwood.estimators.bagging import Bagging
 from quickwood.estimators.base import TableModel
+from quickwood.estimators.boosting import GradientBoosting
 from quickwood.estimators.committee import Committee
 from quickwood.estimators.stacking import Stacking
 from quickwood.estimators.tree import DecisionTree
@@ -57,6 +58,8 @@ def _check_trees(model: Any) -> None:
         agree = ensemble.link != "softmax"
     require(agree and ensemble.output_sizes in ((), counts), "the classes do not match the trees")
     require(not isinstance(model, DecisionTree) or ensemble.n_trees == 1, "it is not one tree")
+    if isinstance(model, GradientBoosting):
+        require(model.n_iter_ <= ensemble.n_trees, "it has more rounds than trees")
     if "leaf_targets_" in vars(model):
         checked_lookup(ensemble, LeafTargets(*vars(model)["leaf_targets_"]))
     if isinstance(model, AdaBoost) and counts:
@@ -75,11 +78,20 @@ def _check_bags(model: Any) -> None:
         _require_numbers(model, "kept_rows_", (bags.n_rows,), "iu")
 
 
-def _check_members(model: Any, members: list[Any], widths: list[int]) -> None:
+def _names(model: Any) -> list[str | None]:
+    return list(getattr(model, "feature_names_in_", [None] * model.n_features_in_))
+
+
+def _check_members(model: Any, members: list[Any], drawn: list[Any]) -> None:
+    """`drawn` has each member's columns, or None for all."""
     require(isinstance(members, list) and members, "it has no members")
-    for member, width in zip(members, widths, strict=True):
+    for member, columns in zip(members, drawn, strict=True):
         check_model(member)
-        require(member.n_features_in_ == width, "a member takes other columns than it is given")
+        names, given = _names(member), _names(model)
+        given = given if columns is None else [given[column] for column in columns]
+        by_name = None not in (*names[:1], *given[:1])
+        agree = set(names) <= set(given) if by_name else len(names) == len(given)
+        require(agree, "a member takes other columns than it is given")
         if is_classifier(model) and not isinstance(model, Stacking):
             require(is_classifier(member), "a classifier's member is not a classifier")
 
@@ -87,16 +99,14 @@ def _check_members(model: Any, members: list[Any], widths: list[int]) -> None:
 def _check_wrapped_members(model: Any) -> None:
     _class_counts(model)
     require(isinstance(model, AdaBoost | Bagging), "only bagging and AdaBoost have members_")
-    n_columns, members = model.n_features_in_, model.members_
-    drawn = model.columns_ if isinstance(model, Bagging) else [None] * len(members)
-    require(all(c is None or within(c, 0, n_columns - 1) for c in drawn), "a column is unknown")
-    _check_members(model, members, [n_columns if c is None else len(c) for c in drawn])
+    drawn = model.columns_ if isinstance(model, Bagging) else [None] * len(model.members_)
+    _check_members(model, model.members_, drawn)
 
 
 def _check_committee(model: Any) -> None:
     members, counts = model.estimators_, _class_counts(model)
     require(len(counts) == is_classifier(model), "a committee has one target")
-    _check_members(model, members, [model.n_features_in_] * len(members))
+    _check_members(model, members, [None] * len(members))
     named = model._members()
     require(sum(member != "drop" for _, member in named) == len(members), "a member has no name")
     if isinstance(model, Stacking):

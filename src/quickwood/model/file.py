@@ -41,7 +41,7 @@ def require(condition: object, problem: str) -> None:
 
 
 def write_document(path: FilePath, document: Any) -> None:
-    """Save JSON-able data that may hold arrays of integers or floats."""
+    """Save JSON-able data that may hold flat arrays of integers or floats."""
     arrays: dict[str, Array] = {}
 
     def set_aside(array: Array) -> dict[str, str]:
@@ -64,7 +64,7 @@ def write_document(path: FilePath, document: Any) -> None:
     encoded += b" " * (-len(encoded) % 8)
     checksum = 0
     with atomic_write(path) as file:
-        pieces = [array.reshape(-1).data for array in arrays.values()]
+        pieces = [array.data for array in arrays.values()]
         for piece in [memoryview(len(encoded).to_bytes(8, "little") + encoded), *pieces]:
             file.write(piece)
             checksum = zlib.crc32(piece, checksum)
@@ -97,7 +97,8 @@ def _parse(content: Array) -> Any:
     for name, entry in header.items():
         start, end = entry["data_offsets"]
         require(position == start <= end <= len(data), "its arrays overlap or leave gaps")
-        arrays[name] = data[start:end].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        arrays[name] = data[start:end].view(_DTYPES[entry["dtype"]])
+        require(entry["shape"] == [len(arrays[name])], "an array has the wrong shape")
         position = end
 
     def with_array(item: dict[str, Any]) -> Any:

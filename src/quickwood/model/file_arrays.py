@@ -50,8 +50,8 @@ def unpack_array(packed: Any, dtype: type) -> Array:
             array[is_set] = unpack_array(nonzero, dtype)
         return array
     require(
-        isinstance(packed, np.ndarray) and packed.ndim == 1 and np.can_cast(packed.dtype, dtype),
-        "an array has the wrong type or shape",
+        isinstance(packed, np.ndarray) and np.can_cast(packed.dtype, dtype),
+        "an array has the wrong type",
     )
     with np.errstate(invalid="ignore"):
         return np.require(packed, dtype, ("C", "W", "A"))

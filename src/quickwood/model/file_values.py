@@ -6,6 +6,7 @@ Anything but null, a boolean, a number, a string or a list is an object whose "t
 import dataclasses
 import datetime
 import decimal
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from quickwood.model.file import require
 from quickwood.model.file_arrays import pack_array, unpack_array
 from quickwood.runtime.arrays import Array
 
+_DTYPE = re.compile(r"O|[<|][fiubUSmM]\d+(\[\w+\])?")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "set": set}
 # Those that are rebuilt from their `str`. A datetime is also a date, so it comes first.
 _WRITTEN: dict[str, tuple[type, Callable[[str], Any]]] = {
@@ -41,10 +43,10 @@ def _pack_ndarray(array: Array, pack: Callable[[Any], Any]) -> dict[str, Any]:
 
 
 def _unpack_ndarray(packed: dict[str, Any], unpack: Callable[[Any], Any]) -> Array:
-    dtype, items = np.dtype(str(packed["dtype"])), packed["items"]
+    require(_DTYPE.fullmatch(packed["dtype"]), "an array has an unknown type")
+    dtype, items = np.dtype(packed["dtype"]), packed["items"]
     if dtype.kind == "O":
         return np.fromiter(unpack(items), object)
-    require(dtype.kind in "fiubUSmM", "an array has an unknown type")
     if dtype.kind in "fiu":
         return unpack_array(items, dtype.type)
     array = unpack_array(items, np.uint8).view(dtype)
@@ -72,7 +74,7 @@ def pack_value(value: Any, pack_other: Callable[[Any], Any]) -> Any:
             return {"type": name, "text": str(value)}
     if isinstance(value, Mapping):
         return {"type": "dict", "items": [pack(list(pair)) for pair in value.items()]}
-    if isinstance(value, np.ndarray) or is_instance(value, "pandas", "Index", "Series"):
+    if hasattr(type(value), "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value)
         return {"type": "array", "shape": array.shape, **_pack_ndarray(array, pack)}
     if is_instance(value, "pandas", "Interval"):  # The labels that `pandas.cut` makes.
@@ -100,7 +102,9 @@ def unpack_value(packed: Any, unpack_other: Callable[[dict[str, Any]], Any]) -> 
     if name == "dict":
         return dict(unpack(packed["items"]))
     if name == "array":
-        return _unpack_ndarray(packed, unpack).reshape(packed["shape"])
+        array = _unpack_ndarray(packed, unpack).reshape(packed["shape"])
+        require(array.size or not any(array.shape[:1]), "an array has rows but no values")
+        return array
     if name == "interval":
         import pandas
 

@@ -44,7 +44,8 @@ def from_xgboost(model: Any, X: Any) -> Converted:
 
 def from_xgboost_json(text: bytes, X: Any, role: str | None = None) -> Converted:
     """`role` is that of the wrapper, if there is one: only wrappers stop at the best iteration."""
-    learner = json.loads(text)["learner"]
+    document = json.loads(text)
+    learner = document["learner"]
     attributes, objective = learner.get("attributes", {}), learner["objective"]["name"]
     if "scikit_learn" in attributes:
         role = role or json.loads(attributes["scikit_learn"]).get("_estimator_type", "")
@@ -65,7 +66,7 @@ def from_xgboost_json(text: bytes, X: Any, role: str | None = None) -> Converted
     if role is not None and "best_iteration" in attributes:
         rounds = [number for number in rounds if number <= int(attributes["best_iteration"])]
     weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * len(rounds)
-    columns = _columns(learner, model, X)
+    columns = _columns(learner, model, document["version"], X)
     parts = [
         _tree(tree, columns, weight=float(np.float32(weight)), output=output, round=number)
         for tree, weight, output, number in zip(
@@ -102,16 +103,24 @@ def _sets_going_right(tree: dict[str, Any]) -> dict[int, list[int]]:
     return {node: tree["categories"][start : start + size] for node, start, size in bounds}
 
 
-def _stored_categories(encoding: dict[str, Any]) -> list[Any]:
-    if "offsets" not in encoding:
-        return encoding["values"]
-    text = bytes(byte & 255 for byte in encoding["values"])
-    if encoding["offsets"][-1:] not in ([], [len(text)]):
-        raise ConversionError("this XGBoost model: its category names are garbled")
-    return [text[start:stop].decode() for start, stop in itertools.pairwise(encoding["offsets"])]
+def _stored_categories(model: dict[str, Any], version: list[int]) -> dict[int, list[Any]]:
+    """By column. Empty if there are none, or if they cannot be trusted."""
+    categories = {}
+    for index, encoding in enumerate(model.get("cats", {}).get("enc", [])):
+        categories[index] = encoding["values"]
+        if "offsets" in encoding:
+            text = bytes(byte & 255 for byte in encoding["values"])
+            bounds = itertools.pairwise(encoding["offsets"])
+            names = categories[index] = [text[a:b].decode(errors="replace") for a, b in bounds]
+            # Before 3.4 the offsets counted characters rather than bytes, which garbled the names.
+            if not text.isascii() and (version < [3, 4] or "\ufffd" in "".join(names)):
+                return {}
+    return categories
 
 
-def _columns(learner: dict[str, Any], model: dict[str, Any], X: Any) -> tuple[Column, ...]:
+def _columns(
+    learner: dict[str, Any], model: dict[str, Any], version: list[int], X: Any
+) -> tuple[Column, ...]:
     n_columns = int(learner["learner_model_param"]["num_feature"])
     names = learner.get("feature_names") or default_names(n_columns)
     highest = {i: 0 for i, kind in enumerate(learner.get("feature_types", [])) if kind == "c"}
@@ -119,17 +128,14 @@ def _columns(learner: dict[str, Any], model: dict[str, Any], X: Any) -> tuple[Co
         for node, codes in _sets_going_right(tree).items():
             column = tree["split_indices"][node]
             highest[column] = max([highest.get(column, 0), *codes])
-    if encodings := model.get("cats", {}).get("enc"):
-        categories = {index: _stored_categories(encodings[index]) for index in highest}
-    elif X is not None:
+    categories = _stored_categories(model, version)
+    if not categories and X is not None:
         categories = frame_categories(X, n_columns)
-    elif highest and learner.get("feature_names"):
+    elif not categories and highest and learner.get("feature_names"):
         raise ConversionError(
             "this XGBoost model alone: it has not kept what its category codes stand for. "
             "Pass the training table too, as in convert(model, X)"
         )
-    else:
-        categories = {}
     columns = list(map(Column, names))
     for index, code in highest.items():
         name, levels = names[index], categories.get(index)

@@ -1,0 +1,138 @@
+"""Damages the saved models at random, and checks that each is refused or loads as a sound model.
+
+`python tests/damaged_files.py FIRST_SEED COUNT` runs under caps on memory and time, and prints
+each seed as it starts so that a crash can be repeated.
+"""
+
+import faulthandler
+import json
+import random
+import resource
+import sys
+import tempfile
+import warnings
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mixed_tables import scores
+from saved_models import FOLDER
+
+import quickwood as qw
+from quickwood.model.file import read_document, write_document
+
+NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
+JUNK = [*NUMBERS, None, True, "", "x", "sum", "vote", "median", "softmax", "fit", [], [0], {}]
+
+
+def with_bytes_damaged(content, rng):
+    start, length = rng.randrange(len(content)), rng.choice([1, 1, 2, 8, 100])
+    if rng.random() < 0.5:  # Most of a small file is its header.
+        start = rng.randrange(8 + int.from_bytes(content[:8], "little"), len(content))
+    before, part, after = (
+        content[:start],
+        content[start : start + length],
+        content[start + length :],
+    )
+    flipped = bytes([part[0] ^ 1 << rng.randrange(8)]) + part[1:]
+    replacement = rng.choice([flipped, flipped, rng.randbytes(len(part)), b"\xff" * len(part)])
+    return before + rng.choice([b"", after, part + part + after, *[replacement + after] * 5])
+
+
+def places(holder):
+    for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+        yield holder, key
+        if isinstance(holder[key], dict | list):
+            yield from places(holder[key])
+
+
+def damage_part(document, rng):
+    """One change that keeps the container sound."""
+    found = list(places(document))
+    arrays = [(holder, key) for holder, key in found if isinstance(holder[key], np.ndarray)]
+    holder, key = rng.choice(rng.choice([found, arrays]))
+    value = holder[key]
+    if isinstance(value, np.ndarray) and value.size and rng.random() < 0.9:
+        changed = value.astype(rng.choice([value.dtype, np.int32, np.float64]))
+        changed[rng.randrange(len(value))] = np.array(float(rng.choice(NUMBERS))).astype(
+            changed.dtype
+        )
+        holder[key] = rng.choice([*[changed] * 4, value[1:], value[::-1], np.tile(value, 2)])
+    elif rng.random() < 0.2:
+        del holder[key]
+    else:
+        others = [h[k] for h, k in found if not isinstance(h[k], dict | list)]
+        holder[key] = rng.choice(rng.choice([JUNK, JUNK, others]))
+
+
+def rows_for(model):
+    """Rows that fit whatever the schemas of the model and its members now are."""
+    rng, choices = np.random.default_rng(0), {}
+    members = vars(model).get("estimators_") or vars(model).get("members_") or []
+    for member in [*members, model]:
+        for name, kind, levels in member.schema_.columns if "schema_" in vars(member) else ():
+            values = list(levels) if kind != "number" else [-3.0, 0.0, 1.0, 1e300]
+            choices[name] = [value for value in choices.get(name, values) if value in values]
+    table = {name: rng.choice(np.array([*v, None], object), 70) for name, v in choices.items()}
+    names = (model if "schema_" in vars(model) else members[0]).schema_.names
+    return pd.DataFrame(table, dtype=object)[list(names)]
+
+
+def use(model):
+    """Everything that trusts the file."""
+    table = rows_for(model)
+    assert len(model.predict(table)) == len(scores(model, table)) == 70
+    if "ensemble_" in vars(model):
+        model.apply(table)
+        if not model.ensemble_.combiner.endswith("median"):
+            model.shap_values(table)
+        assert len(model.feature_importances_) == model.n_features_in_
+        if model.ensemble_.n_trees:
+            assert qw.export_text(model, tree=0)
+    if hasattr(model, "staged_predict"):
+        list(model.staged_predict(table))
+    if "leaf_targets_" in vars(model):
+        model.predict_quantiles(table, [0.1, 0.9])
+
+
+def try_damage(seed, sources, path):
+    rng = random.Random(seed)
+    source, way = rng.choice(sources), ("bytes", "bytes, repaired", "part", "part")[seed % 4]
+    if way == "part":
+        with read_document(source) as document:
+            pass
+        damage_part(document, rng)
+        write_document(path, document)
+    else:
+        content = with_bytes_damaged(source.read_bytes(), rng)
+        if way != "bytes":
+            content = content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
+        path.write_bytes(content)
+    try:
+        model = qw.load(path)
+    except qw.ModelFileError:
+        return f"{way}: refused"
+    assert way != "bytes" or content == source.read_bytes()
+    use(model)
+    return f"{way}: loaded"
+
+
+def main(first_seed, count):
+    warnings.simplefilter("ignore")
+    sources, outcomes = sorted(FOLDER.glob("*.qw")), Counter()
+    for source in sources:
+        use(qw.load(source))
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, in_use + 2**29))
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(first_seed, first_seed + count):
+            print(seed, flush=True)
+            faulthandler.dump_traceback_later(120, exit=True)
+            outcomes[try_damage(seed, sources, Path(folder, "model.qw"))] += 1
+    print(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,88 @@
+"""The saved models in tests/fixtures, which every later release must open.
+
+`python tests/saved_models.py` adds those of `recipes` that have no file yet. It never replaces one.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mixed_tables import members, mixed_table, scores
+from sklearn.base import is_classifier
+
+import quickwood as qw
+from quickwood.model.file import VERSION
+
+FOLDER = Path(__file__).parent / "fixtures"
+
+
+def rows_to_predict():
+    return pd.DataFrame(json.loads((FOLDER / "rows.json").read_text()))
+
+
+def recipes():
+    """By name: the model, and the task that it is fitted on."""
+    import lightgbm
+    import xgboost
+
+    small = {"n_estimators": 3, "max_depth": 3}
+    tree = qw.DecisionTreeClassifier(max_depth=3)
+    return {
+        "id3-tree": (
+            qw.DecisionTreeClassifier(categorical_split="multiway", max_depth=3),
+            "multiclass",
+        ),
+        "regression-tree": (
+            qw.DecisionTreeRegressor(criterion="absolute_error", max_depth=3),
+            "regression",
+        ),
+        "forest": (qw.RandomForestClassifier(**small, oob_score=True), "binary"),
+        "quantile-forest": (qw.RandomForestRegressor(**small, quantiles=True), "regression"),
+        "voting-extra-trees": (qw.ExtraTreesClassifier(**small, aggregation="vote"), "multiclass"),
+        "median-extra-trees": (qw.ExtraTreesRegressor(**small, aggregation="median"), "regression"),
+        "bagged-trees": (qw.BaggingClassifier(tree, n_estimators=3, max_features=0.7), "binary"),
+        "bagged-forests": (
+            qw.BaggingRegressor(qw.RandomForestRegressor(**small), n_estimators=2),
+            "regression",
+        ),
+        "samme": (qw.AdaBoostClassifier(n_estimators=4), "multiclass"),
+        "adaboost-r2": (qw.AdaBoostRegressor(n_estimators=3), "regression"),
+        "binary-booster": (qw.GradientBoostingClassifier(**small, derived_columns=True), "binary"),
+        "multiclass-booster": (qw.GradientBoostingClassifier(**small), "multiclass"),
+        "poisson-booster": (qw.GradientBoostingRegressor(**small, loss="poisson"), "regression"),
+        "soft-voting": (qw.VotingClassifier(members("Classifier"), voting="soft"), "multiclass"),
+        "mean-voting": (qw.VotingRegressor(members("Regressor"), weights=[1, 0, 2]), "regression"),
+        "class-stacking": (qw.StackingClassifier(members("Classifier"), cv=2), "binary"),
+        "regression-stacking": (qw.StackingRegressor(members("Regressor"), cv=2), "regression"),
+        "from-xgboost": (xgboost.XGBClassifier(**small, enable_categorical=True), "multiclass"),
+        "from-lightgbm": (
+            lightgbm.LGBMRegressor(**small, objective="poisson", verbose=-1, min_data_per_group=5),
+            "regression",
+        ),
+    }
+
+
+def add_missing():
+    X, targets = mixed_table(150)
+    if not (FOLDER / "rows.json").exists():
+        mixed_table(12, seed=1)[0].to_json(FOLDER / "rows.json", orient="records")
+    for name, (model, task) in recipes().items():
+        path = FOLDER / f"v{VERSION}-{name}.qw"
+        if path.exists():
+            continue
+        model.set_params(random_state=0)
+        if name.startswith("from-"):
+            model = qw.convert(model.fit(X, targets[task]))
+        else:
+            y = targets[task]
+            model.fit(X, np.array(["low", "mid", "high"])[y] if is_classifier(model) else y)
+        model.save(path)
+        rows = rows_to_predict()
+        expected = {"predict": model.predict(rows).tolist(), "scores": scores(model, rows).tolist()}
+        path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+        print(f"Added {path.name}")
+
+
+if __name__ == "__main__":
+    add_missing()
