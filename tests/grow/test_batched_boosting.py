@@ -5,7 +5,7 @@ import pytest
 
 import quickwood as qw
 from quickwood.grow.boost import batched
-from quickwood.grow.boost.blocks import BlockRows
+from quickwood.grow.boost.blocks import BlockRows, make_block
 from quickwood.grow.boost.problem import Problem
 
 
@@ -26,7 +26,7 @@ def in_blocks(lookahead):
                 log_totals=objective.log_totals.copy(),
                 first_row=start,
             )
-            blocks.append((bins, own))
+            blocks.append(make_block(bins, own, rules))
         rows = BlockRows(blocks, rules, 2)
         return batched.BatchedBooster(rows, table.columns, objective, rules, lookahead)
 

@@ -18,7 +18,7 @@ from quickwood.data.schema import (
     stack_columns,
 )
 from quickwood.data.tables import Table, open_table
-from quickwood.data.values import Level, Values, as_level
+from quickwood.data.values import Kind, Level, Values, as_level
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
 
@@ -59,7 +59,7 @@ def training_table(
     validation set.
     """
     table = open_table(X)
-    n_rows = _check_shape(*table.shape)
+    n_rows = check_shape(*table.shape)
     weights = labels.read_weights(sample_weight, n_rows)
     columns = labels.target_columns(y, n_rows, multi_output)
     if classes and len(classes) != len(columns):
@@ -86,7 +86,7 @@ def training_table(
     return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows)
 
 
-def _check_shape(n_rows: int, n_columns: int) -> int:
+def check_shape(n_rows: int, n_columns: int) -> int:
     for count, what in ((n_rows, "sample(s)"), (n_columns, "feature(s)")):
         if count == 0:
             raise ValueError(
@@ -111,7 +111,7 @@ def fit_schema(
     n_rows, n_columns = table.shape
     given_names = table.names()
     refuse_repeated(given_names or [])
-    declared = _declared_columns(categorical_features, given_names, n_columns)
+    declared = declared_columns(categorical_features, given_names, n_columns)
     if not declared and (matrix := table.matrix()) is not None:
         return Schema.numeric(n_columns, given_names), matrix
     names = given_names or default_names(n_columns)
@@ -126,7 +126,7 @@ def fit_schema(
     return Schema(columns, given_names is not None), stack_columns(list(data), n_threads)
 
 
-def _declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set[int]:
+def declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set[int]:
     """The positions that `categorical_features` marks, by name, position or mask."""
     if given is None or (isinstance(given, str) and given == "from_dtype"):
         return set()
@@ -149,28 +149,43 @@ def _fit_column(name: str, values: Values, min_rows: int, declared: bool) -> tup
         return Column(name, "category"), np.full(len(values.data), np.nan, np.float32)
     if not values.is_coded:
         return Column(name, values.kind), values.data
-    if values.kind == "ordered":
-        found = {index: as_level(level) for index, level in enumerate(values.levels)}
+    column, codes = coded_column(
+        name, values.kind, values.levels, level_counts(values), min_rows, declared
+    )
+    return column, look_up(codes, values, np.float32)
+
+
+def level_counts(values: Values) -> Ints:
+    return np.bincount(np.add(values.data, 1, dtype=np.intp), minlength=len(values.levels) + 1)[1:]
+
+
+def coded_column(
+    name: str, kind: Kind, given: Sequence[Any] | Array, counts: Ints, min_rows: int, declared: bool
+) -> tuple[Column, Floats]:
+    """The column whose `given` levels have these counts of rows, and the code of each level."""
+    if kind == "ordered":
+        found = {index: as_level(level) for index, level in enumerate(given)}
     else:
-        found = _common_levels(values, min_rows, declared)
+        found = _common_levels(given, counts, min_rows, declared)
     check_limit(len(found), MAX_CATEGORIES, "categories")
     levels = [level for level in dict.fromkeys(found.values()) if level is not None]
-    if values.kind == "category":
+    if kind == "category":
         levels.sort(key=lambda level: (isinstance(level, str), level))
     code_of: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
-    codes = np.full(len(values.levels), np.nan)
+    codes = np.full(len(given), np.nan)
     codes[list(found)] = [code_of.get(level, np.nan) for level in found.values()]
-    return Column(name, values.kind, tuple(levels)), look_up(codes, values, np.float32)
+    return Column(name, kind, tuple(levels)), codes
 
 
-def _common_levels(values: Values, min_rows: int, declared: bool) -> dict[int, Level | None]:
+def _common_levels(
+    levels: Sequence[Any] | Array, counts: Ints, min_rows: int, declared: bool
+) -> dict[int, Level | None]:
     """The levels with enough rows to estimate, by position. The others are pooled as missing."""
-    counts = np.bincount(np.add(values.data, 1, dtype=np.intp), minlength=len(values.levels) + 1)
-    common = np.flatnonzero(counts[1:] >= min_rows).tolist()
-    types = set(map(type, values.levels))
+    common = np.flatnonzero(counts >= min_rows).tolist()
+    types = set(map(type, levels))
     if str in types and len(types) > 1:
-        common += _one_level_of_each_sort(values.levels, declared)
-    return {index: as_level(values.levels[index]) for index in common}
+        common += _one_level_of_each_sort(levels, declared)
+    return {index: as_level(levels[index]) for index in common}
 
 
 def _one_level_of_each_sort(levels: Sequence[Any] | Array, declared: bool) -> list[int]:

@@ -10,19 +10,26 @@ import numpy as np
 from quickwood.data.schema import Encoded
 from quickwood.data.training import TrainingTable
 from quickwood.grow.boost.booster import Booster
-from quickwood.grow.boost.objective import Loss, first_scores, in_units, own_first_score
+from quickwood.grow.boost.objective import (
+    Loss,
+    first_scores,
+    in_units,
+    own_first_score,
+    target_unit,
+    weight_unit,
+)
 from quickwood.grow.boost.problem import Features, Problem
-from quickwood.grow.boost.record import trees_from_notes
+from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run, Stopping, assign_folds, boost
 from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import join_trees
 from quickwood.predict.scores import predict_raw
-from quickwood.runtime.arrays import Array, Floats, binary_scale
+from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import thread_count
 
-_SEARCH_SHARE = 0.45  # Of `max_time`, where a last model follows.
+SEARCH_SHARE = 0.45  # Of `max_time`, where a last model follows.
 
 
 class Part(NamedTuple):
@@ -46,14 +53,9 @@ class BoostingFit:
         targets = _joined([part.table.targets[:, 0] for part in parts])
         weights = _joined([part.table.weights for part in parts])
         self._n_rows = len(parts[0].table.weights)
-        if (mean := weights[: self._n_rows].mean()) < 1:
+        if (mean := weight_unit(weights[: self._n_rows], np.broadcast_to(1.0, self._n_rows))) < 1:
             weights = weights / mean
-        # Squares of extreme targets would overflow or vanish.
-        magnitude = max(targets.max(), -targets.min())
-        is_extreme = (
-            loss.link == "identity" and not loss.function and not 1e-100 < magnitude < 1e100
-        )
-        self._unit = binary_scale(magnitude) if is_extreme else 1.0
+        self._unit = target_unit(loss, targets)
         if self._unit != 1:
             targets, (loss, rules) = targets / self._unit, in_units(loss, rules, self._unit)
         self._problem = Problem(
@@ -150,14 +152,9 @@ class BoostingFit:
 
     def _ensemble(self, run: Run, features: Features, base: Floats, n_rounds: int) -> Ensemble:
         n_outputs = self._loss.n_outputs
-        trees = trees_from_notes(run.notes[: n_rounds * n_outputs], features.binning, n_outputs)
-        if not np.isfinite(trees.values).all():
-            raise ValueError("Boosting diverged: lower learning_rate or raise l2_regularization")
-        trees = trees._replace(
-            round=trees.round + run.first_round,
-            values=trees.values * self._unit,
-            gain=np.nan_to_num(trees.gain),
-        )
+        notes = run.notes[: n_rounds * n_outputs]
+        trees = model_trees(notes, features.binning, n_outputs, self._unit)
+        trees = trees._replace(round=trees.round + run.first_round)
         if self._earlier is not None:
             trees = join_trees([self._earlier.trees, trees])
         n_columns = len(self._problem.n_levels)
@@ -173,7 +170,7 @@ class BoostingFit:
             sets = self._held_out_sets(groups)
             starts = [self._start(held_out, 1 if sets[1:] else n_threads) for held_out in sets]
             runs, last = [start[0] for start in starts], starts[0]
-            deadline = started + seconds * (_SEARCH_SHARE if chosen["refit"] else 1)
+            deadline = started + seconds * (SEARCH_SHARE if chosen["refit"] else 1)
             stopping = Stopping(max_rounds, chosen["n_iter_no_change"], self._model.tol, deadline)
             n_rounds = self._boost("Validating", runs, stopping)
         history = {

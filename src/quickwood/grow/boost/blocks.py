@@ -23,13 +23,20 @@ from quickwood.runtime.threads import run_tasks
 Result = TypeVar("Result")
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
+    """A stretch of the table that starts at `objective.first_row`."""
+
     objective: Objective
     rows: Rows
 
 
+def make_block(table: BinTable, objective: Objective, rules: Rules) -> Block:
+    n_nodes = node_capacity(rules, objective.total_rows)
+    return Block(objective, allocation.make_rows(table, n_nodes, 1))
+
+
 @kernel
-def _start(block: _Block, output: int, key: int, scale: Array, spread: Ints) -> None:
+def _start(block: Block, output: int, key: int, scale: Array, spread: Ints) -> None:
     round_gradients(block.objective, block.rows, 0, output, key, scale[0], spread)
     root = range_of(block.rows, 0, 0)
     root[0], root[1] = 0, sample_rows(block.objective, block.rows, 0, key)
@@ -50,7 +57,7 @@ def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Ints, spare: Int
 
 
 @kernel
-def _follow(block: _Block, tree: Tree, output: int, weights: Ints) -> None:
+def _follow(block: Block, tree: Tree, output: int, weights: Ints) -> None:
     """Fill `weights`, or if there are none add the tree."""
     if len(weights) > 0:
         weigh_leaves(tree, block.objective, block.rows, 0, weights)
@@ -59,18 +66,13 @@ def _follow(block: _Block, tree: Tree, output: int, weights: Ints) -> None:
 
 
 class BlockRows:
-    """Each block is a stretch of the table that starts at its objective's `first_row`.
-
-    Threads share out the blocks. `release(block)` is called whenever one has been read.
-    """
+    """Threads share out the blocks. `release(index)` is called whenever one has been read."""
 
     def __init__(
-        self, blocks: Sequence[tuple[BinTable, Objective]], rules: Rules, n_threads: int,
+        self, blocks: Sequence[Block], rules: Rules, n_threads: int,
         release: Callable[[int], None] = lambda _: None,
     ) -> None:  # fmt: skip
-        table, objective = blocks[0]
-        n_nodes = node_capacity(rules, objective.total_rows)
-        self._blocks = [_Block(own, allocation.make_rows(bins, n_nodes, 1)) for bins, own in blocks]
+        self._blocks, table, objective = blocks, blocks[0].rows.table, blocks[0].objective
         self._n_threads, self._release = min(n_threads, len(blocks)), release
         self._tree = allocation.make_tree(rules, table.columns, 1)
         self._size = allocation.histogram_size(table.columns)
@@ -78,7 +80,7 @@ class BlockRows:
         self._output, self._is_precise, self._has_totals = 0, False, False
         self._is_softmax = objective.loss == SOFTMAX
 
-    def _for_each(self, work: Callable[[_Block, int], Result]) -> list[Result]:
+    def _for_each(self, work: Callable[[Block, int], Result]) -> list[Result]:
         def task(index: int, thread: int) -> Result:
             result = work(self._blocks[index], thread)
             self._release(index)
@@ -100,7 +102,7 @@ class BlockRows:
             self._total_exponents()
         self._output, self._is_precise = output, bool(scale["is_precise"][0])
 
-        def start(block: _Block, _: int) -> Ints:
+        def start(block: Block, _: int) -> Ints:
             spread = np.zeros(state.SPREAD_SIZE, np.int64)
             _start(block, output, key, scale, spread)
             return spread
@@ -123,7 +125,7 @@ class BlockRows:
     def _follow(self, grown: Grown, n_weights: int) -> Ints:
         tree = self._tree._replace(**grown._asdict())
 
-        def follow(block: _Block, _: int) -> Ints:
+        def follow(block: Block, _: int) -> Ints:
             weights = np.zeros(n_weights, np.int64)
             _follow(block, tree, self._output, weights)
             return weights

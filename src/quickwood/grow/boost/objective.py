@@ -75,6 +75,13 @@ def in_units(loss: Loss, rules: Rules, unit: float) -> tuple[Loss, Rules]:
     )
 
 
+def target_unit(loss: Loss, targets: Floats) -> float:
+    """What to divide the targets by, since squares of extreme ones would overflow or vanish."""
+    magnitude = max(targets.max(), -targets.min())
+    is_extreme = loss.link == "identity" and not loss.function and not 1e-100 < magnitude < 1e100
+    return binary_scale(magnitude) if is_extreme else 1.0
+
+
 def check_domain(loss: Loss, targets: Floats) -> None:
     if loss.link != "exp":
         return
@@ -107,6 +114,11 @@ def coarse_mean(total: float, weight: float, low: float, high: float) -> float:
 def _mean(values: Floats, weights: Floats) -> float:
     low = float(values.min())
     return coarse_mean(((values - low) * weights).sum(), weights.sum(), low, float(values.max()))
+
+
+def weight_unit(weights: Floats, counts: Floats) -> float:
+    """What to divide the weights by, so that their mean is not below 1."""
+    return min(_mean(weights, counts), 1.0) if weights.min() < 1 else 1.0
 
 
 def class_scores(class_weights: Floats, n_outputs: int) -> Floats:

@@ -100,3 +100,11 @@ def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -
         set_start=set_start,
         set_codes=binning.marks[marks],
     )
+
+
+def model_trees(notes: Sequence[Notes], binning: Binning, n_outputs: int, unit: float) -> Trees:
+    """Checked, and scaled back from targets that were divided by `unit`."""
+    trees = trees_from_notes(notes, binning, n_outputs)
+    if not np.isfinite(trees.values).all():
+        raise ValueError("Boosting diverged: lower learning_rate or raise l2_regularization")
+    return trees._replace(values=trees.values * unit, gain=np.nan_to_num(trees.gain))
