@@ -13,19 +13,20 @@ HEADLINES = [
     ("Forest fit", "forest", Target("fit")),
     ("Forest predict", "forest", Target("predict")),
     ("Single tree fit", "tree", Target("fit")),
-    ("Boosting fit", "boosting", Target("fit", "leaves")),
-    ("Boosting predict", "boosting", Target("predict", "leaves")),
+    ("Boosting fit", "boosting", Target("fit")),
+    ("Boosting predict", "boosting", Target("predict")),
     ("SHAP, 10,000 rows", "explain", Target("SHAP, 10,000 rows")),
 ]
 
 
 def draw(records: list[Record], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, plot in [("speed.png", _speed), ("defaults.png", _defaults)]:
+    for name, plot, base in [("speed.png", _speed, 2), ("defaults.png", _defaults, 10)]:
         axes = Figure(figsize=(7.5, 3.6), layout="constrained").subplots()
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_xscale("log", base=2)
+        axes.set_xscale("log", base=base)
         axes.xaxis.set_major_formatter("{x:.3g}x")
+        axes.xaxis.set_minor_formatter("")
         plot(axes, records)
         if axes.collections:
             axes.figure.savefig(folder / name, dpi=130)
@@ -68,7 +69,7 @@ def _defaults(axes, records: list[Record]) -> None:
             means = geometric_mean(times), geometric_mean(losses)
             axes.scatter(*means, s=110, color=colour, edgecolors="white", label=library, zorder=3)
     if tables:
-        axes.legend(frameon=False)
+        axes.figure.legend(loc="outside right upper", frameon=False)
     axes.axhline(1, color=GREY, linewidth=0.6)
-    axes.set_xlabel("Fit time over CatBoost's (large dot: geometric mean; small dot: one table)")
+    axes.set_xlabel("Fit time over CatBoost's (large dot: geometric mean; small: one table)")
     axes.set_ylabel("Test loss over CatBoost's")

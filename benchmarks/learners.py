@@ -162,6 +162,8 @@ class ScikitLearn(Learner):
 
         super().use_threads(threads)
         threadpool_limits(threads, "openmp")
+        for member in getattr(self.model, "named_estimators_", {}).values():
+            member.n_jobs = threads
 
 
 class Shap(ScikitLearn):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow
 from numba.core import event
 
 REPEAT_SECONDS = 0.3  # A call is repeated until this much time is spent.
@@ -31,6 +32,8 @@ def measure(call: Callable[[], Any], budget: float = REPEAT_SECONDS) -> Measured
     for _ in range(5):
         result = None
         gc.collect()
+        # Memory that allocators keep, and would reuse or give back during the call, hides its own.
+        pyarrow.default_memory_pool().release_unused()
         _libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before = _resident("VmRSS")
