@@ -262,6 +262,15 @@ def test_the_only_row_of_a_class_or_positive_count_is_learned(seed):
         assert booster(y, loss="poisson", **more).fit(table, y).predict(table).max() > 0.01
 
 
+def test_only_a_wild_target_is_clipped_and_only_by_default():
+    y = np.append(1e6, VALUES[1:])
+    model = booster(y, n_estimators="auto").fit(X, y)
+    assert model.params_["target_range"] == (y.min(), y[1:].max())
+    assert metrics.r2_score(SIGNAL, model.predict(X)) > 0.6
+    assert "target_range" not in model.fit(X, np.exp(3 * VALUES)).params_
+    assert booster(y, early_stopping=True).fit(X, y).predict(X).mean() > 1000
+
+
 def test_tol_stops_sooner():
     loose, strict = (
         booster(VALUES, learning_rate=0.05, early_stopping=True, tol=tol).fit(X, VALUES)

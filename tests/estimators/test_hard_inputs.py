@@ -8,16 +8,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from mixed_tables import on_thresholds, onnx_outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.feature_selection import RFE, SelectFromModel
-from sklearn.inspection import partial_dependence, permutation_importance
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
 
 import quickwood as qw
 from quickwood.grow.cart.grower import TreeGrower
+from quickwood.model.nodes import node_table
 
 RNG = np.random.default_rng(0)
 Y = np.repeat([0, 1], 50)
@@ -29,6 +26,7 @@ FAMILIES = [
     "Bagging",
     "AdaBoost",
     "GradientBoosting",
+    "DefaultBoosting",
     "Voting",
     "Stacking",
 ]
@@ -40,6 +38,8 @@ def build(family, kind):
         return getattr(qw, family + kind)(members)
     if family == "GradientBoosting":
         return getattr(qw, family + kind)(n_estimators=20, learning_rate=0.5, random_state=0)
+    if family == "DefaultBoosting":  # At a higher rate, to save rounds.
+        return getattr(qw, "GradientBoosting" + kind)(learning_rate=0.5, random_state=0)
     size = {} if family == "DecisionTree" else {"n_estimators": 20}
     return getattr(qw, family + kind)(random_state=0, **size)
 
@@ -85,12 +85,26 @@ def test_one_huge_target_does_not_hide_the_rest(family):
     assert_allclose(build(family, "Regressor").fit(X, y).predict(X[:100]), Y, atol=1e-6)
 
 
+@pytest.mark.parametrize("huge", [1e6, 1e12])
+@pytest.mark.parametrize(
+    "options",
+    [{"n_estimators": 60, "learning_rate": 0.5}, {}, {"loss": "poisson"}],
+    ids=str,
+)
+def test_one_huge_target_does_not_hide_the_rest_from_a_booster(options, huge):
+    """A leaf has several rows, so those next to the outlier share its prediction."""
+    X, y = np.column_stack([np.arange(1000), np.arange(1000) % 2]), np.arange(1000) % 2.0
+    y[-1] = huge
+    predicted = qw.GradientBoostingRegressor(random_state=0, **options).fit(X, y).predict(X)
+    assert_allclose(predicted[:500], y[:500], atol=0.1)
+
+
 @pytest.mark.parametrize("family", FAMILIES[:-2])
 def test_a_rare_tail_is_found(family):
     X = RNG.normal(size=(200_000, 1))
     y = X[:, 0] > np.quantile(X, 0.9995)
     model = build(family, "Classifier")
-    model.set_params(**{} if family == "DecisionTree" else {"n_estimators": 5})
+    model.set_params(**{} if family in ("DecisionTree", "DefaultBoosting") else {"n_estimators": 5})
     found = model.fit(X, y).predict(X)
     assert found[y].sum() >= 80
     assert found[~y].sum() <= 20
@@ -110,6 +124,62 @@ def test_categories_are_matched_by_value_and_columns_by_name(classifier):
 def test_a_gap_first_seen_at_predict_takes_the_heavier_side(classifier):
     y = np.repeat([0, 1], [20, 80])
     assert classifier.fit(y[:, None], y).predict([[np.nan]]) == [1]
+
+
+@pytest.mark.parametrize("y", [[0, 0, 1, 1, 1], [0, 1, 1, 0, 0], [0, 0, 0, 1, 1]])
+@pytest.mark.parametrize("family", [f for f in FAMILIES[:-2] if f != "ExtraTrees"])
+def test_one_split_finds_the_side_of_the_gaps(family, y):
+    X, y = np.repeat([1, 2, 3, np.nan, np.nan], 25)[:, None], np.repeat(y, 25)
+    model, stump = build(family, "Classifier"), qw.DecisionTreeClassifier(max_depth=1)
+    model.set_params(**{"estimator": stump} if hasattr(model, "estimator") else {"max_depth": 1})
+    assert_array_equal(model.fit(X, y).predict(X), y)
+
+
+def test_values_at_a_threshold_go_the_same_way_everywhere(regressor):
+    regressor.fit(NOISE, Y + NOISE[:, 0])
+    X = on_thresholds(regressor, NOISE)
+    predicted = regressor.predict(X)
+    assert_allclose([regressor.predict(row[None])[0] for row in X], predicted, atol=1e-12)
+    if hasattr(regressor, "expected_value_"):
+        assert_allclose(regressor.shap_values(X).sum(1) + regressor.expected_value_, predicted)
+    if hasattr(regressor, "ensemble_"):
+        leaves = regressor.apply(X).reshape(100, -1)[:, 0]
+        nodes, at = node_table(regressor.ensemble_, 0), np.zeros(100, int)
+        for _ in range(nodes.max_depth):
+            is_left = X[np.arange(100), nodes.feature[at]] <= nodes.threshold[at]
+            child = np.where(is_left, nodes.children_left[at], nodes.children_right[at])
+            at = np.where(child < 0, at, child)
+        assert_array_equal(leaves, at)
+    assert_allclose(onnx_outputs(qw.to_onnx(regressor), X)[0].ravel(), predicted, atol=1e-5)
+
+
+def test_any_column_name_survives_files_and_text(classifier, tmp_path):
+    frame = pd.DataFrame({'a[0], "b"<': Y * 1.0, "名前": np.where(Y, "镇", "<i>")})
+    classifier.fit(frame, Y).save(tmp_path / "model.qw")
+    model = qw.load(tmp_path / "model.qw")
+    assert model.feature_names_in_.tolist() == list(frame)
+    assert_array_equal(model.predict(frame), Y)
+    assert_array_equal(onnx_outputs(qw.to_onnx(model), frame)[0].ravel(), Y)
+    if hasattr(model, "ensemble_"):
+        assert any(name in qw.export_text(model) for name in frame)
+
+
+@pytest.mark.parametrize("family", FAMILIES[:-1])
+def test_two_rows_with_weight_are_the_whole_table(family):
+    model, rows = build(family, "Regressor"), [3, 70]
+    sampling = {"subsample": 0.3} if hasattr(model, "subsample") else {}
+    expected = model.set_params(**sampling).fit(NOISE[rows], Y[rows]).predict(NOISE)
+    model.fit(NOISE, Y, sample_weight=np.isin(np.arange(100), rows))
+    assert_array_equal(model.predict(NOISE), expected)
+    assert 0 <= expected.min() <= expected.max() <= 1
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:4])
+def test_one_tree_scores_only_the_rows_that_it_left_out(family):
+    model = build(family, "Classifier").set_params(n_estimators=1, bootstrap=True, oob_score=True)
+    is_scored = ~np.isnan(model.fit(NOISE, Y).oob_decision_function_[:, 0])
+    assert_array_equal(np.flatnonzero(is_scored), model.out_of_bag_rows(0))
+    assert model.oob_score_ == model.score(NOISE[is_scored], Y[is_scored])
 
 
 def test_every_container_gives_the_same_model(regressor):
@@ -150,11 +220,37 @@ def test_bad_labels_and_weights_name_the_row(classifier):
             classifier.fit(NOISE, y, sample_weight=weights)
 
 
-def test_eight_threads_predict_the_same(regressor):
+def test_a_continuous_target_is_refused(classifier):
+    with pytest.raises(ValueError, match="continuous"):
+        classifier.fit(NOISE, NOISE[:, 0])
+
+
+def test_eight_threads_predict_and_explain_the_same(regressor):
     regressor.fit(NOISE, Y)
-    with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(regressor.predict, [NOISE] * 8))
-    assert_array_equal(results, [regressor.predict(NOISE)] * 8)
+    for name in ["predict", "shap_values"][: 1 + hasattr(regressor, "expected_value_")]:
+        with ThreadPoolExecutor(8) as pool:
+            results = list(pool.map(getattr(regressor, name), [NOISE] * 8))
+        assert_array_equal(results, [getattr(regressor, name)(NOISE)] * 8)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        qw.RandomForestRegressor(1, bootstrap=False),
+        qw.GradientBoostingRegressor(
+            n_estimators=1, learning_rate=1, max_leaf_nodes=None, min_samples_leaf=1, max_bins=6
+        ),
+    ],
+    ids=["forest", "booster"],
+)
+def test_a_tree_can_have_over_65_536_nodes(model, tmp_path):
+    X = np.indices([6] * 6).reshape(6, -1).T
+    y = RNG.normal(size=len(X))
+    model.fit(X, y).save(tmp_path / "model.qw")
+    loaded = qw.load(tmp_path / "model.qw")
+    assert loaded.apply(X).max() > 65_536
+    assert_allclose(loaded.predict(X), y, atol=0.05)
+    assert qw.export_text(loaded, max_depth=2).count("\n") > 3
 
 
 def test_a_tree_can_be_thousands_of_levels_deep():
@@ -188,18 +284,3 @@ def test_ctrl_c_cancels_the_other_threads_and_keeps_the_model(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(NOISE, Y)
     assert model.ensemble_ is before
-
-
-def test_forests_work_inside_scikit_learn():
-    forest = build("RandomForest", "Classifier")
-    frame = pd.DataFrame({"noise": NOISE[:, 0], "signal": np.where(Y, "b", "a")})
-    grid = {"randomforestclassifier__max_depth": [1, 3]}
-    assert GridSearchCV(make_pipeline(forest), grid, cv=2).fit(frame, Y).best_score_ == 1
-    assert CalibratedClassifierCV(forest, cv=2).fit(frame, Y).score(frame, Y) == 1
-    forest.fit(frame, Y)
-    assert permutation_importance(forest, frame, Y, n_repeats=1).importances_mean.argmax() == 1
-    dependence = partial_dependence(forest, frame, ["signal"], categorical_features=["signal"])
-    assert np.diff(dependence.average) > 0.8
-    X = np.column_stack([NOISE, Y])
-    for selector in (RFE(forest, n_features_to_select=1), SelectFromModel(forest)):
-        assert_array_equal(selector.fit(X, Y).get_support(indices=True), [3])

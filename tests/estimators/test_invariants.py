@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 
 import quickwood as qw
+from quickwood.predict.scores import predict_raw
 
 pytestmark = pytest.mark.kernels
 
@@ -86,3 +88,80 @@ def test_every_way_to_fit_and_predict_agrees(seed, classify):
     other = clone(model).set_params(**{"n_jobs": 3} if model.n_jobs else {})
     scaled = pl.DataFrame(frame).with_columns(pl.selectors.numeric() * 4)
     assert_array_equal(getattr(other.fit(scaled, y, weights), method)(scaled), expected)
+
+
+def random_booster(rng, frame, n_classes):
+    loss = pick(
+        rng,
+        *({"loss": name} for name in ("squared_error", "absolute_error", "huber")),
+        *({"loss": name} for name in ("poisson", "gamma", "tweedie")),
+        {"loss": "quantile", "quantile": pick(rng, 0.01, 0.7)},
+    )
+    numbers = frame.select_dtypes("number").dropna(axis=1, how="all").columns[:1]
+    choices = {
+        "n_estimators": [1, 6, 6, "auto"],
+        "learning_rate": [0.5, 1.0],
+        "max_leaf_nodes": ["auto", 2, None],
+        "max_depth": [None, None, 2],
+        "min_samples_leaf": ["auto", 1, 1, 4],
+        "min_child_weight": [0, 1e-3, 2],
+        "l1_regularization": [0, 0, 0.3],
+        "l2_regularization": ["auto", 0, 50],
+        "subsample": ["auto", 0.1, 0.8],
+        "max_features": ["auto", 0.3],
+        "colsample_bytree": [1, 0.5],
+        "split_noise": ["auto", 2],
+        "max_bins": ["auto", 2, 20],
+        "derived_columns": ["auto", True],
+        "min_category_rows": [1, 2],
+        "early_stopping": ["auto", len(frame) > 60],
+        "n_iter_no_change": [2],
+        "interaction_cst": [None, None, "pairwise", [[0]]],
+        "monotonic_cst": [None, dict.fromkeys(numbers, 1) if n_classes < 3 else None],
+    }
+    options = {name: pick(rng, *values) for name, values in choices.items()}
+    if n_classes:
+        options["class_weight"] = pick(rng, None, "balanced")
+        return qw.GradientBoostingClassifier(n_jobs=1, random_state=0, **options)
+    return qw.GradientBoostingRegressor(n_jobs=1, random_state=0, **options, **loss)
+
+
+@given(seed=st.integers(0, 2**32 - 1))
+def test_every_way_to_boost_and_predict_agrees(seed, tmp_path_factory):
+    rng = np.random.default_rng(seed)
+    n_rows, n_classes = pick(rng, 1, 2, 9, 70, 70, 700), pick(rng, 0, 0, 0, 0, 1, 2, 2, 3, 7)
+    frame = random_frame(rng, n_rows)
+    y = rng.integers(0, n_classes, n_rows) if n_classes else rng.lognormal(0, 2, n_rows)
+    weights = pick(rng, np.ones(n_rows), rng.integers(0, 3, n_rows), rng.lognormal(0, 5, n_rows))
+    weights[0] = 1
+    model = random_booster(rng, frame[weights > 0], n_classes)
+    method = "predict_proba" if n_classes else "predict"
+    expected = getattr(model.fit(frame, y, weights), method)(frame)
+    assert np.isfinite(expected).all()
+    if n_classes:
+        assert expected.min() >= 0
+        assert_allclose(expected.sum(axis=1), 1)
+    assert_allclose(getattr(model, method)(frame[-1:]), expected[-1:], rtol=1e-12)
+    staged = [*getattr(model, f"staged_{method}")(frame[:9])][-1]
+    assert_allclose(staged, expected[:9], rtol=1e-9, atol=1e-9)
+    path = tmp_path_factory.getbasetemp() / "booster.qw"
+    model.save(path)
+    assert_array_equal(getattr(qw.load(path), method)(frame), expected)
+
+    matrix = model.schema_.encode(frame)
+    raw = predict_raw(model.ensemble_, matrix)
+    assert_allclose(predict_raw(model.ensemble_, sparse.csr_array(matrix)), raw, atol=1e-9)
+    explained = model.shap_values(frame[:9]).sum(axis=1) + model.expected_value_
+    assert_allclose(explained.reshape(raw[:9].shape), raw[:9], atol=1e-8 * (1 + abs(raw).max()))
+    for name in model.monotonic_cst or ():
+        probe = frame.iloc[[0] * n_rows].assign(**{name: np.sort(frame[name])})
+        steps = np.diff(getattr(model, "decision_function", model.predict)(probe))
+        assert (steps[probe[name].notna()[1:]] >= 0).all()
+
+    scaled = pl.DataFrame(frame).with_columns(pl.selectors.numeric() * 4)
+    other, unit = clone(model).set_params(n_jobs=3), 1
+    if model.ensemble_.link == "identity" and not model.l1_regularization:
+        unit = 2.0 ** pick(rng, -600, -40, 40, 600)
+    assert_array_equal(
+        getattr(other.fit(scaled, y * unit, weights), method)(scaled), expected * unit
+    )

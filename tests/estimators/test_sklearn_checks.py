@@ -23,6 +23,8 @@ ESTIMATORS = [
             getattr(qw, f"ExtraTrees{kind}")(10),
             getattr(qw, f"Bagging{kind}")(),
             getattr(qw, f"AdaBoost{kind}")(n_estimators=5),
+            getattr(qw, f"GradientBoosting{kind}")(n_estimators=20, min_samples_leaf=5),
+            getattr(qw, f"GradientBoosting{kind}")(learning_rate=0.5),
             getattr(qw, f"Voting{kind}")(members(kind)),
             getattr(qw, f"Stacking{kind}")(members(kind)[1:]),
         )
@@ -37,7 +39,7 @@ def expected_failures(model):
         return {}
     if isinstance(model, qw.ExtraTreesClassifier | qw.ExtraTreesRegressor | qw.AdaBoostClassifier):
         return {}
-    reason = "Rows are drawn at random, so weights equal repeated rows only on average"
+    reason = "Rows are drawn, or gradients rounded, at random: weights are repeats only on average"
     return {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }

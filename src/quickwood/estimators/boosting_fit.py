@@ -15,6 +15,7 @@ from quickwood.grow.boost.objective import (
     first_scores,
     in_units,
     own_first_score,
+    tame_range,
     target_unit,
     weight_unit,
 )
@@ -55,6 +56,10 @@ class BoostingFit:
         self._n_rows = len(parts[0].table.weights)
         if (mean := weight_unit(weights[: self._n_rows], np.broadcast_to(1.0, self._n_rows))) < 1:
             weights = weights / mean
+        is_automatic = chosen["early_stopping"] and model.n_estimators == "auto"
+        has_plain_targets = not model.warm_start and parts[0].offset is None
+        if is_automatic and has_plain_targets and (bounds := tame_range(loss, targets)):
+            targets, self._chosen = targets.clip(*bounds), {**chosen, "target_range": bounds}
         self._unit = target_unit(loss, targets)
         if self._unit != 1:
             targets, (loss, rules) = targets / self._unit, in_units(loss, rules, self._unit)

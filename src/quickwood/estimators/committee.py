@@ -9,6 +9,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.metaestimators import _BaseComposition
 
 from quickwood.data import labels
+from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import as_array
 from quickwood.estimators import forest
@@ -95,6 +96,7 @@ class Committee(TableModel, TransformerMixin, _BaseComposition):
         [column] = labels.target_columns(y, n_rows, multi_output=False)
         if n_rows == 0:
             raise ValueError("y is empty")
+        check_limit(n_rows, MAX_ROWS, "rows")
         counted = labels.read_weights(sample_weight, n_rows) > 0
         if not is_classifier(self):
             return labels.read_target(column, counted)

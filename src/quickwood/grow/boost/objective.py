@@ -14,6 +14,7 @@ from quickwood.runtime.arrays import Array, Floats, binary_scale, for_kernel
 
 Derivatives = Callable[[Array, Floats], tuple[Array, Array]]
 _LOG_RANGE = 50.0  # Holds the logarithm of any likely target.
+_WILD_ROWS, _WILD_RATIO = 3, 100  # So many rows, so many times as far out as all the others.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +97,24 @@ def weighted_quantile(values: Floats, weights: Floats | None, share: float) -> f
         place = max(math.ceil(share * len(values)) - 1, 0)
         return float(np.partition(values, place)[place])
     return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+
+def tame_range(loss: Loss, targets: Floats) -> tuple[float, float] | None:
+    """The range of all but a few wild targets, if there are such and the loss would heed them.
+
+    Too few to fill a leaf, they cannot be learned, yet they would decide the validation loss, and
+    so leave every other row at the mean that they have dragged away.
+    """
+    if loss.code not in (losses.SQUARED, losses.POISSON, losses.TWEEDIE):
+        return None
+    if len(targets) < 10 * _WILD_ROWS:
+        return None
+    distance = np.abs(targets / 2 - weighted_quantile(targets, None, 0.5) / 2)
+    reach = np.partition(distance, -1 - _WILD_ROWS)[-1 - _WILD_ROWS]
+    if not 0 < reach < distance.max() / _WILD_RATIO:
+        return None
+    tame = targets[distance / _WILD_RATIO <= reach]
+    return float(tame.min()), float(tame.max())
 
 
 def huber_delta(targets: Floats, weights: Floats) -> float:
