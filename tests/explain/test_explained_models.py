@@ -60,6 +60,8 @@ VOTERS = [("a", forest()), ("none", "drop"), ("b", qw.DecisionTreeRegressor(max_
         (forest(qw.RandomForestClassifier), 2, lambda m, x: m.predict_proba(x)[:, 1]),
         (forest(qw.ExtraTreesClassifier, aggregation="vote"), 3, lambda m, x: m.predict_proba(x)),
         (qw.AdaBoostClassifier(n_estimators=10), 2, logit),
+        (qw.GradientBoostingClassifier(), 2, logit),
+        (qw.GradientBoostingClassifier(), 3, lambda m, x: m.decision_function(x)),
         (qw.VotingRegressor(VOTERS, weights=[1, 5, 3]), 0, lambda m, x: m.predict(x)),
     ],
 )
@@ -110,6 +112,7 @@ def test_other_models_point_to_permutation_importance(model):
     ("model", "n_classes", "scoring"),
     [
         (forest(), 0, None),
+        (qw.GradientBoostingRegressor(), 0, None),
         (forest(), 0, "neg_mean_absolute_error"),
         (forest(), 0, "neg_max_error"),
         (forest(aggregation="median"), 0, "neg_mean_squared_error"),

@@ -92,17 +92,27 @@ def test_the_measured_curve_is_the_forests_own(aggregation):
     np.testing.assert_allclose(scores, model.oob_curve())
 
 
-def test_a_table_is_recognised_by_its_leaves(forest):
-    def origin(model, rows):
-        subject = subject_of(model)
-        return origin_of(subject, subject.read(X[rows], Y[rows]))
+@pytest.mark.parametrize(
+    "model",
+    [
+        qw.DecisionTreeRegressor(),
+        qw.GradientBoostingRegressor(random_state=0),
+        qw.GradientBoostingRegressor(n_estimators=20, subsample=0.5, random_state=0),
+        qw.GradientBoostingRegressor(n_estimators=20, early_stopping=True, random_state=0),
+    ],
+)
+def test_a_table_is_recognised_by_its_leaves(model):
+    table, y = shop_table(4000, seed=2)
+    table["id"] = (table["id"] % 50).astype(str)  # A default booster derives a column from it.
+    y += table["id"].astype(int).to_numpy() / 25
+    subject = subject_of(model.fit(table[:2000], y[:2000]))
 
-    tree = qw.DecisionTreeClassifier().fit(X[:200], Y[:200])
-    assert origin(forest, slice(None)) == "out_of_bag"
-    assert origin(forest, slice(None, None, -1)) == "unknown"
-    assert origin(tree, slice(199, None, -1)) == "training"
-    assert origin(tree, slice(200, None)) == "new"
-    assert origin(tree, slice(None)) == "unknown"
+    def origin(rows):
+        return origin_of(subject, subject.read(table[rows], y[rows]))
+
+    assert origin(slice(1999, None, -1)) == "training"
+    assert origin(slice(2000, 2500)) == "new"
+    assert origin(slice(2000, None)) != "training"
 
 
 def test_the_report_is_out_of_bag_and_keeps_names_as_text(forest, page):

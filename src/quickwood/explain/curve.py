@@ -1,4 +1,4 @@
-"""The score against the number of trees."""
+"""Predictions and scores of some of a model's trees: the first few, or those out of bag."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -73,6 +73,17 @@ def _stages(
             yield predictions_of(ensemble, sums.copy(), np.where(total > 0, total, np.nan))
 
 
+def _left_out(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:
+    data, seen = bagged_rows(subject, data)
+    return data, np.unpackbits(~seen, axis=1, count=len(data.targets), bitorder="little")
+
+
+def out_of_bag_predictions(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Floats]:
+    """The rows that some tree left out, and what those trees predict for them."""
+    ensemble, (data, counts) = subject.ensemble, _left_out(subject, data)
+    return data, next(_stages(ensemble, data.matrix, np.array([ensemble.n_trees]), counts))
+
+
 def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag: bool) -> Curve:
     """Accuracy or R² on a sample of the table, after some of the rounds."""
     ensemble, counts = subject.ensemble, None
@@ -82,8 +93,7 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
         data, sample_rows(len(data.targets), min(10_000, 200 + _MOST_LEAVES // ensemble.n_trees))
     )
     if out_of_bag:
-        data, seen = bagged_rows(subject, data)
-        counts = np.unpackbits(~seen, axis=1, count=len(data.targets), bitorder="little")
+        data, counts = _left_out(subject, data)
     ends = np.append(np.flatnonzero(np.diff(ensemble.trees.round)) + 1, ensemble.n_trees)
     rounds = np.unique(
         (1 + np.linspace(0, 1, _POINTS) ** 2 * (len(ends) - 1)).round().astype(np.int64)

@@ -11,29 +11,33 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import Subject, keep_rows
+from quickwood.model.nodes import node_table
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Ints, Matrix
 
 Origin = Literal["training", "out_of_bag", "new", "unknown"]
-_CHECKED_TREES = 4
 
 
-def _surplus(subject: Subject, tree: int, matrix: Matrix) -> Ints:
-    """By how many rows the table exceeds each leaf's training rows."""
-    alone = dataclasses.replace(
-        subject.ensemble, trees=slice_trees(subject.ensemble.trees, tree, tree + 1)
-    )
-    expected = alone.trees.leaf_rows
-    return (
-        np.bincount(apply(alone, matrix, subject.n_jobs)[:, 0], minlength=len(expected)) - expected
-    )
+def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:
+    """Two rows: how many training rows reached each leaf, and how many of the table's do."""
+    trees = slice_trees(subject.ensemble.trees, tree, tree + 1)
+    alone = dataclasses.replace(subject.ensemble, trees=trees)
+    found = np.bincount(apply(alone, matrix, subject.n_jobs)[:, 0], minlength=len(trees.leaf_rows))
+    if not alone.derived:
+        return np.array([trees.leaf_rows, found])
+    # Derived columns had other values during the fit, so all below such a split counts as one leaf.
+    nodes = node_table(alone, 0)
+    top = np.arange(nodes.node_count)
+    for node in nodes.split_nodes:
+        if top[node] != node or nodes.feature[node] >= alone.n_columns:
+            top[[nodes.children_left[node], nodes.children_right[node]]] = top[node]
+    starts = np.unique(top[nodes.leaf_nodes], return_index=True)[1]
+    return np.add.reduceat([trees.leaf_rows, found], starts, axis=1)
 
 
-def _checked_trees(subject: Subject) -> list[int]:
-    return np.unique(
-        np.linspace(0, subject.ensemble.n_trees - 1, _CHECKED_TREES, dtype=int)
-    ).tolist()
+def _some_trees(subject: Subject, most: int) -> list[int]:
+    return np.unique(np.linspace(0, subject.ensemble.n_trees - 1, most, dtype=int)).tolist()
 
 
 def _given_rows(data: TrainingTable) -> Ints:
@@ -46,13 +50,16 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     if not (subject.has_trees and hasattr(model, "estimators_samples_")):
         return f"this {subject.kind} has no bags of rows; use permutation_importance on new rows"
     given = _given_rows(data)
-    for tree in _checked_trees(subject):
+    for tree in _some_trees(subject, 3):
         drawn, left_out = np.unique(model.estimators_samples_[tree]), model.out_of_bag_rows(tree)
         n_fitted = len(drawn) + len(left_out)
         if n_fitted != data.n_given_rows and not hasattr(model, "kept_rows_"):
             return f"the model was fitted on {n_fitted:,} rows, but X has {data.n_given_rows:,}"
         is_drawn = np.isin(given, drawn, kind="table")
-        if _surplus(subject, tree, keep_rows(data, np.flatnonzero(is_drawn)).matrix).any():
+        fitted, found = _leaf_counts(
+            subject, tree, keep_rows(data, np.flatnonzero(is_drawn)).matrix
+        )
+        if (fitted != found).any():
             return (
                 "X is not the table that the model was fitted on, with its rows in the same order"
             )
@@ -62,15 +69,25 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
 
 
 def origin_of(subject: Subject, data: TrainingTable) -> Origin:
-    """ "new" only means that some training rows are absent; "unknown", that all may be there."""
+    """A table is new if it lacks some training rows, and training if they make up much of it."""
     if not subject.has_trees or not subject.ensemble.n_trees:
         return "unknown"
     if out_of_bag_problem(subject, data) is None:
         return "out_of_bag"
-    surplus = np.concatenate(
-        [_surplus(subject, tree, data.matrix) for tree in _checked_trees(subject)]
+    counts = [_leaf_counts(subject, tree, data.matrix) for tree in _some_trees(subject, 12)]
+    fitted, found = np.concatenate(counts, axis=1)
+    if (found < fitted).any():
+        return "new"
+    # Each tree may have seen only a share of the rows. Its counts then scatter about that share
+    # of the table's, with a relative variance of 1 - share if it is theirs, or else 1 + share.
+    share = fitted.sum() / found.sum()
+    fitted, found = fitted[found > 0], found[found > 0]
+    is_clear = share == 1 or (share >= 0.4 and len(found) >= 30)
+    return (
+        "training"
+        if is_clear and np.mean((fitted - share * found) ** 2 / (share * found)) < 1 - share / 2
+        else "unknown"
     )
-    return "new" if surplus.min() < 0 else "unknown" if surplus.any() else "training"
 
 
 def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:

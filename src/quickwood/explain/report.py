@@ -14,18 +14,17 @@ from matplotlib.figure import Figure
 
 from quickwood.data.schema import Column
 from quickwood.data.training import TrainingTable
-from quickwood.explain.curve import measured_curve
+from quickwood.explain.curve import measured_curve, out_of_bag_predictions
 from quickwood.explain.dependence import dependence_of
 from quickwood.explain.figures import bar_height
 from quickwood.explain.importance import named_groups, permuted, split_table
 from quickwood.explain.metrics import true_shares
 from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
-from quickwood.explain.provenance import Origin, bagged_rows, origin_of
+from quickwood.explain.provenance import Origin, origin_of
 from quickwood.explain.report_scores import Chart, class_scores, regression_scores
 from quickwood.explain.shap import shap_array
 from quickwood.explain.shap_plots import draw_summary
 from quickwood.explain.subject import Subject, keep_rows, sample_rows, subject_of, take_rows
-from quickwood.explain.swaps import swapper_type
 from quickwood.explain.table import Table
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.runtime.arrays import Floats
@@ -58,7 +57,7 @@ def report(
     if data.targets.shape[1] > 1 or len(data.targets) < 2:
         raise ValueError("A report needs one target and at least two rows")
     origin = origin_of(subject, data)
-    if rows == "new" and origin in ("training", "out_of_bag"):
+    if rows == "new" and origin == "out_of_bag":
         raise ValueError("rows is 'new', but X is the table that the model was fitted on")
     if rows != "auto" and origin != "out_of_bag":
         origin = rows
@@ -99,24 +98,16 @@ def _sampled(subject: Subject, data: TrainingTable, most: int, walks: float) -> 
     )
 
 
-def _predicted(
-    subject: Subject, data: TrainingTable, out_of_bag: bool
-) -> tuple[TrainingTable, Floats]:
-    if not out_of_bag:
-        return data, subject.predict(data.matrix)
-    data, seen = bagged_rows(subject, data)
-    swapper = swapper_type(subject)(
-        subject, data.matrix, np.arange(len(data.targets))[None], [], seen
-    )
-    return data, np.concatenate(swapper.each_block(lambda _, own, __: own))
-
-
 def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str, Any]:
     data = (
         data if isinstance(data.matrix, np.ndarray) else data._replace(matrix=data.matrix.tocsr())
     )
     out_of_bag = origin == "out_of_bag"
-    scored, predictions = _predicted(subject, _sampled(subject, data, 100_000, 3e7), out_of_bag)
+    if out_of_bag:
+        scored, predictions = out_of_bag_predictions(subject, _sampled(subject, data, 100_000, 5e6))
+    else:
+        scored = _sampled(subject, data, 100_000, 2e7)
+        predictions = subject.predict(scored.matrix)
     if subject.classes:
         names = subject.output_names(predictions.shape[1])
         scores = class_scores(scored.targets[:, 0].astype(np.intp), predictions, names)

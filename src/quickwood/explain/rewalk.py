@@ -97,7 +97,9 @@ def _side(trees: Trees, split: int, node: Ints, value: float, is_plain: bool) ->
 
 
 @inline
-def _sides(trees: Trees, split: int, node: Ints, cells: Floats, is_plain: bool) -> int:
+def _sides(
+    trees: Trees, split: int, node: Ints, cells: Floats, n_lanes: int, is_plain: bool
+) -> int:
     """`_side` for each lane, as bits."""
     values, kind = load(cells, 0, LANES), node[_KIND]
     sides = lane_bits(values > view(node, np.float64)[0])
@@ -106,7 +108,7 @@ def _sides(trees: Trees, split: int, node: Ints, cells: Floats, is_plain: bool) 
     if kind & CATEGORICAL == 0:
         return sides | (lane_bits(values == values) ^ 0xFF) * (~kind & MISSING_LEFT)
     sides = 0
-    for lane in range(LANES):
+    for lane in range(n_lanes):
         sides |= _side(trees, split, node, cells[lane], False) << lane
     return sides
 
@@ -126,7 +128,7 @@ def _fork(trees: Trees, nodes: Ints, tree: int, block: Block, work: Scratch, is_
             split = places[active[i]]
             node = nodes[NODE_SIZE * split :]
             cells = block.cells[(active[i] * block.n_cells + node[_CELL]) * LANES :]
-            sides[i] = _sides(trees, split, node, cells, is_plain)
+            sides[i] = _sides(trees, split, node, cells, 1 + block.n_donors, is_plain)
         kept = 0
         for i in range(count):
             row, side = active[i], sides[i] & 1
