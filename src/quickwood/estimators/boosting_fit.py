@@ -9,6 +9,7 @@ import numpy as np
 
 from quickwood.data.schema import Encoded
 from quickwood.data.training import TrainingTable
+from quickwood.estimators.boosting_parameters import refit_schedule
 from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.objective import (
     Loss,
@@ -170,6 +171,8 @@ class BoostingFit:
     def run(self, max_rounds: int, groups: Array | None, started: float) -> dict[str, Any]:
         """The model's fitted attributes."""
         chosen, n_threads = self._chosen, self._problem.n_threads
+        if self._model.max_time:  # A slower last model could be cut off halfway.
+            chosen = {**chosen, "slows_down": False}
         seconds, runs = self._model.max_time or math.inf, []
         if chosen["early_stopping"]:
             sets = self._held_out_sets(groups)
@@ -183,8 +186,8 @@ class BoostingFit:
             "validation_score_": np.mean([run.validation_scores for run in runs] or [[]], axis=0),
         }
         if chosen["refit"]:
-            # More rows bear a few more rounds.
-            max_rounds = min(max_rounds, round(n_rounds / (1 - sets[0].mean())))
+            max_rounds, rate = refit_schedule(chosen, n_rounds, 1 - sets[0].mean())
+            self._problem.rules = self._problem.rules._replace(learning_rate=rate)
             del runs, starts, last
         if chosen["refit"] or not chosen["early_stopping"]:
             last = self._start(None, n_threads)
@@ -193,4 +196,5 @@ class BoostingFit:
             )
         ensemble = self._ensemble(*last, n_rounds)
         params = {**chosen, "n_estimators": last[0].first_round + n_rounds}
+        params["learning_rate"] = self._problem.rules.learning_rate
         return {"ensemble_": ensemble, "params_": params, **history}

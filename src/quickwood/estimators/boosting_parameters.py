@@ -54,25 +54,43 @@ _PLAIN = {
     "l2_regularization": 0.0, "subsample": 1.0, "max_features": 1.0, "split_noise": 0.0,
     "derived_columns": False, "validation_fraction": 0.1, "n_iter_no_change": 10,
 }  # fmt: skip
+_SPLIT_BUDGET = 50_000  # Bounds the size of a default model, and so its prediction time.
+_SLOWDOWN = 4
 _ALL_BINS = 1 << 19
 _MIN_VALIDATED_ROWS = 30
 
 
-def _tuned(n_rows: int, n_columns: int, n_outputs: int) -> dict[str, Any]:
-    """Settings for a model whose rounds are found by validation."""
+def _tuned(n_rows: int, n_outputs: int) -> dict[str, Any]:
+    """Settings for a model whose rounds are found by validation. docs/tuning.md has the reasons."""
+    n_leaves = int(np.clip(n_rows**0.5 / 3.5, 10, 255))
+    most_splits = _SPLIT_BUDGET * (n_outputs * max(n_rows / 100_000, 1)) ** 0.5
+    most_rounds = int(np.clip(most_splits / (n_leaves * n_outputs), 100, 2000))
     return {
-        "n_estimators": 2000,
-        "learning_rate": 0.04,
-        "max_leaf_nodes": 31,
-        "min_samples_leaf": int(np.clip(n_rows // 20, 1, 10)),
-        "l2_regularization": 1.0,
-        "subsample": 0.8 if n_rows >= _MIN_VALIDATED_ROWS else 1.0,
+        "n_estimators": most_rounds,
+        "learning_rate": float(np.clip(round(45 / most_rounds, 2), 0.07, 0.2)),
+        "max_leaf_nodes": n_leaves,
+        "min_samples_leaf": int(np.clip(n_rows // 20, 1, 3)),
+        "l2_regularization": 0.5,
+        "subsample": 0.9 if n_rows >= _MIN_VALIDATED_ROWS else 1.0,
         "max_features": 0.5,
         "split_noise": 0.0,
         "derived_columns": True,
         "validation_fraction": 0.15,
         "n_folds": 4 if n_rows < 5000 else 1,
     }
+
+
+def refit_schedule(chosen: dict[str, Any], best_round: int, share_seen: float) -> tuple[int, float]:
+    """The rounds and rate of the model on all rows, from what validation on a share of them found.
+
+    It goes as far, or a little further as more rows bear that, and if it may, in smaller steps.
+    """
+    rate, most_rounds = chosen["learning_rate"], chosen["n_estimators"]
+    n_rounds = min(round(best_round / share_seen), most_rounds)
+    if not chosen["slows_down"]:
+        return n_rounds, rate
+    n_steps = min(_SLOWDOWN * n_rounds, most_rounds)
+    return n_steps, rate * n_rounds / n_steps
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -135,7 +153,7 @@ class BoostingParameters:
         chosen = {
             **_PLAIN,
             "n_folds": 1,
-            **(_tuned(n_rows, n_columns, n_outputs) if is_tuned else {}),
+            **(_tuned(n_rows, n_outputs) if is_tuned else {}),
         }
         chosen["max_bins"] = int(np.clip(_ALL_BINS // n_columns, 15, 255))
         chosen["early_stopping"] = has_validation or (is_tuned and n_rows >= _MIN_VALIDATED_ROWS)
@@ -143,6 +161,10 @@ class BoostingParameters:
             chosen["max_leaf_nodes"] = None
         given = {name: value for name in chosen if (value := getattr(self, name, "auto")) != "auto"}
         chosen |= {name: np.asarray(value).item() for name, value in given.items()}
+        if is_tuned and "learning_rate" in given:
+            chosen["n_estimators"] = max(
+                chosen["n_estimators"], min(int(50 / chosen["learning_rate"]), 10_000)
+            )
         if is_tuned and "n_iter_no_change" not in given:
             chosen["n_iter_no_change"] = int(np.clip(2 / chosen["learning_rate"], 10, 200))
         if is_tuned and not chosen["early_stopping"]:
@@ -152,6 +174,7 @@ class BoostingParameters:
         if has_validation or "validation_fraction" in given:
             chosen["n_folds"] = 1
         chosen["refit"] = is_tuned and chosen["early_stopping"] and not has_validation
+        chosen["slows_down"] = chosen["refit"] and "learning_rate" not in given
         if has_validation and not chosen["early_stopping"]:
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
         if self.warm_start and chosen["derived_columns"]:
@@ -173,7 +196,7 @@ class BoostingParameters:
             column_share_by_tree=float(self.colsample_bytree),
             column_share_by_split=float(chosen["max_features"]),
             split_noise=float(chosen["split_noise"]),
-            min_category_rows=min(chosen["min_samples_leaf"], 10),
+            min_category_rows=min(max(chosen["min_samples_leaf"], len(table.weights) // 100), 10),
             direction=np.zeros(0, np.int8) if signs is None else signs,
             group_start=np.cumsum([0] * bool(groups) + [len(g) for g in groups], dtype=np.int64),
             group_columns=np.array(list(itertools.chain(*groups)), np.int64),

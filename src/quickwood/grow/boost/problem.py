@@ -11,12 +11,17 @@ from quickwood.data.bins import BinTable, bin_table
 from quickwood.grow.boost.booster import Booster, ThreadBooster
 from quickwood.grow.boost.objective import Loss, make_objective
 from quickwood.grow.boost.state import Objective, Rules
-from quickwood.grow.boost.statistics import derive_columns, statistic_targets
+from quickwood.grow.boost.statistics import (
+    MAX_CLASSES,
+    NATIVE_LEVELS,
+    derive_columns,
+    statistic_targets,
+)
 from quickwood.model.ensemble import DerivedColumn
 from quickwood.predict.derived import append_derived, make_lookups
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
-DERIVED_BINS = 32
+DERIVED_BINS = 64
 
 
 class Features(NamedTuple):
@@ -74,6 +79,7 @@ class Problem:
     def features(self, held_out: Array | None, seed: int) -> Features:
         derived: tuple[DerivedColumn, ...] = ()
         matrix, n_columns = self.parts[0], len(self.n_levels)
+        many_levels = np.flatnonzero(self.n_levels > NATIVE_LEVELS).tolist()
         if self.derives_columns and self.n_levels.any() and isinstance(matrix, np.ndarray):
             rows = np.arange(len(matrix)) if held_out is None else np.flatnonzero(~held_out)
             derived, values = derive_columns(
@@ -81,6 +87,7 @@ class Problem:
                     column: matrix[:, column][rows]
                     for column in np.flatnonzero(self.n_levels).tolist()
                 },
+                many_levels,
                 statistic_targets(self.targets[rows], self.loss.n_outputs),
                 self.weights[rows],
                 lambda *pair: (
@@ -96,6 +103,9 @@ class Problem:
         parts = [append_derived(lookups, part) for part in self.parts]
         for column, own in enumerate(values, n_columns):
             parts[0][:, column][rows] = own
+        # Native splits on so many levels overfit, and would crowd out the derived columns.
+        for part in parts if self.loss.n_outputs <= MAX_CLASSES else ():
+            part[:, many_levels] = np.nan
         return Features(*self._bin(parts, len(derived)), derived)
 
     def booster(

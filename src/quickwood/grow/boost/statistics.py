@@ -5,76 +5,125 @@ nothing, and get what the saved lookup table gives.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from quickwood.model.ensemble import DerivedColumn
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
 from quickwood.runtime.threads import run_tasks
 
-MIN_LEVELS = 12  # Native splits serve a column with fewer as well.
-MAX_PAIRED_COLUMNS = 12
-MAX_PAIRS = 16
-MAX_CLASSES = 4
-_FOLDS = 8
+NATIVE_LEVELS = 32  # A column with more levels gets derived columns.
+MAX_CLASSES = 4  # The commonest classes get a mean each.
+_PAIRED_COLUMNS = 12
+_MAX_PAIR_MEANS = 36
+_MAX_PAIR_CELLS = 30_000_000
+_MIN_PAIR_GROUPS = 96  # Trees find fewer combinations by themselves.
+_STUDIED_CELLS = 50_000  # Of the targets, to choose pairs by.
+_FOLDS = 16
 _SIGNIFICANCE = 3.0
 
 
-KN: dict[str, int] = {"cnt": 1, "minrows": 2, "sig": 3, "pairs": 16, "lv": 12, "folds": 8}
+class _Rows(NamedTuple):
+    digits: dict[int, Array]  # As in `DerivedColumn`.
+    targets: list[Floats]  # Centred, and at most about 1.
+    weights: Floats
+    fold: Ints
 
 
 class _Grouping(NamedTuple):
-    sources: tuple[int, ...]
     keys: Ints
-    group: Ints  # Of each training row.
+    group: Ints  # Of each row.
     sizes: Ints
 
 
-class _Means(NamedTuple):
-    table: Floats
-    out_of_fold: Floats
-
-
-def _group_by(digits: dict[int, Array], sources: tuple[int, ...]) -> _Grouping:
-    radix = int(digits[sources[-1]].max()) + 1
-    keys = digits[sources[0]] * radix + digits[sources[1]] if sources[1:] else digits[sources[0]]
+def _group_by(rows: _Rows, sources: tuple[int, ...]) -> _Grouping:
+    keys = rows.digits[sources[-1]]
+    radix = int(keys.max()) + 1
+    if sources[1:]:
+        keys = rows.digits[sources[0]] * radix + keys
     if keys.max() > 8 * len(keys):
         found, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     else:
         sizes = np.bincount(keys)
         found, group = np.flatnonzero(sizes), (np.cumsum(sizes > 0) - 1)[keys]
         sizes = sizes[found]
-    return _Grouping(sources, found // radix << 32 | found % radix, group, sizes)
+    return _Grouping(found // radix << 32 | found % radix, group, sizes)
 
 
-def _means(grouping: _Grouping, centred: Floats, weights: Floats, fold: Ints) -> _Means:
-    """Shrunk towards 0 by the ratio of the variance within groups to that between them."""
-    group, amounts = grouping.group, centred * weights
+def _summable(numbers: Floats) -> Floats:
+    """Rounded so that their sums are exact. Otherwise taking a row's fold out of a sum would leave
+    a trace of its target in the last bits, which trees do find."""
+    grid = binary_scale(np.abs(numbers).max()) * 2.0 ** (len(numbers).bit_length() - 52)
+    return np.rint(numbers / grid) * grid
+
+
+def _means(rows: _Rows, grouping: _Grouping, target: Floats) -> tuple[Floats, Floats]:
+    """Each group's mean, and each row's group's mean over the other folds.
+
+    They are shrunk towards 0, in proportion to the variance within groups over that between them.
+    """
+    group, weights, amounts = grouping.group, rows.weights, _summable(target * rows.weights)
     sums, totals = np.bincount(group, amounts), np.bincount(group, weights)
-    explained, total = float((sums * sums / totals).sum()), float((amounts * centred).sum())
-    within = (total - explained) / max(len(group) - len(sums), 1)
-    between = (explained - within * len(sums)) / totals.sum()
-    prior = np.clip(
-        within / between if between > 0 else np.inf, weights.mean(), 200 * weights.mean()
-    )
-    cell = group * _FOLDS + fold
+    explained = float((sums * sums / totals).sum())
+    within = (float((amounts * target).sum()) - explained) / max(len(group) - len(sums), 1)
+    between = (explained - within * len(sums)) / len(group)
+    prior = 0.4 * np.clip(within / between if between > 0 else np.inf, 1, 200) * weights.mean()
+    cell = group * _FOLDS + rows.fold
     other_sums = sums[group] - np.bincount(cell, amounts)[cell]
     other_totals = totals[group] - np.bincount(cell, weights)[cell]
-    return _Means(sums / (totals + prior), other_sums / (other_totals + prior))
+    return sums / (totals + prior), other_sums / (other_totals + prior)
 
 
-def _evidence(predicted: Floats, centred: Floats, weights: Floats) -> float:
+def _evidence(rows: _Rows, predicted: Floats, target: Floats) -> float:
     """How many standard errors the agreement of out-of-fold means with the target is above none."""
-    products = predicted * centred * weights
-    return (
-        float(products.sum() / np.sqrt(2 * (products * products).sum())) if products.any() else 0.0
-    )
+    products = predicted * target * rows.weights
+    return float(products.sum() / (np.sqrt(2 * (products * products).sum()) or 1.0))
+
+
+def _useful_pairs(
+    rows: _Rows, may_pair: Callable[[int, int], bool], n_threads: int
+) -> list[tuple[int, int]]:
+    """Best first: pairs that explain what their columns do not, or about as much as they do."""
+    groupings = {column: _group_by(rows, (column,)) for column in rows.digits}
+    means = {c: [_means(rows, groupings[c], t)[1] for t in rows.targets] for c in groupings}
+    strength = {
+        c: max(map(_evidence, itertools.repeat(rows), means[c], rows.targets)) for c in means
+    }
+    strongest = sorted(sorted(strength, key=lambda column: -strength[column])[:_PAIRED_COLUMNS])
+    pairs = [pair for pair in itertools.combinations(strongest, 2) if may_pair(*pair)]
+
+    def judge(number: int, _: int) -> float:
+        pair, best = pairs[number], 0.0
+        grouping = _group_by(rows, pair)
+        if len(grouping.keys) <= max(
+            _MIN_PAIR_GROUPS, *(1.02 * len(groupings[c].keys) for c in pair)
+        ):
+            return best
+        for i, target in enumerate(rows.targets):
+            alone = _evidence(rows, _means(rows, grouping, target)[1], target)
+            if alone > 0.95 * max(strength[column] for column in pair):
+                best = max(best, alone)
+                continue
+            parts = np.array([means[column][i] for column in pair])
+            gram, moments = np.einsum("in,jn", parts, parts), np.einsum("in,n", parts, target)
+            rest = target - np.einsum("i,in", np.linalg.lstsq(gram, moments)[0], parts)
+            best = max(best, _evidence(rows, _means(rows, grouping, rest)[1], rest))
+        return best
+
+    ranked = sorted(zip(run_tasks(judge, len(pairs), n_threads), pairs, strict=True), reverse=True)
+    return [pair for evidence, pair in ranked if evidence > _SIGNIFICANCE]
+
+
+def _centred(target: Floats, weights: Floats) -> Floats:
+    target = target - np.average(target, weights=weights)
+    return target / (np.abs(target).max() or 1.0)
 
 
 def derive_columns(
     codes: dict[int, Floats],
+    singles: list[int],
     targets: list[Floats],
     weights: Floats,
     may_pair: Callable[[int, int], bool],
@@ -85,75 +134,36 @@ def derive_columns(
 
     `targets` are the numbers to average: the target itself, or whether a row is of some class.
     """
+    n_rows, rng = len(weights), np.random.default_rng(seed)
+    n_threads = n_threads if n_rows > 5000 else 1
     digits = {column: np.fmax(values + 1.0, 0).astype(np.int64) for column, values in codes.items()}
-    fold = np.random.default_rng(seed).integers(_FOLDS, size=len(weights))
-    spreads = [float(np.abs(target - target[0]).max()) or 1.0 for target in targets]
-    centres = [float(np.average(target, weights=weights)) for target in targets]
-    centred = [
-        (t - centre) / spread for t, centre, spread in zip(targets, centres, spreads, strict=True)
-    ]
+    targets = [_centred(target, weights) for target in targets]
+    weights = _summable(np.maximum(weights / weights.max(), 2.0**-20))
+    rows = _Rows(digits, targets, weights, rng.integers(_FOLDS, size=n_rows))
+    some = np.flatnonzero(rng.random(n_rows) * n_rows * len(targets) < _STUDIED_CELLS)
+    studied = _Rows(
+        {column: values[some] for column, values in digits.items()},
+        [target[some] for target in targets], weights[some], rows.fold[some],
+    )  # fmt: skip
+    n_pairs = min(_MAX_PAIR_MEANS, _MAX_PAIR_CELLS // n_rows) // len(targets)
+    pairs = _useful_pairs(studied, may_pair, n_threads) if len(codes) > 1 else []
+    chosen = [*((column,) for column in singles), *pairs[:n_pairs]]
 
-    def study(sources: tuple[int, ...]) -> tuple[_Grouping, list[_Means]]:
-        grouping = _group_by(digits, sources)
-        return grouping, [_means(grouping, target, weights, fold) for target in centred]
+    def columns_of(number: int, _: int) -> list[tuple[DerivedColumn, Floats]]:
+        grouping = _group_by(rows, chosen[number])
+        # A new row is one more than those counted, so a training row leaves itself out.
+        counts = grouping.sizes * 1.0, grouping.sizes[grouping.group] - 1.0
+        found = [*(_means(rows, grouping, target) for target in targets), counts]
+        return [
+            (DerivedColumn(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
+        ]
 
-    def for_each(work: Callable[..., object], items: Iterable[object]) -> list:  # type: ignore[type-arg]
-        listed = list(items)
-        return run_tasks(
-            lambda i, _: work(listed[i]), len(listed), n_threads if len(fold) > 5000 else 1
-        )
-
-    singles = dict(zip(digits, for_each(study, ((column,) for column in digits)), strict=True))
-    strength = {
-        column: max(
-            _evidence(m.out_of_fold, t, weights) for m, t in zip(means, centred, strict=True)
-        )
-        for column, (_, means) in singles.items()
-    }
-
-    def pair_evidence(pair: tuple[int, int]) -> float:
-        grouping = _group_by(digits, pair)
-        if len(grouping.keys) <= max(
-            KN["lv"] * 8, 1.02 * max(len(singles[c][0].keys) for c in pair)
-        ):
-            return 0.0
-        evidence = []
-        for number, target in enumerate(centred):
-            parts = np.array([singles[column][1][number].out_of_fold for column in pair])
-            gram, moments = (
-                np.einsum("in,jn->ij", parts, parts),
-                np.einsum("in,n->i", parts, target),
-            )
-            rest = target - np.einsum("i,in->n", np.linalg.lstsq(gram, moments)[0], parts)
-            evidence.append(
-                _evidence(_means(grouping, rest, weights, fold).out_of_fold, rest, weights)
-            )
-        return max(evidence)
-
-    paired = sorted(sorted(singles, key=lambda c: -strength[c])[:MAX_PAIRED_COLUMNS])
-    pairs = [pair for pair in itertools.combinations(paired, 2) if may_pair(*pair)]
-    ranked = sorted(zip(for_each(pair_evidence, pairs), pairs, strict=True), reverse=True)
-    chosen = [found for found in singles.values() if len(found[0].keys) > KN["lv"]]
-    chosen += for_each(
-        study, (pair for evidence, pair in ranked[: KN["pairs"]] if evidence > KN["sig"])
-    )
-    derived: list[DerivedColumn] = []
-    values: list[Floats] = []
-    for grouping, means in chosen:
-        for found in means:
-            derived.append(DerivedColumn(grouping.sources, grouping.keys, found.table, 0.0))
-            values.append(found.out_of_fold)
-        if KN["cnt"]:
-            # A new row is one more than those counted, so a training row leaves itself out.
-            derived.append(
-                DerivedColumn(grouping.sources, grouping.keys, grouping.sizes * 1.0, 0.0)
-            )
-            values.append(grouping.sizes[grouping.group] - 1.0)
-    return tuple(derived), values
+    columns = list(itertools.chain(*run_tasks(columns_of, len(chosen), n_threads)))
+    return tuple(column for column, _ in columns), [values for _, values in columns]
 
 
-def statistic_targets(targets: Array, n_classes: int) -> list[Floats]:
-    if n_classes <= 2:
+def statistic_targets(targets: Array, n_outputs: int) -> list[Floats]:
+    if n_outputs == 1:
         return [targets]
     commonest = np.argsort(-np.bincount(targets.astype(np.intp)), kind="stable")[:MAX_CLASSES]
     return [(targets == label) * 1.0 for label in commonest]
