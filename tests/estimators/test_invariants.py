@@ -110,7 +110,6 @@ def random_booster(rng, frame, n_classes):
         "subsample": ["auto", 0.1, 0.8],
         "max_features": ["auto", 0.3],
         "colsample_bytree": [1, 0.5],
-        "split_noise": ["auto", 2],
         "max_bins": ["auto", 2, 20],
         "derived_columns": ["auto", True],
         "min_category_rows": [1, 2],

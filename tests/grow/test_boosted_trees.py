@@ -147,7 +147,7 @@ def test_the_root_histogram_holds_exact_running_sums(n_rows, heaviest, container
 @pytest.mark.parametrize(
     ("n_classes", "options"),
     [
-        (0, {"subsample": 0.7, "max_features": 0.5, "colsample_bytree": 0.9, "split_noise": 1}),
+        (0, {"subsample": 0.7, "max_features": 0.5, "colsample_bytree": 0.9}),
         (0, {"loss": "absolute_error", "monotonic_cst": [1] + [0] * 39}),
         (2, {"early_stopping": True, "max_bins": 9}),
         (7, {"max_leaf_nodes": 5}),

@@ -31,7 +31,7 @@ class BinTable(NamedTuple):
     By row, neighbouring columns with few bins share a byte, the first in its high bits, so that
     one add to a histogram serves them all.
 
-    Sparse bins are held twice too, as in CSR and CSC. Bins are uint8, or uint16 if a column has over 255.
+    Sparse bins are held as in CSR and in CSC. Bins are uint8, or uint16 if a column needs it.
     """
 
     n_rows: int

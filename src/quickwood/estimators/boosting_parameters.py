@@ -35,7 +35,6 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "subsample": [_SHARE, _AUTO],
     "max_features": [_SHARE, _AUTO],
     "colsample_bytree": [_SHARE],
-    "split_noise": [Interval(Real, 0, 10, closed="both"), _AUTO],
     "max_bins": [Interval(Integral, 2, 65535, closed="both"), _AUTO],
     "derived_columns": ["boolean", _AUTO],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
@@ -51,7 +50,7 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
 # What "auto" means once the user has fixed the rounds: as in scikit-learn's HistGradientBoosting.
 _PLAIN = {
     "n_estimators": 100, "learning_rate": 0.1, "max_leaf_nodes": 31, "min_samples_leaf": 20,
-    "l2_regularization": 0.0, "subsample": 1.0, "max_features": 1.0, "split_noise": 0.0,
+    "l2_regularization": 0.0, "subsample": 1.0, "max_features": 1.0,
     "derived_columns": False, "validation_fraction": 0.1, "n_iter_no_change": 10,
 }  # fmt: skip
 _SPLIT_BUDGET = 50_000  # Bounds the size of a default model, and so its prediction time.
@@ -73,7 +72,6 @@ def _tuned(n_rows: int, n_outputs: int) -> dict[str, Any]:
         "l2_regularization": 0.5,
         "subsample": 0.9 if n_rows >= _MIN_VALIDATED_ROWS else 1.0,
         "max_features": 0.5,
-        "split_noise": 0.0,
         "derived_columns": True,
         "validation_fraction": 0.15,
         "n_folds": 4 if n_rows < 5000 else 1,
@@ -104,8 +102,6 @@ class BoostingParameters:
         The smallest sum of hessians in a leaf.
     l1_regularization : float
         The penalty on the size of a leaf's value.
-    split_noise : float
-        A column's gain is multiplied by a random factor of up to `exp(split_noise)` either way.
     derived_columns : bool
         Whether to add counts and mean targets of categories and their pairs.
     min_category_rows : int
@@ -125,7 +121,6 @@ class BoostingParameters:
     subsample: float | str = "auto"
     max_features: float | str = "auto"
     colsample_bytree: float = 1.0
-    split_noise: float | str = "auto"
     max_bins: int | str = "auto"
     categorical_features: Any = None
     min_category_rows: int = 2
@@ -195,7 +190,6 @@ class BoostingParameters:
             max_step=max_step,
             column_share_by_tree=float(self.colsample_bytree),
             column_share_by_split=float(chosen["max_features"]),
-            split_noise=float(chosen["split_noise"]),
             min_category_rows=min(max(chosen["min_samples_leaf"], len(table.weights) // 100), 10),
             direction=np.zeros(0, np.int8) if signs is None else signs,
             group_start=np.cumsum([0] * bool(groups) + [len(g) for g in groups], dtype=np.int64),

@@ -17,9 +17,8 @@ from quickwood.grow.boost.sums import (
 )
 from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
 from quickwood.runtime.arrays import Ints, Record
-from quickwood.runtime.elementary import exp
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.random import draw, draw_fraction
+from quickwood.runtime.random import draw
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import (
@@ -285,8 +284,6 @@ def search_group(
             if other_score > score:
                 score, bin_, flags = other_score, other_bin, MISSING_LEFT
         score, tie_break = score - unsplit, draw(node.key, index + 2)
-        if rules.split_noise > 0:
-            score *= exp(rules.split_noise * (2 * draw_fraction(tie_break, 0) - 1))
         if not score > 0 or (score, tie_break) < (best.score, best.tie_break):
             continue
         best.score, best.tie_break, best.column = score, tie_break, index

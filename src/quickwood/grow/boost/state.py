@@ -64,7 +64,6 @@ class Rules(NamedTuple):
     max_step: float = np.inf  # Of a leaf, before the learning rate.
     column_share_by_tree: float = 1.0
     column_share_by_split: float = 1.0
-    split_noise: float = 0.0
     min_category_rows: int = 10
     direction: Ints = np.zeros(0, np.int8)  # Monotonic constraints, if any.
     # A path's columns must be within one group, and no more than `max_path_columns`.
