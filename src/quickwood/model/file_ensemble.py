@@ -1,5 +1,7 @@
 """An ensemble as part of a model file, and the checks that make it safe to give to kernels."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -9,12 +11,14 @@ from quickwood.model.file import require
 from quickwood.model.file_arrays import pack_array, pack_shapes, unpack_array, unpack_shapes
 from quickwood.model.trees import CATEGORICAL, CHAINED, FIELD_TYPES, MISSING_LEFT, Trees
 from quickwood.runtime.arrays import Array, Ints
+from quickwood.runtime.threads import run_tasks, thread_count
 
 _CRITERIA = ("gini", "entropy", "squared_error", "absolute_error", "poisson", "loss")
 _SETTINGS = ("n_columns", "combiner", "link", "criterion")
 _PLAIN_FIELDS = [
     name for name in FIELD_TYPES if name not in ("split_start", "children", "leaf_value")
 ]
+_THREADED_SPLITS = 50_000
 _LARGEST = float(np.finfo(np.float64).max)
 
 
@@ -44,9 +48,14 @@ def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
 
 def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
     """The ensemble, which is not fit for use until it has passed `check_ensemble`."""
-    fields = {name: unpack_array(packed[name], FIELD_TYPES[name]) for name in _PLAIN_FIELDS}
-    n_trees, n_splits = len(fields["weight"]), len(fields["column"])
-    fields["split_start"], fields["children"] = unpack_shapes(packed["shapes"], n_trees, n_splits)
+    n_trees = len(unpack_array(packed["weight"], np.float64))
+    n_splits = len(unpack_array(packed["flags"], np.uint8))
+    jobs: list[Callable[[], Any]] = [partial(unpack_shapes, packed["shapes"], n_trees, n_splits)]
+    jobs += [partial(unpack_array, packed[name], FIELD_TYPES[name]) for name in _PLAIN_FIELDS]
+    n_threads = thread_count() if n_splits > _THREADED_SPLITS else 1
+    shapes, *arrays = run_tasks(lambda job, _: jobs[job](), len(jobs), n_threads)
+    fields = dict(zip(_PLAIN_FIELDS, arrays, strict=True))
+    fields["split_start"], fields["children"] = shapes
     fields["values"] = fields["values"].reshape(-1, packed["width"])
     if packed["leaf_value"] is None:
         fields["leaf_value"] = np.arange(n_splits + n_trees, dtype=np.int32)
