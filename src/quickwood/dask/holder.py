@@ -1,0 +1,192 @@
+"""The actor that keeps a worker's binned rows for the length of a boosting fit.
+
+Holders form a tree. The first grows the boosted trees; each passes requests on to its children,
+and adds their histograms to its own.
+"""
+
+import contextlib
+import mmap
+import pickle
+import tempfile
+import weakref
+from typing import Any
+
+import distributed
+import numpy as np
+
+from quickwood.dask.cluster import POLL_SECONDS, Worker
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost.batched import Batch, BatchedBooster, Grown
+from quickwood.grow.boost.blocks import Block, BlockRows, make_block
+from quickwood.grow.boost.record import Notes
+from quickwood.grow.boost.state import Objective
+from quickwood.runtime.arrays import Array, Floats, Ints
+
+FAN_OUT = 4
+_RESIDENT_SHARE = 0.35  # Of the worker's memory limit. Further blocks go to its local directory.
+_LEAST_MAPPED_BYTES = 4096
+
+# Tasks reach the holder on their own worker through this, without copying their arguments.
+_HOLDERS: "weakref.WeakValueDictionary[str, Holder]" = weakref.WeakValueDictionary()
+
+
+def _arrays_of(value: Any) -> list[Array]:
+    if isinstance(value, tuple):
+        return [array for member in value for array in _arrays_of(member)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _mapped(block: Block, folder: str) -> tuple[Block, mmap.mmap]:
+    """The block with its large arrays in a file, which has no name and so is never left behind."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+
+        def write(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return type(value)(*map(write, value))
+            if isinstance(value, np.ndarray) and value.nbytes >= _LEAST_MAPPED_BYTES:
+                places[id(value)] = file.seek(file.tell() + 63 & -64)
+                file.write(value.data)  # A full disk is an error here, but a crash in a map.
+            return value
+
+        def read(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return type(value)(*map(read, value))
+            if id(value) not in places:
+                return value
+            return np.ndarray(value.shape, value.dtype, memory, places[id(value)])
+
+        places: dict[int, int] = {}
+        write(block)
+        file.flush()
+        memory = mmap.mmap(file.fileno(), 0)
+    return read(block), memory
+
+
+def hand_over(name: str, parts: list[tuple[BinTable, Objective]]) -> None:
+    for table, objective in parts:
+        _HOLDERS[name].keep(table, objective)
+
+
+def close(names: list[str]) -> None:
+    for name in names:
+        if holder := _HOLDERS.pop(name, None):
+            holder.close()
+
+
+class Holder:
+    def __init__(self, name: str, worker: Worker, rules: bytes) -> None:
+        _HOLDERS[name] = self
+        self._worker, self._rules = worker, pickle.loads(rules)
+        self._folder = distributed.get_worker().local_directory
+        self._blocks: dict[int, tuple[Block, mmap.mmap | None]] = {}  # By their first rows.
+        self._resident_bytes = 0
+        self._children: list[Any] = []
+        self._rows: BlockRows | None = None
+        self._booster: BatchedBooster | None = None
+        self._is_closed = False
+
+    def keep(self, table: BinTable, objective: Objective) -> None:
+        # Arrays that came from another worker may be read-only, and the scores must be our own.
+        table, objective = (
+            type(one)(*(np.require(v, None, "CWA") if np.ndim(v) else v for v in one))
+            for one in (table, objective)
+        )
+        objective = objective._replace(scores=np.zeros((len(objective.scores), table.n_rows)))
+        block, memory = make_block(table, objective, self._rules), None
+        # Two of the planes of gradients are seldom touched.
+        n_bytes = sum(array.nbytes for array in _arrays_of(block)) - 16 * table.n_rows
+        if self._resident_bytes + n_bytes > _RESIDENT_SHARE * self._worker.memory:
+            block, memory = _mapped(block, self._folder)
+        else:
+            self._resident_bytes += n_bytes
+        self._blocks[objective.first_row] = block, memory
+
+    def close(self) -> None:
+        self._is_closed, self._blocks, self._children = True, {}, []
+        self._rows = self._booster = None
+
+    def begin(self, children: list[Any], base: list[float], holds_out: bool) -> int:
+        """Start a model from these scores, and count the rows that are here."""
+        blocks, maps = zip(*(self._blocks[row] for row in sorted(self._blocks)), strict=True)
+
+        def release(index: int) -> None:
+            """Dask counts mapped pages as the worker's memory. The system still caches them."""
+            if maps[index] is not None and hasattr(mmap, "MADV_DONTNEED"):
+                maps[index].madvise(mmap.MADV_DONTNEED)
+
+        for index, block in enumerate(blocks):
+            block.objective.scores[:] = np.array(base)[:, None]
+            release(index)
+        if not holds_out:
+            nobody = np.zeros(0, np.uint8)
+            blocks = tuple(Block(own._replace(held_out=nobody), rows) for own, rows in blocks)
+        for child in children:
+            # With this future, which no worker is told about, a failed call would never end.
+            child._future = None
+        self._children, self._booster = list(children), None
+        self._rows = BlockRows(blocks, self._rules, self._worker.n_threads, release)
+        self._template = blocks[0].rows.table.columns, blocks[0].objective
+        return sum(block.rows.table.n_rows for block in blocks)
+
+    def _answer(self, future: Any) -> Any:
+        while not self._is_closed:
+            with contextlib.suppress(TimeoutError):
+                return future.result(timeout=POLL_SECONDS)
+            if future.done():
+                return future.result()
+        raise InterruptedError("The fit has ended")
+
+    def serve(self, request: bytes) -> list[Array]:
+        """Make some calls of `HeldRows` here and below. The last one's result is summed."""
+        futures = [child.serve(request) for child in self._children]
+        for method, arguments in pickle.loads(request):
+            result = getattr(self._rows, method)(*arguments)
+        *spreads, total = result if isinstance(result, tuple) else [result]
+        for future in futures:
+            *its_spreads, its_total = self._answer(future)
+            spreads += its_spreads
+            total += its_total
+        return [np.concatenate(spreads), total] if spreads else [total]
+
+    def lead(self, keys: list[int], measures: bool) -> bytes:
+        """Add a round, if there are `keys`. Returns its notes, and the two mean losses if asked."""
+        if self._booster is None:
+            self._booster = BatchedBooster(_AllRows(self), *self._template, self._rules)
+        booster = self._booster
+        notes: list[Notes] = booster.add_round(keys)
+        losses = [booster.mean_loss(held_out) for held_out in (False, True) if measures]
+        return pickle.dumps((notes, losses))
+
+
+class _AllRows:
+    """`HeldRows` for the whole tree of holders. Calls with no result travel with the next."""
+
+    def __init__(self, holder: Holder) -> None:
+        self._holder = holder
+        self._calls: list[tuple[str, tuple[Any, ...]]] = []
+
+    def _ask(self, method: str, *arguments: Any) -> list[Array]:
+        calls, self._calls = [*self._calls, (method, arguments)], []
+        return self._holder.serve(pickle.dumps(calls, protocol=4))
+
+    def start_tree(self, output: int, key: int, scale: Array) -> tuple[Ints, Ints]:
+        spreads, histogram = self._ask("start_tree", output, key, scale)
+        return spreads, histogram
+
+    def expand(self, batch: Batch) -> Ints:
+        if len(batch.built):
+            return self._ask("expand", batch)[0]
+        self._calls.append(("expand", (batch,)))
+        return np.zeros(0, np.int64)
+
+    def weigh_leaves(self, grown: Grown) -> Ints:
+        return self._ask("weigh_leaves", grown)[0]
+
+    def add_tree(self, grown: Grown) -> None:
+        self._calls.append(("add_tree", (grown,)))
+
+    def losses(self) -> Floats:
+        return self._ask("losses")[0]
+
+    def scores(self, held_out: bool) -> Floats:
+        raise NotImplementedError("No process holds the scores of all rows")

@@ -1,0 +1,234 @@
+"""Agrees on the schema and the classes, from one pass over the partitions."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import is_classifier
+
+from quickwood.dask.partitions import Partition, Partitions
+from quickwood.data import labels, training
+from quickwood.data.schema import Column, Schema, blaming, default_names, refuse_repeated
+from quickwood.data.tables import Table, open_table
+from quickwood.data.training import TrainingTable, training_table
+from quickwood.data.values import Kind, as_level
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+
+MOST_LEVELS = 1 << 18  # Counted in one column, so that a column of ids is never gathered.
+_FAN_IN = 8
+_KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text"}
+
+
+class _Seen(NamedTuple):
+    kind: Kind | None  # None while every value is missing.
+    counts: dict[Any, int]
+
+
+class _Survey(NamedTuple):
+    """Of some consecutive partitions. Only `sizes` has any meaning if they have no rows."""
+
+    sizes: list[int]  # The rows with weight in each.
+    names: list[str] | None = None
+    columns: Sequence[_Seen] = ()
+    targets: Array = np.zeros(0)  # The classes, or the lowest and highest target.
+    totals: Floats = np.zeros(0)  # The weight of each class.
+
+
+class _Settings(NamedTuple):
+    classify: bool
+    categorical_features: Any
+    class_weight: Any
+
+
+def _see_column(table: Table, index: int, is_declared: bool) -> _Seen:
+    values = table.values(index, is_declared)
+    if values.all_missing():
+        return _Seen(None, {})
+    counts: dict[Any, int] = {}
+    if values.is_coded:
+        for level, count in zip(values.levels, training.level_counts(values).tolist(), strict=True):
+            level = level if type(level) is str else as_level(level)
+            counts[level] = counts.get(level, 0) + count
+    return _Seen(values.kind, counts)
+
+
+def _see_columns(table: Table, categorical_features: Any) -> list[_Seen]:
+    n_columns, names = table.shape[1], table.names()
+    declared = training.declared_columns(categorical_features, names, n_columns)
+    if not declared and table.matrix() is not None:
+        return [_Seen("number", {})] * n_columns
+    columns = []
+    for index, name in enumerate(names or default_names(n_columns)):
+        with blaming(name):
+            columns.append(_see_column(table, index, index in declared))
+    return columns
+
+
+def _survey(settings: _Settings, partition: Partition) -> _Survey:
+    with partition.blamed():
+        table = open_table(partition.X)
+        n_rows = table.shape[0]
+        weights = labels.read_weights(partition.weights, n_rows)
+        (column,), counted = labels.target_columns(partition.y, n_rows, False), weights > 0
+        if n_rows == 0:
+            return _Survey([0])
+        if settings.classify:
+            codes, targets = labels.read_labels(column, counted)
+            totals = np.bincount(codes[counted], weights[counted], len(targets))
+            if isinstance(given := settings.class_weight, dict):
+                unwanted = [label for label, one in enumerate(targets) if given.get(one) == 0]
+                counted &= ~np.isin(codes, unwanted)
+        else:
+            targets, totals = labels.read_target(column, counted)[counted], np.zeros(0)
+            targets = np.array([targets.min(), targets.max()]) if len(targets) else targets
+        if not counted.any():
+            return _Survey([0], targets=targets, totals=totals)
+        table = table if counted.all() else table.take(np.flatnonzero(counted))
+        columns = _see_columns(table, settings.categorical_features)
+    return _Survey([table.shape[0]], table.names(), columns, targets, totals)
+
+
+def _merge_column(name: str, parts: Sequence[_Seen]) -> _Seen:
+    parts = [part for part in parts if part.kind] or parts[:1]
+    kinds = sorted({_KIND_WORDS.get(str(part.kind), "ordered values") for part in parts})
+    if kinds[1:]:
+        raise ValueError(
+            f"Column {name!r} holds {kinds[0]} in one partition and {kinds[1]} in another; "
+            "give it one type with astype"
+        )
+    if parts[0].kind == "ordered" and len({tuple(part.counts) for part in parts}) > 1:
+        raise ValueError(
+            f"Column {name!r} is ordered, but its partitions have different categories; "
+            "give it one CategoricalDtype with astype"
+        )
+    counts: Counter[Any] = Counter()
+    for part in parts:
+        counts.update(part.counts)
+    is_long = len(counts) > MOST_LEVELS and parts[0].kind == "category"
+    return _Seen(parts[0].kind, dict(counts.most_common(MOST_LEVELS)) if is_long else counts)
+
+
+def _merge(classify: bool, *parts: _Survey) -> _Survey:
+    found = [part.targets for part in parts if len(part.targets)] or [np.zeros(0)]
+    is_mixed = len({own.dtype.kind for own in found}) > 1  # NumPy would turn numbers into text.
+    targets = np.concatenate(found, dtype=object if is_mixed and classify else None)
+    totals = np.concatenate([part.totals for part in parts])
+    if classify and len(targets):
+        codes, targets = labels.read_labels(targets, np.ones(len(targets), bool))
+        totals = np.bincount(codes, totals)
+    elif len(targets):
+        targets = np.array([targets.min(), targets.max()])
+    sizes = [size for part in parts for size in part.sizes]
+    if not (filled := [part for part in parts if part.columns]):
+        return _Survey(sizes, targets=targets, totals=totals)
+    names, n_columns = filled[0].names, len(filled[0].columns)
+    if any((part.names, len(part.columns)) != (names, n_columns) for part in filled):
+        raise ValueError("The partitions of X do not all have the same columns")
+    columns = [
+        _merge_column(name, [part.columns[index] for part in filled])
+        for index, name in enumerate(names or default_names(n_columns))
+    ]
+    return _Survey(sizes, names, columns, targets, totals)
+
+
+def _survey_all(partitions: Partitions, settings: _Settings) -> _Survey:
+    client = partitions.cluster.client
+    futures = partitions.submit(_survey, settings, [[i] for i in range(partitions.count)])
+    while len(futures) > 1:
+        futures = [
+            client.submit(_merge, settings.classify, *futures[i : i + _FAN_IN], pure=False)
+            for i in range(0, len(futures), _FAN_IN)
+        ]
+    survey: _Survey = partitions.cluster.result(futures[0])
+    if not any(survey.sizes):
+        raise ValueError("The table is empty, or every row has a weight of zero")
+    training.check_shape(sum(survey.sizes), len(survey.columns))
+    return survey
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """How any worker reads a partition into the agreed codes."""
+
+    schema: Schema
+    classes: tuple[Array, ...]
+    class_weight: Any
+    starts: Ints  # The number in the whole table of each partition's first row, then the end.
+    target_range: Floats
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.starts[-1] - self.starts[0])
+
+    @property
+    def filled(self) -> list[int]:
+        """The partitions that have rows."""
+        return np.flatnonzero(np.diff(self.starts)).tolist()
+
+    def outline(self) -> TrainingTable:
+        """Stands for the whole table where parameters are checked. It holds no rows."""
+        matrix = np.zeros((0, len(self.schema.columns)))
+        targets, weights = self.target_range[:, None], np.broadcast_to(1.0, self.n_rows)
+        return TrainingTable(self.schema, matrix, targets, weights, self.classes, None, self.n_rows)
+
+    def read(self, partition: Partition) -> TrainingTable:
+        with partition.blamed():
+            table = training_table(
+                *partition[1:], classify=bool(self.classes), class_weight=self.class_weight,
+                n_jobs=1, schema=self.schema, classes=self.classes,
+            )  # fmt: skip
+            start, stop = self.starts[partition.number :][:2]
+            if len(table.weights) != stop - start:
+                raise ValueError("its rows change each time that it is computed; persist the table")
+        return table
+
+
+def _agreed_schema(survey: _Survey, model: Any) -> Schema:
+    refuse_repeated(survey.names or [])
+    n_columns, columns = len(survey.columns), []
+    declared = training.declared_columns(model.categorical_features, survey.names, n_columns)
+    for index, name in enumerate(survey.names or default_names(n_columns)):
+        kind, counts = survey.columns[index]
+        column = Column(name, kind or "category")
+        if counts:
+            with blaming(name):
+                column, _ = training.coded_column(
+                    name, column.kind, list(counts), np.array(list(counts.values())),
+                    model.min_category_rows, index in declared,
+                )  # fmt: skip
+        columns.append(column)
+    return Schema(tuple(columns), survey.names is not None)
+
+
+def agree(partitions: Partitions, model: Any, earlier: Reader | None = None) -> Reader:
+    """With an `earlier` reader, these are validation rows, which are numbered after its own."""
+    classify, class_weight = is_classifier(model), getattr(model, "class_weight", None)
+    if isinstance(class_weight, list) and len(class_weight) == 1:
+        (class_weight,) = class_weight
+    declared = None if earlier else model.categorical_features
+    survey = _survey_all(partitions, _Settings(classify, declared, class_weight))
+    if class_weight == "balanced":
+        factors = labels.balancing_weights(np.arange(len(survey.totals)), survey.totals)
+        known = earlier.classes[0].tolist() if earlier else []
+        class_weight = dict.fromkeys(known, 1.0)
+        class_weight |= zip(survey.targets.tolist(), factors.tolist(), strict=True)
+    return Reader(
+        earlier.schema if earlier else _agreed_schema(survey, model),
+        earlier.classes if earlier else (survey.targets,) * classify,
+        None if class_weight == "balanced_subsample" else class_weight,
+        np.cumsum([earlier.n_rows if earlier else 0, *survey.sizes]),
+        np.zeros(1) if classify else survey.targets,
+    )
+
+
+def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    return scipy.sparse.vstack([scipy.sparse.csr_array(matrix) for matrix in matrices], "csr")
+
+
+def take_rows(matrix: Matrix, rows: Ints | slice) -> Matrix:
+    return matrix[rows] if isinstance(matrix, np.ndarray) else matrix.tocsr()[rows]
