@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import commands, jobs
+from benchmarks import cluster, commands, jobs
 from benchmarks.tables import Made
 
 SKLEARN, LIGHTGBM = ("scikit-learn",), ("LightGBM",)
@@ -193,6 +193,9 @@ SUITES: dict[str, list[Case]] = {
         _converted(NUMBERS, booster(100), "scikit-learn"),
         _converted(NUMBERS, forest(20), "scikit-learn"),
         Case(Made(0, 200_000, 4), forest(28, max_features=1), SKLEARN, jobs.save_and_load),
+    ],
+    "dask": [
+        Case(Made(2, 5_000_000, 28), booster(20, 63), TWO_BOOSTERS, cluster.boost, "two workers")
     ],
     "startup": [
         Case("", Model(kind, {}, kind), job=commands.first_fit) for kind in ("forest", "boosting")

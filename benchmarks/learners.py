@@ -238,6 +238,7 @@ class LightGbm(Learner):
                 "max_depth": settings["max_depth"] or -1,
                 "min_data_in_leaf": settings["min_samples_leaf"],
             }
+        self.params = params
         data = lightgbm.Dataset(X, self.table.y, categorical_feature=list(self.encode.levels))
         return lightgbm.train(params, data, settings.get("n_estimators", 100))
 
@@ -285,7 +286,7 @@ class XgBoost(Learner):
             }
         types = ["c" if i in self.encode.levels else "q" for i in range(X.shape[1])]
         options = {"feature_types": types, "enable_categorical": True} if self.encode.levels else {}
-        self.matrix_options = {**options, "nthread": self.threads}
+        self.params, self.matrix_options = params, {**options, "nthread": self.threads}
         return xgboost.train(params, xgboost.QuantileDMatrix(X, y, **self.matrix_options), rounds)
 
     def use_threads(self, threads: int) -> None:

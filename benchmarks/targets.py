@@ -97,6 +97,7 @@ TARGETS: dict[str, list[Target]] = {
         Target("load", each=3),
         Target("size"),
     ],
+    "dask": [Target("fit", each=2)],
     "startup": [
         Target("first fit", most=15),
         Target("compiled again", most=0),

@@ -1,5 +1,8 @@
 """Fits on worker processes, beside the same fits on one machine."""
 
+import io
+import itertools
+import json
 import os
 import pickle
 import signal
@@ -16,6 +19,7 @@ from sklearn.base import clone
 
 import quickwood as qw
 import quickwood.dask as qd
+from quickwood.cli import main
 from quickwood.dask import booster, cluster, forest, holder, survey
 
 BOOSTER = {"n_estimators": 4, "random_state": 0}
@@ -76,7 +80,7 @@ FEATURES = ["a", "b", "c", "town", "day", "flag"]
 def spread(frame):
     """In uneven partitions, some empty."""
     bounds = (np.array([0, 0, 0.001, 0.05, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1]) * len(frame)).round()
-    parts = [frame.iloc[int(start) : int(stop)] for start, stop in zip(bounds, bounds[1:])]  # noqa
+    parts = [frame.iloc[int(start) : int(stop)] for start, stop in itertools.pairwise(bounds)]
     return dd.from_map(pd.DataFrame, parts, meta=frame[:0])
 
 
@@ -248,6 +252,47 @@ def test_bad_tables_are_refused(client):
     mixed = dd.from_map(pd.DataFrame, parts, meta={"x": float, "y": int}, enforce_metadata=False)
     with pytest.raises(ValueError, match="'x' holds numbers in one partition and text in another"):
         model.fit(mixed[["x"]], mixed.y)
+
+
+def run(capsys, *arguments):
+    status = main(list(map(str, arguments)))
+    printed = capsys.readouterr()
+    return printed.err if status else printed.out
+
+
+def test_the_command_line_on_a_folder(client, tmp_path, capsys):
+    frame = make_frame(3000).drop(columns=["number", "grade"])
+    frame.loc[:9, "label"], frame["id"] = None, frame.index
+    folder, model = tmp_path / "table", tmp_path / "model.qw"
+    dd.from_pandas(frame, 11).to_parquet(folder)
+    remote = ["--scheduler", client.scheduler.address]
+    fit = ["fit", folder, "-t", "Label", "--weight=weight", "--ignore=id", "--set=n_estimators=5"]
+    facts = json.loads(run(capsys, *fit, "-m", "boosting", "-o", model, "--json", *remote))
+    assert (facts["rows"], facts["skipped_rows"], facts["classes"]) == (2990, 10, ["high", "low"])
+    assert facts["scores"]["auc"] > 0.8 and facts["trained_rows"] + facts["scored_rows"] == 2990
+    assert (
+        list(facts["columns"])
+        == FEATURES
+        == list(json.loads(run(capsys, *fit, "--json"))["columns"])
+    )
+    predict = ["predict", model, folder, "--keep=id"]
+    written = run(capsys, *predict, *remote)
+    assert written == run(capsys, *predict)
+    found = pd.read_csv(io.StringIO(written))
+    assert found.id.tolist() == list(range(3000))
+    np.testing.assert_allclose(found.probability_low, qw.load(model).predict_proba(frame)[:, 1])
+    assert "but not tree" in run(capsys, *fit, "-m", "tree", *remote)
+    assert "takes a Parquet file" in run(capsys, "predict", model, model, *remote)
+
+
+def test_the_command_line_reads_columns_from_folder_names(client, tmp_path, capsys):
+    frame, folder, model = make_frame(1000), tmp_path / "table", tmp_path / "model.qw"
+    frame[["a", "number", "label"]].to_parquet(folder, partition_cols=["label"])
+    remote = ["--scheduler", client.scheduler.address]
+    fit = ["fit", folder, "-t", "number", "--set=n_estimators=5", "--no-score", "-o", model]
+    facts = json.loads(run(capsys, *fit, "--json", *remote))
+    assert facts["task"] == "regression" and facts["columns"] == {"a": "number", "label": "text"}
+    assert run(capsys, "predict", model, folder, *remote) == run(capsys, "predict", model, folder)
 
 
 def end_worker(client, number):

@@ -67,6 +67,9 @@ def _output(text: str, **settings: Any) -> Callable[[Function], Function]:
 
 
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
+scheduler = option(
+    "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, or on a local one: local."
+)
 saved_model = argument("model", type=PATH)
 keep = _columns("--keep", "Copy these columns, such as an id, to the output.")
 weight = option("--weight", metavar="COLUMN", help="The weight of each row.")
@@ -181,18 +184,23 @@ def app() -> None:
 @app.command()
 @_together(roles, family, settings, _output("Save the model here."))
 @option("--score/--no-score", default=True, help="Whether to score it on unseen rows.")
-@_together(positive_label, as_json, table_file)
-def fit(**given: Any) -> None:
+@_together(positive_label, scheduler, as_json, table_file)
+def fit(scheduler: str | None, **given: Any) -> None:
     """Train a model, and score it on rows that it did not see."""
-    from quickwood.cli import training
+    if scheduler:
+        from quickwood.cli import cluster
 
-    _call(training.fit, given)
+        _call(cluster.fit, given | {"scheduler": scheduler})
+    else:
+        from quickwood.cli import training
+
+        _call(training.fit, given)
 
 
 @app.command()
 @_together(saved_model, _output("A .csv, .tsv, .jsonl or .parquet file."), keep, decision)
 @option("--quantiles", type=_quantiles, metavar="LIST", help="Such as 0.05,0.95.")
-@_together(as_json, table_file)
+@_together(scheduler, as_json, table_file)
 def predict(**given: Any) -> None:
     """Write a prediction for each row of a file."""
     from quickwood.cli import predicting

@@ -1,6 +1,7 @@
 """The commands that apply a saved model to a file: predict and evaluate."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,14 @@ def answer_rows(
     keep: Sequence[str],
     output: Path | None,
     as_json: bool,
+    scheduler: str | None = None,
 ) -> None:
     """Write one row for each row of the file, holding only a batch at a time."""
-    with open_for(model, file, options) as conventions:
-        kept = conventions.table.columns(keep)
-        source = ModelInput(model, conventions, kept)
 
-        def frames() -> Iterator[pl.DataFrame]:
+    def frames(file: str, options: ReadOptions, notes: list[str]) -> Generator[pl.DataFrame]:
+        with open_for(model, file, options) as conventions:
+            kept = conventions.table.columns(keep)
+            source = ModelInput(model, conventions, kept)
             for block in source.batches(width):
                 features = source.features(block)
                 # A file with no rows still gets its header, from a row of gaps.
@@ -43,9 +45,18 @@ def answer_rows(
                     raise ValueError(f"cannot keep {clash!r}: the output has a column of that name")
                 answers = pl.DataFrame(results).head(features.height)
                 yield pl.DataFrame({name: block.columns[name] for name in kept} | answers.to_dict())
+        notes += source.notes
 
-        write_rows(frames(), output, as_json)
-    for text in source.notes:
+    notes: list[str] = []
+    if scheduler:
+        from quickwood.cli.cluster import read_on_workers
+
+        rows = read_on_workers(scheduler, frames, file, options, notes)
+    else:
+        rows = frames(file, options, notes)
+    with contextlib.closing(rows):
+        write_rows(rows, output, as_json)
+    for text in notes:
         note(text)
 
 

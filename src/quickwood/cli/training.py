@@ -96,16 +96,18 @@ def fit(printer: Printer, family: str, output: Path | None, score: bool, **given
         rest = f"{trials.n_trained:,} other rows; --no-score trains it on all"
         printer.add([f"  The model is trained on the {rest}."])
     describe_importances(printer, model)
+    save_model(printer, model, output, job.data.reading, given["file"], trials.n_trained)
+
+
+def save_model(
+    printer: Printer, model: Any, output: Path | None, reading: dict[str, Any], file: str, rows: int
+) -> None:
     if output:
         set_known(model, {"verbose": 0})
-        model.metadata_ = {
-            **job.data.reading,
-            "fingerprint": fingerprint(given["file"]),
-            "rows": trials.n_trained,
-        }
+        model.metadata_ = {**reading, "fingerprint": fingerprint(file), "rows": rows}
         model.save(output)
     last = f"Saved the model as {output}" if output else "Add --output MODEL.qw to save the model."
-    printer.add(["", last], trained_rows=trials.n_trained, output=output)
+    printer.add(["", last], trained_rows=rows, output=output)
 
 
 def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], dict[str, float]]:

@@ -86,6 +86,7 @@ class _Boosting(_OnDask):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit on Dask frames or arrays, with the workers of the active client.
 
@@ -98,7 +99,7 @@ class _Boosting(_OnDask):
             f"scoring={self.scoring!r}": self.scoring != "loss",
             f"device={self.device!r}": self.device != "cpu",
             "derived_columns=True": self.derived_columns not in ("auto", False),
-            "offset": offset is not None,
+            "offset": offset is not None or offset_val is not None,
             "groups": groups is not None,
         })  # fmt: skip
         cluster = Cluster(self.n_jobs)

@@ -9,6 +9,7 @@ import mmap
 import pickle
 import tempfile
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import distributed
@@ -24,42 +25,39 @@ from quickwood.runtime.arrays import Array, Floats, Ints
 
 FAN_OUT = 4
 _RESIDENT_SHARE = 0.35  # Of the worker's memory limit. Further blocks go to its local directory.
-_LEAST_MAPPED_BYTES = 4096
 
 # Tasks reach the holder on their own worker through this, without copying their arguments.
 _HOLDERS: "weakref.WeakValueDictionary[str, Holder]" = weakref.WeakValueDictionary()
 
 
-def _arrays_of(value: Any) -> list[Array]:
+def _with_arrays(value: Any, change: Callable[[Array], Any]) -> Any:
+    """Nested tuples with each of their arrays changed."""
     if isinstance(value, tuple):
-        return [array for member in value for array in _arrays_of(member)]
-    return [value] if isinstance(value, np.ndarray) else []
+        members = [_with_arrays(member, change) for member in value]
+        return getattr(value, "_make", tuple)(members)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def _writable(array: Array) -> Array:
+    """One that came from another worker may not be."""
+    return np.require(array, None, ["C", "W", "A"])
 
 
 def _mapped(block: Block, folder: str) -> tuple[Block, mmap.mmap]:
-    """The block with its large arrays in a file, which has no name and so is never left behind."""
+    """The block with its arrays in a file, which has no name and so is never left behind."""
     with tempfile.TemporaryFile(dir=folder) as file:
-
-        def write(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return type(value)(*map(write, value))
-            if isinstance(value, np.ndarray) and value.nbytes >= _LEAST_MAPPED_BYTES:
-                places[id(value)] = file.seek(file.tell() + 63 & -64)
-                file.write(value.data)  # A full disk is an error here, but a crash in a map.
-            return value
-
-        def read(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return type(value)(*map(read, value))
-            if id(value) not in places:
-                return value
-            return np.ndarray(value.shape, value.dtype, memory, places[id(value)])
-
         places: dict[int, int] = {}
-        write(block)
+
+        def write(array: Array) -> None:
+            file.write(bytes(64 - file.tell() % 64))
+            places[id(array)] = file.tell()
+            file.write(array.ravel().view(np.uint8).data)  # In a map, a full disk would crash.
+
+        _with_arrays(block, write)
         file.flush()
         memory = mmap.mmap(file.fileno(), 0)
-    return read(block), memory
+    mapped = _with_arrays(block, lambda a: np.ndarray(a.shape, a.dtype, memory, places[id(a)]))
+    return mapped, memory
 
 
 def hand_over(name: str, parts: list[tuple[BinTable, Objective]]) -> None:
@@ -86,15 +84,12 @@ class Holder:
         self._is_closed = False
 
     def keep(self, table: BinTable, objective: Objective) -> None:
-        # Arrays that came from another worker may be read-only, and the scores must be our own.
-        table, objective = (
-            type(one)(*(np.require(v, None, "CWA") if np.ndim(v) else v for v in one))
-            for one in (table, objective)
-        )
+        table, objective = _with_arrays((table, objective), _writable)
         objective = objective._replace(scores=np.zeros((len(objective.scores), table.n_rows)))
         block, memory = make_block(table, objective, self._rules), None
-        # Two of the planes of gradients are seldom touched.
-        n_bytes = sum(array.nbytes for array in _arrays_of(block)) - 16 * table.n_rows
+        sizes: list[int] = []
+        _with_arrays(block, lambda array: sizes.append(array.nbytes))
+        n_bytes = sum(sizes) - 16 * table.n_rows  # Two planes of gradients are seldom touched.
         if self._resident_bytes + n_bytes > _RESIDENT_SHARE * self._worker.memory:
             block, memory = _mapped(block, self._folder)
         else:

@@ -112,8 +112,24 @@ def _open_json_lines(texts: Iterator[str], options: ReadOptions) -> Table:
     return Table(names, first.slice(0, HEAD_ROWS), blocks, [])
 
 
-def _open_parquet(source: Path | bytes) -> Table:
-    scan = pl.scan_parquet(source, glob=False)
+def parquet_files(folder: Path) -> list[Path]:
+    """With part.2 before part.10, and without the hidden files of writers at work."""
+    found = [
+        path.absolute()
+        for path in folder.rglob("*")
+        if path.suffix in (".parquet", ".parq", ".pq")
+        and path.is_file()
+        and not any(part[0] in "._" for part in path.relative_to(folder).parts)
+    ]
+    if not found:
+        raise ValueError(f"the folder {folder} has no .parquet files")
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+
+
+def _open_parquet(source: list[Path] | Path | bytes) -> Table:
+    scan = pl.scan_parquet(source, glob=False, hive_partitioning=isinstance(source, list))
+    # pandas and Dask write their row labels so, and in a sorted table they give the label away.
+    scan = scan.select(pl.exclude(r"^__(null_dask_index|index_level_\d+)__$"))
     head = scan.head(HEAD_ROWS).collect()
 
     def blocks(numbers: Collection[str]) -> Iterator[Block]:
@@ -180,7 +196,9 @@ def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {form}")
 
 
-def _open_stream(stream: Any, path: Path | None, options: ReadOptions, headed: bool) -> Table:
+def _open_stream(
+    stream: Any, path: list[Path] | Path | None, options: ReadOptions, headed: bool
+) -> Table:
     magic = stream.peek(4)[:4]
     if magic.startswith(b"\x1f\x8b"):
         return _open_stream(io.BufferedReader(gzip.GzipFile(fileobj=stream)), None, options, headed)
@@ -188,6 +206,8 @@ def _open_stream(stream: Any, path: Path | None, options: ReadOptions, headed: b
     if magic == b"PAR1":
         _refuse_options(options, "Parquet")
         return _open_parquet(path or stream.read())
+    if isinstance(path, list):
+        raise ValueError(f"{path[0]} is not a Parquet file")
     if magic in _WORKBOOKS:
         _refuse_options(options, "a workbook", "header", "sheet", "skip_line")
         return _open_workbook(stream.read(), for_cells)
@@ -219,12 +239,15 @@ def fingerprint(source: str) -> str | None:
 def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterator[Table]:
     """Open a file, or standard input for "-". `headed` is what to assume if no option says."""
     with contextlib.ExitStack() as stack:
-        stream = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
+        files = None
+        if source != "-" and Path(source).is_dir():
+            files = [options.part] if options.part else parquet_files(Path(source))
+        first = files[0] if files else source
+        stream = sys.stdin.buffer if source == "-" else stack.enter_context(open(first, "rb"))
         if not hasattr(stream, "peek"):
             stream = io.BufferedReader(stream)
         try:
-            yield _open_stream(
-                stream, Path(source).absolute() if is_file(source) else None, options, headed
-            )
+            path = Path(source).absolute() if is_file(source) else files
+            yield _open_stream(stream, path, options, headed)
         except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
             raise ValueError(f"cannot process {source}: {str(error).splitlines()[0]}") from None

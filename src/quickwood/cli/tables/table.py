@@ -5,6 +5,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -22,6 +23,7 @@ class ReadOptions:
     sheet: str | None = None
     na: tuple[str, ...] = ()
     skip_line: tuple[int, ...] = ()
+    part: Path | None = None  # The one file to read of a folder.
 
 
 class Block(NamedTuple):

@@ -77,6 +77,7 @@ class BlockRows:
         self._tree = allocation.make_tree(rules, table.columns, 1)
         self._size = allocation.histogram_size(table.columns)
         self._spares = [aligned_zeros(self._size, np.int64) for _ in range(self._n_threads)]
+        self._totals = np.empty((self._n_threads, 0, self._size), np.int64)
         self._output, self._is_precise, self._has_totals = 0, False, False
         self._is_softmax = objective.loss == SOFTMAX
 
@@ -112,7 +113,10 @@ class BlockRows:
         return spreads, self.expand(Batch(root[:0], *no_nodes, root, root.astype(np.uint8)))
 
     def expand(self, batch: Batch) -> Ints:
-        totals = [np.zeros((len(batch.built), self._size), np.int64) for _ in self._spares]
+        if len(batch.built) > self._totals.shape[1]:  # Fresh pages cost more than clearing these.
+            self._totals = np.empty((self._n_threads, len(batch.built), self._size), np.int64)
+        totals = self._totals[:, : len(batch.built)]
+        totals.fill(0)
         self._for_each(
             lambda block, thread: _expand(
                 block.rows, batch, self._is_precise, totals[thread], self._spares[thread]

@@ -1,0 +1,203 @@
+"""`fit` and `predict` with --scheduler, on Parquet files that every worker can read."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import quickwood.dask
+from quickwood.cli import scoring
+from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
+from quickwood.cli.families import make_models, parse_settings, set_known
+from quickwood.cli.printing import Printer, counted, score_lines
+from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
+from quickwood.cli.tables.formats import open_table, parquet_files
+from quickwood.cli.tables.table import ReadOptions
+from quickwood.cli.training import save_model
+from quickwood.cli.trials import MOST_HELD_OUT
+from quickwood.dask.cluster import Cluster
+
+_FAMILIES = ("forest", "extra-trees", "boosting")
+_KINDS = {"category": "text", "ordered": "boolean"}
+Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]
+
+
+@contextlib.contextmanager
+def _connected(scheduler: str) -> Iterator[Cluster]:
+    from distributed import Client
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with Client(**local) if scheduler == "local" else Client(scheduler):
+        try:
+            yield Cluster(None)
+        except quickwood.dask.ClusterError as error:
+            raise OSError(str(error)) from None
+
+
+def _files(source: str) -> list[Path]:
+    if Path(source).is_dir():
+        return parquet_files(Path(source))
+    if source != "-":
+        with open(source, "rb") as file:
+            if file.read(4) == b"PAR1":
+                return [Path(source).absolute()]
+    raise ValueError("--scheduler takes a Parquet file or a folder of them")
+
+
+def _read_file(read: Reading, folder: str, options: ReadOptions) -> tuple[Any, list[str]]:
+    notes: list[str] = []
+    try:
+        return list(read(folder, options, notes)), notes
+    except ValueError as error:
+        raise ValueError(f"{options.part}: {error}") from None
+
+
+def read_on_workers(
+    scheduler: str, read: Reading, file: str, options: ReadOptions, notes: list[str]
+) -> Generator[pl.DataFrame]:
+    """`read` for each Parquet file, in order. Only a few results wait at a time."""
+    files, source = _files(file), str(Path(file).absolute())
+    with _connected(scheduler) as cluster:
+        client, n_threads = cluster.client, sum(worker.n_threads for worker in cluster.workers)
+        shared = client.submit(lambda: read, pure=False)  # It holds the model.
+        waiting: collections.deque[Any] = collections.deque()
+        for number, path in enumerate(files, 1):
+            own = dataclasses.replace(options, part=path)
+            waiting.append(client.submit(partial(_read_file, folder=source, options=own), shared))
+            while len(waiting) > 2 * n_threads * (number < len(files)):
+                frames, found = cluster.result(waiting.popleft())
+                notes += [] if notes else found  # Every file would repeat them.
+                yield from frames
+
+
+def _profile(frame: Any, target: str) -> tuple[int, int, Any]:
+    """The rows, those with a label, and enough of the labels to tell classes from numbers."""
+    labels = frame[target].dropna()
+    return len(frame), len(labels), labels.drop_duplicates().iloc[: MOST_WHOLE_CLASSES + 1]
+
+
+def _is_classification(labels: Any) -> bool:
+    if labels.dtype.kind in "mM":
+        raise ValueError(
+            f"the target {labels.name!r} holds dates; --task classification takes them as classes"
+        )
+    if labels.dtype.kind not in "fiu":
+        return True
+    return bool(labels.nunique() <= MOST_WHOLE_CLASSES and (labels % 1 == 0).all())
+
+
+def _rows(
+    frame: Any,
+    target: str,
+    classify: bool,
+    share: float,
+    seed: int,
+    held: bool,
+    partition_info: Any,
+) -> Any:
+    """The labelled rows that are held out, or the others. Each class keeps a row to train on."""
+    frame = frame[frame[target].notna()]
+    drawn = np.random.default_rng([seed, partition_info["number"]]).random(len(frame)) < share
+    if classify:
+        drawn &= frame[target].duplicated().to_numpy()
+    return frame[drawn == held]
+
+
+def _score(printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None) -> None:
+    classes, y = scoring.classes_of(model), rows[roles.target].to_numpy()
+    decision = scoring.Decision.of(classes, label, None)
+    weights = rows[roles.weight].to_numpy(np.float64) if roles.weight else np.ones(len(y))
+    if not weights.any():
+        printer.add(["", "There are too few rows to score it on any that it did not see."])
+        return
+    found = scoring.outputs(model, rows)
+    if classes:  # A last column is for classes that the model lacks.
+        numbers = {one: number for number, one in enumerate(classes)}
+        y, found = (
+            np.array([numbers.get(one, len(classes)) for one in y]),
+            np.pad(found, [(0, 0), (0, 1)]),
+        )
+    else:
+        y = y.astype(np.float64)
+    scores = scoring.scores(y, found, weights, decision)
+    guess = scoring.constant(y, weights, found.shape[1] if classes else 0)
+    baseline = scoring.baseline(y, guess, weights, decision)
+    remark = scoring.positive_remark(classes, decision)
+    lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
+    lines += score_lines({"model": scores, "baseline": baseline})
+    lines += ["  The model is trained on the other rows; --no-score trains it on all."]
+    printer.add(lines, scored_by="held-out", scores=scores, baseline=baseline, scored_rows=len(y))
+
+
+def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, list[str]]:
+    """The roles with the file's own names, and its columns."""
+    for name, value in dataclasses.asdict(options).items():
+        if value != getattr(ReadOptions, name):
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to fit with --scheduler")
+    with open_table(file, options) as table:
+        target, weight = table.column(roles.target), roles.weight and table.column(roles.weight)
+        ignore, categorical = table.columns(roles.ignore), table.columns(roles.categorical)
+    if target in (weight, *ignore):
+        raise ValueError(f"{target!r} is the target, so it can have no other role")
+    return Roles(target, roles.task, ignore, categorical, weight), table.names
+
+
+def fit(
+    printer: Printer, scheduler: str, family: str, file: str, options: ReadOptions, roles: Roles,
+    settings: Sequence[str], seed: int, output: Path | None, score: bool,
+    positive_label: str | None,
+) -> None:  # fmt: skip
+    import dask
+    import dask.dataframe as dd
+    import pandas as pd
+
+    if family not in _FAMILIES:
+        raise ValueError(f"--scheduler trains {', '.join(_FAMILIES)}, but not {family}")
+    files, parameters = _files(file), parse_settings(settings)
+    roles, names = _named_roles(file, options, roles)
+    target, used = roles.target, [name for name in names if name not in roles.ignore]
+    features = [name for name in used if name not in (target, roles.weight)]
+    read = partial(dd.read_parquet, list(map(str, files)), index=False)
+    with _connected(scheduler):
+        parts = read(columns=[target]).to_delayed()
+        sizes, labelled, labels = zip(
+            *dask.compute(*(dask.delayed(_profile)(part, target) for part in parts)), strict=True
+        )
+        if not (n_rows := sum(labelled)):
+            raise ValueError(f"no row has a value in {target!r}")
+        line, n_skipped = f"Read {counted(n_rows, 'row')} from {file}", sum(sizes) - n_rows
+        line += f", and skipped {n_skipped:,} with no label" if n_skipped else ""
+        printer.add([line], rows=n_rows, skipped_rows=n_skipped)
+        classify = roles.task == "classification" or (
+            not roles.task
+            and (target in roles.categorical or _is_classification(pd.concat(labels)))
+        )
+        local = make_models([family], classify, parameters, seed)[family]
+        model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
+        defaults = {"verbose": int(sys.stderr.isatty())}
+        categorical = [name for name in roles.categorical if name in features] or None
+        set_known(model, {"categorical_features": categorical, **defaults, **parameters})
+        frame, share = read(columns=used), score * min(0.2, MOST_HELD_OUT / n_rows)
+        rows, held_out = (
+            frame.map_partitions(_rows, target, classify, share, seed, held, meta=frame._meta)
+            for held in (False, True)
+        )
+        model.fit(rows[features], rows[target], rows[roles.weight] if roles.weight else None)
+        held_out = held_out.compute() if score else frame._meta
+    model = model.to_local()
+    describe_columns(printer, {c.name: _KINDS.get(c.kind, c.kind) for c in model.schema_.columns})
+    describe_task(printer, target, scoring.classes_of(model))
+    printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
+    if score:
+        _score(printer, model, held_out, roles, positive_label)
+    describe_importances(printer, model)
+    reading = {"target": target, "na": [], "dates": None, "columns": names, "header": True}
+    save_model(printer, model, output, reading, file, n_rows - len(held_out))
