@@ -39,9 +39,7 @@ def test_every_path_gives_the_slow_walk_bit_for_bit(seed):
         np.testing.assert_array_equal(predict_raw(ensemble, form), sums + ensemble.base_score)
     np.testing.assert_array_equal(predict_raw(ensemble, table[:1]), sums[:1] + ensemble.base_score)
     blended = np.empty_like(sums)
-    blend.run_program(
-        blend.compile_program(ensemble.trees), cells_of(table), 0, len(table), blended
-    )
+    blend.Blender(ensemble.trees).run(0, len(table), cells_of(table), blended)
     np.testing.assert_array_equal(blended, sums)
 
 

@@ -7,14 +7,13 @@ import numpy as np
 
 from quickwood.data.binning import Binning
 from quickwood.data.cells import Cells, cells_of, count_below, read_column
-from quickwood.data.edges import MAX_EDGES, EdgeIndex, find_bins, index_edges
+from quickwood.data.edges import MAX_EDGES, TILE, EdgeIndex, find_bins, index_edges
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import smaller
 
-_TILE = 256
 _SHARING_ROWS = 4000  # With fewer, taking shared bytes apart again costs more than it saves.
 _SPARSE_BELOW = 1 / 12  # Of the cells stored.
 
@@ -65,9 +64,9 @@ def _bin_rows(
     binning: Binning, index: EdgeIndex, cells: Cells, start: int, stop: int, shift: int,
     table: BinTable,
 ) -> None:  # fmt: skip
-    n_columns, tile = len(table.columns), on_stack(_TILE, np.float64)
-    for first in range(start, stop, _TILE):
-        values = tile[: smaller(_TILE, stop - first)]
+    n_columns, tile = len(table.columns), on_stack(TILE, np.float64)
+    for first in range(start, stop, TILE):
+        values = tile[: smaller(TILE, stop - first)]
         for column in range(n_columns):
             read_column(cells, column, first, values)
             bins = table.by_column[column * table.n_rows + shift + first :]
@@ -79,7 +78,7 @@ def _bin_rows(
                 for i in range(len(values)):
                     bins[i] = _bin_of(binning, column, values[i])
             else:
-                find_bins(index, column, values, missing, bins)
+                find_bins(index, column, tile, len(values), missing, bins)
                 for i in range(len(values) if binning.is_category[column] else 0):
                     is_known = marks[smaller(bins[i], missing - 1)] == values[i]
                     bins[i] = bins[i] if is_known else missing
@@ -87,9 +86,9 @@ def _bin_rows(
 
 @kernel
 def _pack_rows(table: BinTable, start: int, stop: int) -> None:
-    n_places, tile = len(table.place_start) - 1, on_stack(_TILE, np.uint16)
-    for first in range(start, stop, _TILE):
-        codes = tile[: smaller(_TILE, stop - first)]
+    n_places, tile = len(table.place_start) - 1, on_stack(TILE, np.uint16)
+    for first in range(start, stop, TILE):
+        codes = tile[: smaller(TILE, stop - first)]
         for place in range(n_places):
             for i in range(len(codes)):
                 codes[i] = 0
@@ -118,7 +117,7 @@ def _with_rows(table: BinTable, n_threads: int) -> BinTable:
     by_row = np.empty(n_rows * len(starts), table.by_column.dtype)
     table, step = (
         table._replace(by_row=by_row, place_start=place_start),
-        max(_TILE, 2**20 // len(columns)),
+        max(TILE, 2**20 // len(columns)),
     )
     run_tasks(
         lambda i, _: _pack_rows(table, i * step, min(n_rows, (i + 1) * step)),
@@ -178,7 +177,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     position = np.arange(len(owner)) - binning.start[owner]
     fits = position < MAX_EDGES
     index = index_edges(binning.marks[fits], owner[fits], position[fits], len(counts))
-    step, shift, tasks = max(_TILE, 2**17 // len(columns)), 0, []
+    step, shift, tasks = max(TILE, 2**17 // len(columns)), 0, []
     for part in parts:
         source = cells_of(part) if isinstance(part, np.ndarray) else part.tocsr()
         n_part = part.shape[0]

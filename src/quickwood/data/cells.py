@@ -27,19 +27,20 @@ class Cells(NamedTuple):
 def cells_of(matrix: Matrix) -> Cells:
     """A view of the table; only strided arrays and sparse indices are copied."""
     row_start = columns = _DENSE
-    if isinstance(matrix, np.ndarray):
-        n_rows, n_columns = matrix.shape
-        by_column = matrix.flags.f_contiguous
-        strides = (1, n_rows) if by_column else (n_columns, 1)
-        values = matrix.ravel("F" if by_column else "C")
-    else:
-        matrix, strides = matrix.tocsr(), (0, 0)
+    if not isinstance(matrix, np.ndarray):
+        matrix, row_stride, column_stride = matrix.tocsr(), 0, 0
         row_start, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
         values = matrix.data.ravel()
+    elif matrix.flags.f_contiguous:
+        values, row_stride, column_stride = matrix.ravel("F"), 1, len(matrix)
+    else:
+        values, row_stride, column_stride = matrix.ravel(), matrix.shape[1], 1
     is_single = values.dtype == _SINGLE
-    data = (values if is_single else values.astype(_DOUBLE, copy=False)).view(_BYTE)
-    data.setflags(write=False)
-    return Cells(data, is_single, strides[0], strides[1], row_start, columns)
+    if not is_single and values.dtype != _DOUBLE:
+        values = values.astype(_DOUBLE)
+    data = values.view(_BYTE)
+    data.setflags(False)
+    return Cells(data, is_single, row_stride, column_stride, row_start, columns)
 
 
 @inline
@@ -99,5 +100,6 @@ def read_columns(cells: Cells, first_column: int, n_rows: int, values: Floats) -
 
 def column_blocks(n_rows: int, n_columns: int, n_threads: int) -> list[range]:
     """Groups of columns to read together: few enough to be small, and enough for each thread."""
-    size = max(1, min(_BLOCK_CELLS // n_rows, -(-n_columns // (2 * n_threads))))
+    n_cells = min(max(n_rows * n_columns // (8 * n_threads), 1 << 16), _BLOCK_CELLS)
+    size = max(1, min(n_cells // n_rows, -(-n_columns // (2 * n_threads))))
     return [range(first, min(first + size, n_columns)) for first in range(0, n_columns, size)]

@@ -24,6 +24,7 @@ from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import inverse_link, predict_raw
 from quickwood.runtime.arrays import Array, Floats
 
+_SIGNS = np.array([-1.0, 1.0])
 _REGRESSION_LOSSES = {
     "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
 }  # fmt: skip
@@ -196,7 +197,7 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
 
     def _shares(self, raw: Floats) -> Floats:
         link = self.ensemble_.link
-        return inverse_link(link, raw * (-1.0, 1.0) if link == "logistic" else raw)
+        return inverse_link(link, raw * _SIGNS if link == "logistic" else raw)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """Raw scores: the log odds of the second class, or a column for each of many classes."""

@@ -9,7 +9,6 @@ import numpy as np
 from quickwood.data.training import TrainingTable
 from quickwood.explain.metrics import row_losses
 from quickwood.explain.provenance import bagged_rows
-from quickwood.explain.shap_layout import added_values
 from quickwood.explain.subject import Subject, keep_rows, sample_rows
 from quickwood.explain.swaps import out_of_bag_medians, predictions_of
 from quickwood.model.ensemble import Ensemble
@@ -59,7 +58,7 @@ def _stages(
             )
         return
     values, leaves = (
-        added_values(ensemble),
+        ensemble.added_values,
         (apply(ensemble, matrix) + first_leaves(ensemble)[:-1]).T,
     )
     sums, total = np.zeros((matrix.shape[0], ensemble.n_outputs)), np.zeros((matrix.shape[0], 1))

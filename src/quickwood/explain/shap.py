@@ -17,7 +17,7 @@ from quickwood.explain.shap_layout import ShapLayout, shap_layout
 from quickwood.explain.subject import Subject, by_source, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
-from quickwood.runtime.arrays import Floats, Ints, Matrix, aligned_zeros
+from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 
 _FEW_ROWS = 5  # Up to here, one row at a time is faster than a mostly empty block.
@@ -70,8 +70,8 @@ def _explain_one(layout: ShapLayout, row: Floats, n_threads: int) -> Floats:
 
     def explain_part(index: int, worker: int) -> Floats:
         if worker not in scratch:
-            by_slot = aligned_zeros(layout.n_slots * MOST_POINT_LANES, np.float64)
-            kept = aligned_zeros(layout.most_splits * 2 * MOST_POINT_LANES, np.float64)
+            by_slot = reserve(layout.n_slots * MOST_POINT_LANES, np.float64)
+            kept = reserve(layout.most_splits * 2 * MOST_POINT_LANES, np.float64)
             scratch[worker] = RowScratch(np.empty(layout.n_slots), by_slot, kept)
         values = np.zeros((len(layout.expected), len(row)))
         explain_row(layout.parts[index], row, scratch[worker], values)
@@ -84,13 +84,13 @@ def _explain_one(layout: ShapLayout, row: Floats, n_threads: int) -> Floats:
 
 def _block_scratch(layout: ShapLayout, rows: int) -> BlockScratch:
     slots, depths, points = layout.n_slots, layout.n_slots // 2, layout.most_points
-    agreed = aligned_zeros(slots * rows, np.float64)
+    agreed = reserve(slots * rows, np.float64)
     agreed[:rows] = 1
     return BlockScratch(
         agreed=agreed,
-        reach=aligned_zeros(slots * points * rows, np.float64),
-        mean=aligned_zeros(slots * points * rows, np.float64),
-        pull=aligned_zeros(depths * rows, np.float64),
+        reach=reserve(slots * points * rows, np.float64),
+        mean=reserve(slots * points * rows, np.float64),
+        pull=reserve(depths * rows, np.float64),
         known=np.zeros((depths + 1) * points),
         slope=np.zeros((depths + 1) * points),
         path=np.zeros(depths, np.int64),

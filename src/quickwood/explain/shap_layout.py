@@ -217,18 +217,8 @@ def _finish_part(trees: Trees, draft: _Draft, n_heads: int) -> Part:
     )
 
 
-def added_values(ensemble: Ensemble) -> Floats:
-    """The table of leaf values that a sum, mean or vote adds up."""
-    values = ensemble.trees.values
-    if ensemble.combiner != "vote":
-        return values
-    groups = np.split(values, np.cumsum(ensemble.output_sizes)[:-1].astype(int), axis=1)
-    votes = [group.argmax(axis=1)[:, None] == np.arange(group.shape[1]) for group in groups]
-    return np.concatenate(votes, axis=1, dtype=np.float64)
-
-
 def shap_layout(ensemble: Ensemble) -> ShapLayout:
-    trees, values = ensemble.trees, added_values(ensemble)
+    trees, values = ensemble.trees, ensemble.added_values
     width = values.shape[1]
     first_value = int(ensemble.output_sizes == (2,) and width == 2)
     n_values = width - first_value

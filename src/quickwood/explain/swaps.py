@@ -7,12 +7,11 @@ from typing import TypeVar
 import numpy as np
 
 from quickwood.explain import rewalk
-from quickwood.explain.shap_layout import added_values
 from quickwood.explain.subject import Subject, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.scores import apply, inverse_link
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, aligned_zeros
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 
 Result = TypeVar("Result")
@@ -109,7 +108,7 @@ class Rewalker(Swapper):
             group_of[columns] = number
         self._nodes = np.empty((len(trees.column), rewalk.NODE_SIZE), np.int32)
         rewalk.pack_nodes(trees, np.cumsum(is_used, dtype=np.int64) - 1, group_of, self._nodes)
-        self._values = added_values(self.subject.ensemble)
+        self._values = self.subject.ensemble.added_values
         is_set = self._values != 0
         self._lone = np.where(is_set.sum(axis=1) <= 1, is_set.argmax(axis=1), -1).astype(np.int32)
 
@@ -122,7 +121,7 @@ class Rewalker(Swapper):
         seen, changes = self._seen_bits(rows), []
         for first in range(0, len(self.donors), rewalk.LANES - 1):
             donors = self.donors[first : first + rewalk.LANES - 1, rows]
-            cells = aligned_zeros(own_cells.size * (rewalk.LANES + 1), np.float64)
+            cells = reserve(own_cells.size * (rewalk.LANES + 1), np.float64)
             lanes = cells[: own_cells.size * rewalk.LANES].reshape(n_rows, n_cells, rewalk.LANES)
             lanes[..., 0], cells[lanes.size :] = own_cells, own_cells.ravel()
             for lane, donor_rows in enumerate(donors, 1):

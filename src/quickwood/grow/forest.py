@@ -60,7 +60,7 @@ def grow_forest(
     earlier: Trees | None = None,
 ) -> Trees:
     """The `earlier` trees, then one for each seed. `balanced` evens the classes in each bag."""
-    collector = TreeCollector()
+    collector = TreeCollector(len(seeds) + (0 if earlier is None else len(earlier.weight)))
     if earlier is not None:
         collector.add(earlier)
     first = 0 if earlier is None else len(earlier.weight)

@@ -63,6 +63,15 @@ class Ensemble:
     def n_outputs(self) -> int:
         return len(self.base_score)
 
+    @property
+    def added_values(self) -> Floats:
+        """The table of leaf values that a sum, mean or vote adds up."""
+        if self.combiner != "vote":
+            return self.trees.values
+        groups = np.split(self.trees.values, np.cumsum(self.output_sizes)[:-1].astype(int), axis=1)
+        votes = [group.argmax(axis=1)[:, None] == np.arange(group.shape[1]) for group in groups]
+        return np.hstack(votes, dtype=np.float64)
+
     def layout(self, build: Callable[["Ensemble"], Layout]) -> Layout:
         """`build(self)`, kept for later calls but never saved or pickled."""
         if build not in self._layouts:

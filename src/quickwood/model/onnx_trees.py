@@ -67,15 +67,9 @@ def _tree_values(graph: Graph, table: str, trees: Trees, values: Floats) -> str:
     return graph.add("Gather", values, graph.cast(found, np.int64), axis=0)
 
 
-def _votes(ensemble: Ensemble) -> Floats:
-    groups = np.split(ensemble.trees.values, np.cumsum(ensemble.output_sizes)[:-1], axis=1)
-    ballots = [group.argmax(axis=1)[:, None] == np.arange(group.shape[1]) for group in groups]
-    return np.hstack(ballots).astype(np.float64)
-
-
 def _weighted_sum(graph: Graph, table: str, ensemble: Ensemble) -> str:
     trees, n_outputs = ensemble.trees, ensemble.n_outputs
-    values = _votes(ensemble) if ensemble.combiner == "vote" else trees.values
+    values = ensemble.added_values
     if values.shape[1] == 1:
         weights = np.repeat(trees.weight, np.diff(trees.split_start) + 1)
         amounts = values[trees.leaf_value, 0] * weights

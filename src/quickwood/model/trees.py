@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel
+from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel, reserve
 from quickwood.runtime.jit import inline
 
 # Bits of `Trees.flags`.
@@ -123,9 +123,11 @@ def goes_left(trees: Trees | Rules, split: int, value: float) -> bool:
 
 
 class TreeCollector:
-    """Joins trees as they arrive. The arrays grow in place, so no tree is ever held twice."""
+    """Joins trees as they arrive. Room is set aside from the sizes so far, and untouched room
+    costs nothing, so the trees are seldom held twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_expected: int = 0) -> None:
+        self._n_expected, self._growth = n_expected, 1.0
         self._arrays: dict[str, Array] = {
             name: np.zeros(0, dtype) for name, dtype in FIELD_TYPES.items()
         }
@@ -138,12 +140,14 @@ class TreeCollector:
         array, start = self._arrays[name], self._used[name]
         self._used[name] = end = start + new.size
         if end > len(array):
-            array.resize(end + end // 16, refcheck=False)
+            self._arrays[name] = reserve(int(end * self._growth), array.dtype)
+            self._arrays[name][:start], array = array[:start], self._arrays[name]
         array[start:end] = new.reshape(-1)
 
     def add(self, trees: Trees) -> None:
         used = self._used
         self._width = trees.values.shape[1]
+        self._growth = 1.5 * max(self._n_expected / max(used["weight"] + len(trees.weight), 1), 1)
         threshold = trees.threshold
         if len(trees.set_start) > 1:
             is_set = trees.flags & CATEGORICAL != 0
@@ -158,9 +162,7 @@ class TreeCollector:
             self._extend(name, new)
 
     def finish(self) -> Trees:
-        arrays = self._arrays
-        for name, array in arrays.items():
-            array.resize(self._used[name], refcheck=False)
+        arrays = {name: array[: self._used[name]] for name, array in self._arrays.items()}
         return Trees(**arrays)._replace(
             children=arrays["children"].reshape(-1, 2),
             values=arrays["values"].reshape(-1, self._width),
@@ -169,7 +171,8 @@ class TreeCollector:
 
 def join_trees(parts: Iterable[Trees]) -> Trees:
     """All the parts' trees, in order. The parts have one width and keep the same arrays empty."""
-    collector = TreeCollector()
+    parts = list(parts)
+    collector = TreeCollector(sum(len(part.weight) for part in parts))
     for part in parts:
         collector.add(part)
     return collector.finish()

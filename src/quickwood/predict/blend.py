@@ -10,30 +10,36 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import Cells, read_column
-from quickwood.data.edges import EdgeIndex, find_bins, index_edges
+from quickwood.data.edges import TILE, EdgeIndex, find_bins, index_edges
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
-from quickwood.runtime.arrays import Array, Floats, Ints, aligned_zeros
-from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.span import on_stack, view
+from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
+from quickwood.runtime.span import aligned, on_stack, view
 from quickwood.runtime.vectors import load, smaller, splat, store, vector, where
 
 MAX_LEAVES = 256
-ROWS = 256
+ROWS = TILE
 LANES = 64
 _EDGES = 254  # To a pair of planes; a column with more thresholds takes several pairs.
-_STEP = 8
-# Plane 0 is all zeros, the number of a leaf within itself. The next is a category test's answer,
-# and then comes the stack of results.
-_ANSWER = ROWS
-_FIRST_RESULT = 2 * ROWS
-_FIRST_BINS = _FIRST_RESULT + MAX_LEAVES // 2 * ROWS
+_LEVELS = 7  # To a plane, so that its bytes stay positive.
+# Plane 0 is all zeros, the number of a leaf within itself. Then come the stack of results, the
+# answers to a tree's category tests, and the bins.
+_FIRST_RESULT = ROWS
+_FIRST_ANSWER = _FIRST_RESULT + MAX_LEAVES // 2 * ROWS
+_FIRST_BINS = _FIRST_ANSWER + MAX_LEAVES * ROWS
+
+# result = passed + shift if plane & mask > limit else failed. Planes are offsets into the scratch.
+# A result is short of the leaf's number within the split's subtree by `bias`, modulo 256.
+STEP = record_type(
+    plane=np.int32, passed=np.int32, failed=np.int32, result=np.int32,
+    mask=np.int8, limit=np.int8, shift=np.int8, bias=np.int8,
+)  # fmt: skip
+# A set whose levels span several planes is first gathered into an answer, one test a plane.
+TEST = record_type(plane=np.int32, answer=np.int32, mask=np.int8, keep=np.int8)
 
 
 class Program(NamedTuple):
-    """A step is: plane, limit, left result, right result, leaves on the left, its own result, and
-    its range of `tests`. Planes and results are given as offsets into the scratch bytes."""
-
-    steps: Ints
+    steps: Array
     split_start: Ints
     leaf_values: Floats
     output: Ints
@@ -42,52 +48,63 @@ class Program(NamedTuple):
     # Each category in use has a bit in some plane, which is set for the rows that hold it.
     category_column: Ints
     code_start: Ints
-    code_bit: Ints  # `plane offset << 3 | bit`, or -1.
-    tests: Ints  # `plane offset << 8 | mask`.
+    code_bit: Ints  # `plane << 3 | bit`, or -1.
+    tests: Array
+    test_start: Ints  # Of each tree.
     n_bytes: int
 
 
 @kernel
-def _link_steps(trees: Trees, steps: Ints) -> None:
+def _link_steps(trees: Trees, steps: Array) -> None:
     """In reverse preorder a split finds its left child's result on top of its right child's."""
     n_leaves = on_stack(MAX_LEAVES, np.int64)
     for tree in range(len(trees.weight)):
-        top = _FIRST_RESULT
-        first = trees.split_start[tree]
+        top, first = _FIRST_RESULT, trees.split_start[tree]
         for split in range(trees.split_start[tree + 1] - 1, first - 1, -1):
-            step = steps[_STEP * split :]
-            n_leaves[split - first] = 0
-            for side in range(2):
-                child = trees.children[2 * split + side]
-                top -= ROWS if child >= 0 else 0
-                step[2 + side] = top if child >= 0 else 0
-                n_leaves[split - first] += n_leaves[child] if child >= 0 else 1
-                if side == 0:
-                    step[4] = n_leaves[split - first]
-            step[5] = top
-            top += ROWS
+            step, left, right = (
+                steps[split],
+                trees.children[2 * split],
+                trees.children[2 * split + 1],
+            )
+            left_plane, left_bias, n_left, right_plane, right_bias, n_right = 0, 0, 1, 0, 0, 1
+            if left >= 0:
+                top -= ROWS
+                left_plane, left_bias, n_left = top, steps[first + left].bias, n_leaves[left]
+            if right >= 0:
+                top -= ROWS
+                right_plane, right_bias, n_right = top, steps[first + right].bias, n_leaves[right]
+            n_leaves[split - first], step.result, top = n_left + n_right, top, top + ROWS
+            right_bias += n_left
+            if (
+                trees.flags[split] & (CATEGORICAL | MISSING_LEFT) == CATEGORICAL
+            ):  # The set goes left.
+                step.passed, step.failed, step.bias = left_plane, right_plane, right_bias
+                step.shift = left_bias - right_bias
+            else:
+                step.passed, step.failed, step.bias = right_plane, left_plane, left_bias
+                step.shift = right_bias - left_bias
 
 
 def _positions_in_runs(owner: Ints) -> Ints:
     return np.arange(len(owner)) - np.searchsorted(owner, owner)
 
 
-def _bin_numbers(trees: Trees, splits: Ints, steps: Ints) -> tuple[Ints, EdgeIndex]:
+def _bin_numbers(trees: Trees, splits: Ints, steps: Array) -> tuple[Ints, EdgeIndex]:
     values, value_number = np.unique(trees.threshold[splits], return_inverse=True)
     keys = trees.column[splits].astype(np.int64) << 32 | value_number
     keys, edge = np.unique(keys, return_inverse=True)
     position = _positions_in_runs(keys >> 32) % _EDGES
     pair = np.cumsum(position == 0) - 1
     missing_left = trees.flags[splits] & MISSING_LEFT
-    steps[splits, 0] = _FIRST_BINS + (2 * pair[edge] + missing_left) * ROWS
-    steps[splits, 1] = position[edge] + missing_left - 128
+    steps["plane"][splits] = _FIRST_BINS + (2 * pair[edge] + missing_left) * ROWS
+    steps["limit"][splits], steps["mask"][splits] = position[edge] + missing_left - 128, -1
     pair_column = keys[position == 0] >> 32
     return pair_column, index_edges(values[keys & 0xFFFFFFFF], pair, position, len(pair_column))
 
 
 def _test_categories(
-    trees: Trees, splits: Ints, steps: Ints, first_plane: int
-) -> tuple[Ints, Ints, Ints, Ints, int]:
+    trees: Trees, splits: Ints, steps: Array, first_plane: int
+) -> tuple[Ints, Ints, Ints, Array, Ints, int]:
     sets = trees.threshold[splits].astype(np.int64)
     owner = np.repeat(np.arange(len(sets)), trees.set_start[sets + 1] - trees.set_start[sets])
     codes = trees.set_codes[trees.set_start[sets][owner] + _positions_in_runs(owner)]
@@ -95,24 +112,28 @@ def _test_categories(
     n_codes = np.zeros(len(columns) + 1, np.int64)
     np.maximum.at(n_codes, slot + 1, codes + 1)
     code_start = np.cumsum(n_codes)
-    used, bit = np.unique(code_start[slot] + codes, return_inverse=True)
+    used, number = np.unique(code_start[slot] + codes, return_inverse=True)
+    place = _positions_in_runs(np.searchsorted(code_start, used, "right")) % _LEVELS
+    plane = first_plane + (np.cumsum(place == 0) - 1) * ROWS
     code_bit = np.full(code_start[-1], -1, np.int64)
-    number = np.arange(len(used))
-    code_bit[used] = (first_plane + (number >> 3) * ROWS) << 3 | number & 7
-    groups, group = np.unique(owner << 32 | bit >> 3, return_inverse=True)
-    masks = np.bincount(group, 1 << (bit & 7), len(groups)).astype(np.int64)
-    tests = (first_plane + (groups & 0xFFFFFFFF) * ROWS) << 8 | masks
-    bounds = np.searchsorted(groups >> 32, np.arange(len(sets) + 1))
-    # The low bit of the range's start is the answer for rows in the set: 1 is right.
-    steps[splits, 0], steps[splits, 7] = _ANSWER, bounds[1:]
-    steps[splits, 6] = bounds[:-1] << 1 | trees.flags[splits] & MISSING_LEFT
-    n_bytes = first_plane + (len(used) + 7) // 8 * ROWS
-    return columns.astype(np.int64), code_start, code_bit, tests, n_bytes
+    code_bit[used] = plane << 3 | place
+    groups, group = np.unique(owner << 32 | plane[number], return_inverse=True)
+    split = splits[groups >> 32]
+    tree = np.searchsorted(trees.split_start, split, "right") - 1
+    tests = np.zeros(len(groups), TEST)
+    tests["plane"], tests["mask"] = groups & 0xFFFFFFFF, np.bincount(group, 1 << place[number])
+    tests["keep"] = np.where(_positions_in_runs(split) > 0, -1, 0)
+    tests["answer"] = _FIRST_ANSWER + (split - trees.split_start[tree]) * ROWS
+    is_gathered = np.bincount(split)[split] > 1
+    steps["plane"][split] = np.where(is_gathered, tests["answer"], tests["plane"])
+    steps["mask"][split] = np.where(is_gathered, -1, tests["mask"])
+    test_start = np.searchsorted(tree[is_gathered], np.arange(len(trees.split_start)))
+    n_bytes = first_plane + int((place == 0).sum()) * ROWS
+    return columns.astype(np.int64), code_start, code_bit, tests[is_gathered], test_start, n_bytes
 
 
-def compile_program(trees: Trees) -> Program:
-    """For trees of one number a leaf and at most `MAX_LEAVES` leaves."""
-    steps = np.zeros((len(trees.column), _STEP), np.int32)
+def _compile_program(trees: Trees) -> Program:
+    steps = np.zeros(len(trees.column), STEP)
     _link_steps(trees, steps)
     is_category = trees.flags & CATEGORICAL != 0
     pair_column, edges = _bin_numbers(trees, np.flatnonzero(~is_category), steps)
@@ -123,13 +144,14 @@ def compile_program(trees: Trees) -> Program:
     return Program(steps, trees.split_start, values, trees.output, pair_column, edges, *categories)
 
 
-@inline
+@subroutine
 def _fill_planes(program: Program, cells: Cells, start: int, n_rows: int, planes: Array) -> None:
-    values = on_stack(ROWS, np.float64)[:n_rows]
+    tile = on_stack(ROWS, np.float64)
+    values = tile[:n_rows]
     for pair in range(len(program.pair_column)):
         read_column(cells, program.pair_column[pair], start, values)
         bins = planes[_FIRST_BINS + 2 * pair * ROWS :]
-        find_bins(program.edges, pair, values, 255, bins)
+        find_bins(program.edges, pair, tile, n_rows, 255, bins)
         for lane in range(0, n_rows, LANES):
             # Shifted by 128, since vector units compare signed bytes.
             signed = load(bins, lane, LANES) ^ 128
@@ -147,26 +169,26 @@ def _fill_planes(program: Program, cells: Cells, start: int, n_rows: int, planes
 
 
 @inline
-def _answer_category(tests: Ints, in_set: int, planes: Array) -> None:
+def _answer_tests(tests: Array, planes: Array) -> None:
     found = splat(np.int8(0), ROWS)
     for i in range(len(tests)):
-        found |= load(planes, tests[i] >> 8, ROWS) & tests[i]
-    store(planes, _ANSWER, where(found == 0, splat(np.int8(1 - in_set), ROWS), in_set))
+        test = tests[i]
+        found = found & test.keep | load(planes, test.plane, ROWS) & test.mask
+        store(planes, test.answer, found)
 
 
 @inline
-def _run_steps(program: Program, first: int, stop: int, n_rows: int, planes: Array) -> None:
-    for split in range(stop - 1, first - 1, -1):
-        step = program.steps[_STEP * split :]
-        plane, limit, left, right = step[0], step[1], step[2], step[3]
-        n_left, result = step[4], step[5]
-        if plane == _ANSWER:
-            _answer_category(program.tests[step[6] >> 1 : step[7]], step[6] & 1, planes)
+def _run_steps(steps: Array, n_rows: int, planes: Array) -> None:
+    for i in range(len(steps) - 1, -1, -1):
+        step = steps[i]
+        plane, passed, failed = planes[step.plane :], planes[step.passed :], planes[step.failed :]
+        result, mask, limit, shift = planes[step.result :], step.mask, step.limit, step.shift
         for lane in range(0, n_rows, LANES):
-            goes_right = load(planes, plane + lane, LANES) > limit
-            on_left = load(planes, left + lane, LANES)
-            on_right = load(planes, right + lane, LANES) + n_left
-            store(planes, result + lane, where(goes_right, on_right, on_left))
+            passes = load(plane, lane, LANES) & mask > limit
+            if_passed, if_failed = load(passed, lane, LANES) + shift, load(failed, lane, LANES)
+            store(result, lane, where(passes, if_passed, if_failed))
+    if len(steps) > 0:
+        store(planes, _FIRST_RESULT, load(planes, _FIRST_RESULT, ROWS) + steps[0].bias)
 
 
 @inline
@@ -181,7 +203,8 @@ def _add_leaves(leaves: Array, values: Floats, sums: Floats, n_rows: int) -> Non
 def _blend_rows(
     program: Program, cells: Cells, start: int, stop: int, planes: Array, sums: Floats, out: Floats
 ) -> None:
-    n_outputs = len(sums) // ROWS
+    n_outputs, planes = len(sums) // ROWS, aligned(planes)
+    store(planes, 0, splat(np.uint8(0), ROWS))
     for block in range(start, stop, ROWS):
         n_rows = smaller(ROWS, stop - block)
         _fill_planes(program, cells, block, n_rows, planes)
@@ -189,10 +212,14 @@ def _blend_rows(
             sums[cell] = 0.0
         for tree in range(len(program.output)):
             first, last = program.split_start[tree], program.split_start[tree + 1]
+            signed = view(planes, np.int8)
+            _answer_tests(
+                program.tests[program.test_start[tree] : program.test_start[tree + 1]], signed
+            )
             if n_rows == ROWS:  # A constant count unrolls.
-                _run_steps(program, first, last, ROWS, view(planes, np.int8))
+                _run_steps(program.steps[first:last], ROWS, signed)
             else:
-                _run_steps(program, first, last, n_rows, view(planes, np.int8))
+                _run_steps(program.steps[first:last], n_rows, signed)
             leaves = planes[_FIRST_RESULT if last > first else 0 :]
             values = program.leaf_values[first + tree :]
             _add_leaves(leaves, values, sums[program.output[tree] * ROWS :], n_rows)
@@ -201,7 +228,13 @@ def _blend_rows(
                 out[(block + row) * n_outputs + output] = sums[output * ROWS + row]
 
 
-def run_program(program: Program, cells: Cells, start: int, stop: int, out: Floats) -> None:
-    """Write the sums of the trees for these rows of a dense table to `out`."""
-    planes = aligned_zeros(program.n_bytes, np.uint8)
-    _blend_rows(program, cells, start, stop, planes, np.empty(out.shape[1] * ROWS), out)
+class Blender:
+    """For trees of one number a leaf and at most `MAX_LEAVES` leaves."""
+
+    def __init__(self, trees: Trees) -> None:
+        self._program, self._blend_rows = _compile_program(trees), FixedTypes(_blend_rows)
+
+    def run(self, start: int, stop: int, cells: Cells, out: Floats) -> None:
+        """Write the sums of the trees for these rows of a dense table to `out`."""
+        planes, sums = np.empty(self._program.n_bytes + 64, np.uint8), np.empty(out.shape[1] * ROWS)
+        self._blend_rows.call((self._program, cells, start, stop, planes, sums, out))

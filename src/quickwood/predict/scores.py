@@ -1,15 +1,18 @@
 """Predictions of an ensemble: chooses a kernel, shares out the rows and combines the leaves."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from quickwood.data.cells import cells_of
 from quickwood.model.ensemble import Ensemble, Link
 from quickwood.predict import blend
 from quickwood.predict.derived import with_derived
 from quickwood.predict.walk import Walker
-from quickwood.runtime.arrays import Floats, Ints, Matrix
+from quickwood.runtime.arrays import Floats, Ints, Matrix, for_kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
 _NO_LABELS = np.zeros((0, 1), np.int32)
@@ -26,23 +29,27 @@ class Plan:
     def __init__(self, ensemble: Ensemble) -> None:
         trees = ensemble.trees
         n_splits = np.diff(trees.split_start)
-        values = trees.values
-        if ensemble.combiner == "vote":
-            groups = np.split(values, np.cumsum(ensemble.output_sizes)[:-1], axis=1)
-            votes = [group.argmax(1)[:, None] == np.arange(group.shape[1]) for group in groups]
-            values = np.hstack(votes, dtype=np.float64)
+        values = for_kernel(ensemble.added_values, np.float64)
         # Vector leaves are added four lanes at a time.
         padding = -values.shape[1] % 4 if values.shape[1] > 1 else 0
         self.values = np.pad(values, ((0, 0), (0, padding))) if padding else values
-        self.stride = ensemble.n_outputs + padding
+        self.n_outputs, self.stride = ensemble.n_outputs, ensemble.n_outputs + padding
         self.divisor = 1.0 if ensemble.combiner == "sum" else float(trees.weight.sum())
         self.n_columns = ensemble.n_columns + len(ensemble.derived)
         n_used = min(self.n_columns, len(trees.column))
-        self.walk_cost = 4 * float(np.log2(2 * n_splits + 2).sum()) + 3 * n_used + 1
-        self.blend_cost = len(trees.column) / 16 + 1.5 * len(n_splits) + 7 * n_used + 1
-        self.can_blend = values is trees.values and values.shape[1] == 1
-        self.can_blend &= bool(n_splits.max(initial=0) < blend.MAX_LEAVES)
-        self.can_blend &= len(trees.set_codes) < 64 * len(trees.column) + 64
+        self.walk_cost = 6 * float(np.log2(2 * n_splits + 2).sum()) + 5 * n_used + 1
+        step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
+        self.blend_cost = step_cost + 1.5 * len(n_splits) + 10 * n_used + 1
+        # Blending pays for whole vectors of rows.
+        saving, is_scalar = self.walk_cost - self.blend_cost, values is trees.values
+        self.blend_from = math.inf
+        if (
+            is_scalar
+            and values.shape[1] == 1
+            and saving > 0
+            and n_splits.max(initial=0) < blend.MAX_LEAVES
+        ):
+            self.blend_from = max(2.0, 1.5 * blend.LANES * step_cost / saving)
 
 
 def _value_walker(ensemble: Ensemble) -> Walker:
@@ -53,23 +60,23 @@ def _leaf_walker(ensemble: Ensemble) -> Walker:
     return Walker(ensemble.trees, ensemble.layout(Plan).n_columns, label_values=False)
 
 
-def _program(ensemble: Ensemble) -> blend.Program:
-    return blend.compile_program(ensemble.trees)
+def _blender(ensemble: Ensemble) -> blend.Blender:
+    return blend.Blender(ensemble.trees)
 
 
 def _in_blocks(
-    run: Callable[[int, int], None], n_rows: int, cost: float, width: int, n_jobs: int | None
-) -> None:
-    """Call `run(start, stop)` over all rows, in blocks as large as memory and Ctrl-C allow."""
-    if n_rows == 1:
-        return run(0, 1)
-    n_threads = 1
-    if n_rows * cost > 2 * _SMALLEST_TASK:
-        n_threads = min(thread_count(n_jobs), int(n_rows * cost / _SMALLEST_TASK))
+    run: Callable[..., None], arguments: tuple[Any, ...], n_rows: int, cost: float, width: int,
+    n_jobs: int | None,
+) -> None:  # fmt: skip
+    """Call `run(start, stop, *arguments)` over all rows, in blocks as large as memory and Ctrl-C
+    allow."""
+    if n_rows * cost < 2 * _SMALLEST_TASK and 0 < n_rows * width < _BLOCK_CELLS:
+        return run(0, n_rows, *arguments)
+    n_threads = max(1, min(thread_count(n_jobs), int(n_rows * cost / _SMALLEST_TASK)))
     largest = max(64, min(_BLOCK_CELLS // width, int(_LARGEST_TASK / cost)))
     n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
     run_tasks(
-        lambda block, _: run(n_rows * block // n_blocks, n_rows * (block + 1) // n_blocks),
+        lambda i, _: run(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks, *arguments),
         n_blocks,
         n_threads,
     )
@@ -79,33 +86,23 @@ def _sums(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
     plan = ensemble.layout(Plan)
     n_rows, cells = matrix.shape[0], cells_of(matrix)
     out = np.zeros((n_rows, plan.stride))
-    # Blending pays for whole vectors of rows, and for a longer call.
-    is_worth_it = (n_rows + blend.LANES) * plan.blend_cost < n_rows * plan.walk_cost
-    if plan.can_blend and is_worth_it and isinstance(matrix, np.ndarray):
-        program = ensemble.layout(_program)
-        _in_blocks(
-            lambda start, stop: blend.run_program(program, cells, start, stop, out),
-            n_rows, plan.blend_cost, 32, n_jobs,
-        )  # fmt: skip
+    if n_rows >= plan.blend_from and isinstance(matrix, np.ndarray):
+        _in_blocks(ensemble.layout(_blender).run, (cells, out), n_rows, plan.blend_cost, 32, n_jobs)
     else:
-        walker = ensemble.layout(_value_walker)
-        _in_blocks(
-            lambda start, stop: walker.run(cells, start, stop, plan.values, out, _NO_LABELS),
-            n_rows, plan.walk_cost, walker.n_slots + 2 * plan.stride, n_jobs,
-        )  # fmt: skip
-    if plan.stride > ensemble.n_outputs:
-        out = out[:, : ensemble.n_outputs]
+        walker, arguments = ensemble.layout(_value_walker), (cells, plan.values, out, _NO_LABELS)
+        width = walker.n_slots + 2 * plan.stride
+        _in_blocks(walker.run, arguments, n_rows, plan.walk_cost, width, n_jobs)
+    if plan.stride > plan.n_outputs:
+        return out[:, : plan.n_outputs] / plan.divisor
     return out if plan.divisor == 1.0 else out / plan.divisor
 
 
 def _labels(ensemble: Ensemble, walker: Walker, matrix: Matrix, n_jobs: int | None) -> Ints:
-    cells, cost = cells_of(matrix), ensemble.layout(Plan).walk_cost
     labels = np.empty((matrix.shape[0], ensemble.n_trees), np.int32)
     if labels.size:
-        _in_blocks(
-            lambda start, stop: walker.run(cells, start, stop, _NO_VALUES, _NO_VALUES, labels),
-            len(labels), cost, walker.n_slots + ensemble.n_trees, n_jobs,
-        )  # fmt: skip
+        arguments = cells_of(matrix), _NO_VALUES, _NO_VALUES, labels
+        cost, width = ensemble.layout(Plan).walk_cost, walker.n_slots + ensemble.n_trees
+        _in_blocks(walker.run, arguments, len(labels), cost, width, n_jobs)
     return labels
 
 
@@ -128,7 +125,7 @@ def _medians(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
         out[start:stop] = median_of(ensemble, _labels(ensemble, walker, matrix[start:stop], 1))
 
     n_values = ensemble.n_trees * ensemble.n_outputs
-    _in_blocks(run, len(out), ensemble.layout(Plan).walk_cost + 30 * n_values, n_values, n_jobs)
+    _in_blocks(run, (), len(out), ensemble.layout(Plan).walk_cost + 30 * n_values, n_values, n_jobs)
     return out
 
 
@@ -136,8 +133,10 @@ def predict_raw(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -
     """The score before the link, of shape (rows, outputs)."""
     if hasattr(ensemble, "predict_on_device"):
         return ensemble.predict_on_device(matrix)
-    combine = _medians if ensemble.combiner.endswith("median") else _sums
-    return combine(ensemble, with_derived(ensemble, matrix), n_jobs) + ensemble.base_score
+    combine = _medians if "median" in ensemble.combiner else _sums
+    raw = combine(ensemble, with_derived(ensemble, matrix), n_jobs)
+    raw += ensemble.base_score
+    return raw
 
 
 def apply(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Ints:
@@ -151,7 +150,7 @@ def inverse_link(link: Link, raw: Floats) -> Floats:
     if link == "exp":
         return np.exp(raw)
     if link == "logistic":
-        return 1 / (1 + np.exp(np.minimum(-raw, 700.0)))
+        return expit(raw)
     shares = np.exp(raw - raw.max(axis=-1, keepdims=True))
     return shares / shares.sum(axis=-1, keepdims=True)
 

@@ -20,7 +20,7 @@ from quickwood.model.trees import (
     rules_of,
 )
 from quickwood.runtime.arrays import Floats, Ints
-from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.vectors import (
@@ -153,18 +153,20 @@ class Walker:
         if n_words > 1:
             walk = walk._replace(right_bits=np.zeros(n_words, np.int32))
             _fill_nodes(trees, walk, label_values)
-        self._arguments = walk, rules_of(trees), trees.weight
+        self._model = walk, rules_of(trees), trees.weight
+        self._walk_rows = FixedTypes(_walk_rows)
         self.n_slots = len(slots)
 
     def run(
-        self, cells: Cells, start: int, stop: int, values: Floats, out: Floats, labels: Ints
+        self, start: int, stop: int, cells: Cells, values: Floats, out: Floats, labels: Ints
     ) -> None:
         """For these rows, add the leaves' `values` to `out`, or if given fill `labels` instead."""
         scratch = np.empty((stop - start) * (self.n_slots + 1) + _GROUP, np.int32)
-        _walk_rows(
-            *self._arguments, cells, start, stop, scratch,
+        walk, rules, weight = self._model
+        self._walk_rows.call((
+            walk, rules, weight, cells, start, stop, scratch,
             values, values.shape[1], out, out.shape[1], labels,
-        )  # fmt: skip
+        ))  # fmt: skip
 
 
 @subroutine

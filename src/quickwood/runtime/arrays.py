@@ -1,6 +1,8 @@
 """Array types and allocation."""
 
+import contextlib
 import math
+import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,17 +17,30 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 # sorted indices and no duplicates. NaN is missing and a category is its code.
 Matrix: TypeAlias = Any
 
+_MAPPED_BYTES, _HUGE_BYTES = 1 << 18, 1 << 23
+
 
 def for_kernel(values: object, dtype: type) -> Array:
     """A plain, writable, C-contiguous array of this type; a copy only if it has to be."""
     return np.require(np.asarray(values), dtype, ["C", "W", "A"])
 
 
-def aligned_zeros(length: int, dtype: DTypeLike) -> Array:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    raw = np.zeros(length * np.dtype(dtype).itemsize + 64, np.uint8)
+def reserve(length: int, dtype: DTypeLike) -> Array:
+    """Zeros that take memory only where they are touched, and give it back when they are freed.
+
+    They start on a cache line, so that no vector load straddles two. NumPy's own large arrays are
+    committed two megabytes at a time, and smaller ones may stay with the allocator.
+    """
+    n_bytes = length * np.dtype(dtype).itemsize
+    if n_bytes >= _MAPPED_BYTES:
+        pages = mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY)
+        if n_bytes >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+            with contextlib.suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(pages, dtype)
+    raw = np.zeros(n_bytes + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + len(raw) - 64].view(dtype)
+    return raw[start : start + n_bytes].view(dtype)
 
 
 def record_type(**fields: type) -> np.dtype[np.void]:

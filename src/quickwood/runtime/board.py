@@ -6,7 +6,7 @@ another thread has started, so a helper that the system has paused, or never ran
 
 import numpy as np
 
-from quickwood.runtime.arrays import Ints, aligned_zeros
+from quickwood.runtime.arrays import Ints, reserve
 from quickwood.runtime.jit import inline
 from quickwood.runtime.machine import atomic_add, atomic_load, atomic_replace, yield_core
 
@@ -19,7 +19,7 @@ _PATIENCE = 120 * _SPINS
 
 
 def make_board(max_tasks: int) -> Ints:
-    return aligned_zeros(_CLAIMS + max_tasks * _LINE, np.int64)
+    return reserve(_CLAIMS + max_tasks * _LINE, np.int64)
 
 
 def close_board(board: Ints) -> None:

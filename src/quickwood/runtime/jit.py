@@ -119,3 +119,21 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, _nrt=False, no_cfunc_wrapper=True, no_rewrites=True)(entry)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
+
+
+class FixedTypes:
+    """Calls a kernel several microseconds sooner, by checking the arguments' types only once.
+
+    The caller must make every later call's arguments itself, with the same types.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._dispatcher: Any = function
+        self.call: Callable[[tuple[Any, ...]], Any] = self._call_first
+
+    def _call_first(self, arguments: tuple[Any, ...]) -> Any:
+        result = self._dispatcher(*arguments)
+        overloads = list(self._dispatcher.overloads.values())
+        if len(overloads) == 1:  # Otherwise every call stays checked.
+            self.call = overloads[0].entry_point
+        return result

@@ -37,6 +37,7 @@ def make_span(builder: Any, pointer: Any, length: Any) -> Any:
 
 def element_pointer(context: Any, builder: Any, span: Any, index: Any, count: Any) -> Any:
     """The address of `span[index]`, from which `count` elements will be touched."""
+    index = builder.sext(index, INDEX)
     if config.BOUNDSCHECK:
         length = builder.extract_value(span, 1)
         outside = builder.or_(
@@ -62,6 +63,18 @@ def view(span: Any, scalar: Any) -> Lowering:
         return make_span(builder, pointer, builder.udiv(size, INDEX(dtype.bitwidth // 8)))
 
     return SpanType(dtype), emit
+
+
+@operation
+def aligned(span: Any) -> Lowering:
+    """A span of bytes from its first cache-line boundary on."""
+
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        pointer, length = cgutils.unpack_tuple(builder, value, 2)
+        skipped = builder.and_(builder.neg(builder.ptrtoint(pointer, INDEX)), INDEX(63))
+        return make_span(builder, builder.gep(pointer, [skipped]), builder.sub(length, skipped))
+
+    return span, emit
 
 
 @operation

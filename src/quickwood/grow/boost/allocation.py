@@ -10,7 +10,7 @@ from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
 from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
 from quickwood.grow.boost.state import Objective, Rows, Rules, Search, Tree
-from quickwood.runtime.arrays import Array, aligned_zeros
+from quickwood.runtime.arrays import Array, reserve
 from quickwood.runtime.board import make_board
 
 _HISTOGRAM_BYTES = 384 << 20  # Beyond this, some histograms are rebuilt rather than kept.
@@ -57,7 +57,7 @@ def make_search(columns: Array, n_groups: int) -> Search:
     return Search(
         group_start=group_start,
         allowed=np.ones(2 * len(columns), np.uint8),
-        candidates=aligned_zeros(2 * n_groups, state.CANDIDATE),
+        candidates=reserve(2 * n_groups, state.CANDIDATE),
         candidate_bins=np.zeros(2 * n_groups * width, np.uint8),
         level_sums=np.zeros(3 * n_groups * (width + 8), np.int64),
         level_order=np.zeros(2 * n_groups * width, np.int64),
@@ -83,11 +83,11 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
         shard_start=shard_start.astype(np.int64),
         order=np.empty(2 * n_rows, np.int32),
         ranges=np.zeros((n_shards, n_nodes, 2), np.int32),
-        packed=aligned_zeros(3 * (n_rows + WIDTH), np.int64),
-        scratch=aligned_zeros(n_threads * scratch_size, np.int64),
+        packed=reserve(3 * (n_rows + WIDTH), np.int64),
+        scratch=reserve(n_threads * scratch_size, np.int64),
         scratch_size=scratch_size,
         lane_orders=LANE_ORDERS,
-        is_left=aligned_zeros(n_shards * max(256, 1 << widest.bit_length()), np.uint8),
+        is_left=reserve(n_shards * max(256, 1 << widest.bit_length()), np.uint8),
         expanded=np.zeros(n_rows * is_sparse, table.by_row.dtype),
     )
 
@@ -96,7 +96,10 @@ def make_engine(table: BinTable, objective: Objective, rules: Rules, n_threads: 
     columns, n_leaves = table.columns, most_leaves(rules, table.n_rows)
     rows = make_rows(table, 2 * n_leaves, n_threads)
     n_shards, size = len(rows.shard_start) - 1, histogram_size(columns)
-    n_kept = max(3, min(n_leaves, _HISTOGRAM_BYTES // (8 * size)))
+    # With `r` splits to go only the best `r` leaves can split, so half the histograms are enough.
+    # Finding the one to drop takes a pass over the nodes, which does not suit the largest trees.
+    n_useful = n_leaves // 2 + 2 if n_leaves <= 256 else n_leaves
+    n_kept = max(3, min(n_useful, _HISTOGRAM_BYTES // (8 * size)))
     n_groups = n_threads * (4 if len(columns) > 64 * n_threads > 64 else 1)
     return Engine(
         tree=make_tree(rules, columns, 2 * n_leaves),
@@ -105,8 +108,8 @@ def make_engine(table: BinTable, objective: Objective, rules: Rules, n_threads: 
         rows=rows,
         job=np.zeros(1, JOB),
         scales=np.zeros(len(objective.scores), state.SCALE),
-        spreads=aligned_zeros(n_shards * state.SPREAD_SIZE, np.int64),
-        histograms=aligned_zeros((n_kept + n_shards - 1) * size, np.int64),
+        spreads=reserve(n_shards * state.SPREAD_SIZE, np.int64),
+        histograms=reserve((n_kept + n_shards - 1) * size, np.int64),
         histogram_size=size,
         free=np.empty(n_kept, np.int32),
         leaf_weights=np.empty(n_shards * 2 * n_leaves, np.int64),

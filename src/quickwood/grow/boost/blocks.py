@@ -16,7 +16,7 @@ from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
 from quickwood.grow.boost.state import Objective, Rows, Rules, Tree
 from quickwood.grow.boost.sums import plane_size
-from quickwood.runtime.arrays import Array, Floats, Ints, aligned_zeros
+from quickwood.runtime.arrays import Array, Floats, Ints, reserve
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
 
@@ -76,7 +76,7 @@ class BlockRows:
         self._n_threads, self._release = min(n_threads, len(blocks)), release
         self._tree = allocation.make_tree(rules, table.columns, 1)
         self._size = allocation.histogram_size(table.columns)
-        self._spares = [aligned_zeros(self._size, np.int64) for _ in range(self._n_threads)]
+        self._spares = [reserve(self._size, np.int64) for _ in range(self._n_threads)]
         self._totals = np.empty((self._n_threads, 0, self._size), np.int64)
         self._output, self._is_precise, self._has_totals = 0, False, False
         self._is_softmax = objective.loss == SOFTMAX

@@ -152,7 +152,8 @@ def derive_columns(
     def columns_of(number: int, _: int) -> list[tuple[DerivedColumn, Floats]]:
         grouping = _group_by(rows, chosen[number])
         # A new row is one more than those counted, so a training row leaves itself out.
-        counts = grouping.sizes * 1.0, grouping.sizes[grouping.group] - 1.0
+        sizes = grouping.sizes.astype(np.float64)
+        counts = sizes, sizes[grouping.group] - 1
         found = [*(_means(rows, grouping, target) for target in targets), counts]
         return [
             (DerivedColumn(chosen[number], grouping.keys, table, 0.0), own) for table, own in found

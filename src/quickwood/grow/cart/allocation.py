@@ -5,7 +5,7 @@ import numpy as np
 from quickwood.data.ranks import RankTable
 from quickwood.grow.cart import workspace as ws
 from quickwood.grow.cart.rules import TreeRules
-from quickwood.runtime.arrays import Floats, aligned_zeros
+from quickwood.runtime.arrays import Floats, reserve
 
 _CRITERIA = ("gini", "entropy", "squared_error", "poisson", "absolute_error")
 _SPLITTERS = ("exact", "cells", "random")
@@ -81,7 +81,7 @@ def allocate(
         pending=np.empty(n_nodes, np.int32),
         waiting=np.empty(n_nodes if settings.max_leaves else 0, np.int32),
         row_ids=np.empty(2 * n_rows, np.int32),
-        items=aligned_zeros(4 * n_rows, np.float64),
+        items=reserve(4 * n_rows, np.float64),
         position=np.empty(n_rows * is_sparse, np.int32),
         columns=np.arange(len(table.columns), dtype=np.int32),
         is_constant=np.zeros(len(table.columns), bool),
@@ -89,9 +89,9 @@ def allocate(
         rows=_rows(n_rows, settings),
         sparse_rows=_rows(n_short, settings),
         sparse_slot=np.zeros(n_short, np.int32),
-        totals=aligned_zeros(n_pairs * ws.PAIR, np.float64),
-        left=aligned_zeros(n_pairs * ws.PAIR, np.float64),
-        cells=aligned_zeros((ws.MAX_CELLS + 1) * n_pairs * ws.PAIR, np.float64),
+        totals=reserve(n_pairs * ws.PAIR, np.float64),
+        left=reserve(n_pairs * ws.PAIR, np.float64),
+        cells=reserve((ws.MAX_CELLS + 1) * n_pairs * ws.PAIR, np.float64),
         class_slot=np.full(n_classes, -1, np.int32),
         class_weights=np.zeros(4 * n_classes),
         level_sums=np.zeros(2 * n_levels + 2),
