@@ -255,6 +255,7 @@ class LightGbmQuantised(LightGbm):
 
 class XgBoost(Learner):
     package = "xgboost"
+    device = "cpu"
 
     def fit(self, X: Any, settings: dict[str, Any]) -> Any:
         import xgboost
@@ -262,6 +263,7 @@ class XgBoost(Learner):
         classes, y = self.table.classes, self.table.y
         objective = {0: "reg:squarederror", 2: "binary:logistic"}.get(classes, "multi:softprob")
         params = {"objective": objective, "nthread": self.threads, "max_bin": 256}
+        params["device"] = self.device
         rounds = settings.get("n_estimators", 100)
         if classes > 2:
             params["num_class"] = classes

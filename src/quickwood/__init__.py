@@ -12,6 +12,7 @@ _EXPORTS = {
     "estimators.forest": (
         "ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor"
     ),
+    "estimators.gpu": "on_gpu",
     "estimators.saving": "load",
     "estimators.stacking": "StackingClassifier StackingRegressor",
     "estimators.tree": "DecisionTreeClassifier DecisionTreeRegressor",

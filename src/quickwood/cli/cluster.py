@@ -153,7 +153,7 @@ def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, 
 def fit(
     printer: Printer, scheduler: str, family: str, file: str, options: ReadOptions, roles: Roles,
     settings: Sequence[str], seed: int, output: Path | None, score: bool,
-    positive_label: str | None,
+    positive_label: str | None, device: str,
 ) -> None:  # fmt: skip
     import dask
     import dask.dataframe as dd
@@ -182,7 +182,7 @@ def fit(
         )
         local = make_models([family], classify, parameters, seed)[family]
         model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
-        defaults = {"verbose": int(sys.stderr.isatty())}
+        defaults = {"verbose": int(sys.stderr.isatty()), "device": device}
         categorical = [name for name in roles.categorical if name in features] or None
         set_known(model, {"categorical_features": categorical, **defaults, **parameters})
         frame, share = read(columns=used), score * min(0.2, MOST_HELD_OUT / n_rows)

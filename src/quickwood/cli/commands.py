@@ -123,6 +123,7 @@ settings = _together(
 family = option(
     "--model", "-m", "family", type=click.Choice(FAMILIES), default="forest", show_default=True
 )
+device = option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 folds = _together(
     option("--folds", type=click.IntRange(2), metavar="K", default=5, show_default=True),
     option("--group", metavar="COLUMN", help="Keep rows with the same value in one fold."),
@@ -142,6 +143,8 @@ def _check_output(output: Path, inputs: list[Any]) -> None:
 
 def _call(action: Callable[..., None], given: dict[str, Any]) -> None:
     """Run an action on the options, some of them gathered into objects."""
+    if given.get("scheduler") and given.get("device") == "cuda":
+        raise ValueError("--device cuda cannot be combined with --scheduler")
     if given.get("output"):
         _check_output(given["output"], [given[name] for name in ("model", "file") if name in given])
     if "file" in given:
@@ -182,7 +185,7 @@ def app() -> None:
 
 
 @app.command()
-@_together(roles, family, settings, _output("Save the model here."))
+@_together(roles, family, settings, device, _output("Save the model here."))
 @option("--score/--no-score", default=True, help="Whether to score it on unseen rows.")
 @_together(positive_label, scheduler, as_json, table_file)
 def fit(scheduler: str | None, **given: Any) -> None:
@@ -200,7 +203,7 @@ def fit(scheduler: str | None, **given: Any) -> None:
 @app.command()
 @_together(saved_model, _output("A .csv, .tsv, .jsonl or .parquet file."), keep, decision)
 @option("--quantiles", type=_quantiles, metavar="LIST", help="Such as 0.05,0.95.")
-@_together(scheduler, as_json, table_file)
+@_together(device, scheduler, as_json, table_file)
 def predict(**given: Any) -> None:
     """Write a prediction for each row of a file."""
     from quickwood.cli import predicting
@@ -218,7 +221,7 @@ def evaluate(**given: Any) -> None:
 
 
 @app.command()
-@_together(roles, family, settings, folds, positive_label, as_json, table_file)
+@_together(roles, family, settings, device, folds, positive_label, as_json, table_file)
 def cv(**given: Any) -> None:
     """Cross-validate one model."""
     from quickwood.cli import training

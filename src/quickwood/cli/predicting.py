@@ -65,9 +65,14 @@ def predict(
     threshold: float | None,
     positive_label: str | None,
     quantiles: list[float] | None,
+    device: str,
     **given: Any,
 ) -> None:
     fitted = quickwood.load(model)
+    if device == "cuda":
+        if quantiles:
+            raise ValueError("--quantiles cannot be combined with --device cuda")
+        fitted = quickwood.on_gpu(fitted)
     classes = scoring.classes_of(fitted)
     decision = scoring.Decision.of(classes, positive_label, threshold)
     if positive_label is not None and threshold is None:

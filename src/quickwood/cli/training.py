@@ -52,9 +52,14 @@ def _prepare(
     settings: Sequence[str],
     seed: int,
     positive_label: str | None,
+    device: str = "cpu",
 ) -> _Job:
     """Read the file, say what it holds, and set up the models."""
     parameters = parse_settings(settings)
+    if device != "cpu":
+        if families[0] != "boosting":
+            raise ValueError(f"--device {device} trains only --model boosting")
+        parameters["device"] = device
     with _importing(families[0]):
         data = read_dataset(file, options, roles)
     from quickwood.cli.trials import Trials

@@ -10,6 +10,7 @@ import numpy as np
 from quickwood.data.schema import Encoded
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.boosting_parameters import refit_schedule
+from quickwood.estimators.gpu import booster_for
 from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.objective import (
     Loss,
@@ -67,7 +68,7 @@ class BoostingFit:
         self._problem = Problem(
             [part.table.matrix for part in parts], parts[0].table.schema.n_levels, targets, weights,
             loss, rules, chosen["subsample"], chosen["max_bins"], chosen["derived_columns"],
-            thread_count(model.n_jobs),
+            thread_count(model.n_jobs), booster_for(model.device, loss),
         )  # fmt: skip
 
     def _held_out_sets(self, groups: Array | None) -> list[Array]:
@@ -153,8 +154,10 @@ class BoostingFit:
         return Run(booster, self._loss.n_outputs, self._seed, score, first_round), features, base
 
     def _boost(self, label: str, runs: list[Run], stopping: Stopping) -> int:
+        # Folds take turns on a GPU, as the choice of one belongs to the calling thread.
+        n_threads = self._problem.n_threads if self._model.device == "cpu" else 1
         with progress_bar(label, stopping.max_rounds, self._model.verbose) as advance:
-            return boost(runs, stopping, self._problem.n_threads, advance)
+            return boost(runs, stopping, n_threads, advance)
 
     def _ensemble(self, run: Run, features: Features, base: Floats, n_rounds: int) -> Ensemble:
         n_outputs = self._loss.n_outputs

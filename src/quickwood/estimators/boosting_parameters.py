@@ -44,7 +44,7 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "n_iter_no_change": [_COUNT, _AUTO],
     "tol": [_NOT_NEGATIVE],
     "max_time": [_POSITIVE, None],
-    "device": [StrOptions({"cpu"})],
+    "device": [StrOptions({"cpu", "cuda"})],
 }
 
 # What "auto" means once the user has fixed the rounds: as in scikit-learn's HistGradientBoosting.
@@ -108,6 +108,8 @@ class BoostingParameters:
         A category with fewer training rows is treated as missing.
     max_time : float
         Seconds after which no more rounds are added.
+    device : "cpu" or "cuda"
+        Where to fit. The model predicts on the CPU either way; see `on_gpu`.
     """
 
     n_estimators: int | str = "auto"

@@ -1,0 +1,149 @@
+"""Batch prediction on the GPU for any ensemble, from tables on the host or on the device."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+
+from quickwood.cuda.device import DeviceArray, DeviceKernel, allocate, blocks_for, download, upload
+from quickwood.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
+from quickwood.data.schema import Schema
+from quickwood.model.ensemble import Ensemble
+from quickwood.predict.scores import Plan, median_of
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+
+_BLOCK_CELLS = 1 << 25
+
+
+class DeviceMatrix(NamedTuple):
+    """A user's array on the device, with each column's codes: none for a column of numbers."""
+
+    array: DeviceArray
+    codes: SortedLookups
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape
+
+
+@DeviceKernel
+def read_rows(
+    array: DeviceArray, first: int, n_rows: int, codes: SortedLookups, cells: Floats
+) -> None:
+    row = cuda.grid(1)
+    if row < n_rows:
+        for column in range(array.shape[1]):
+            value: Any = np.float64(array[first + row, column])
+            if len(codes.defaults) > 0 and codes.defaults[column] != 0:
+                value = look_up(codes, column, value)
+            cells[column * n_rows + row] = value
+
+
+@DeviceKernel
+def walk_rows(
+    model: DeviceModel, cells: Floats, n_rows: int, sums: Floats, value_rows: Ints
+) -> None:
+    if cuda.grid(1) < n_rows:
+        walk_row(model, cells, n_rows, cuda.grid(1), sums, value_rows)
+
+
+def _lookups(tables: Sequence[tuple[Any, Any, float]], dtype: type) -> SortedLookups:
+    """From each one's ascending keys, values and default."""
+    keys, values, defaults = zip(*tables, strict=True) if tables else ((), (), ())
+    return SortedLookups(
+        np.cumsum([0, *map(len, keys)], dtype=np.int64),
+        np.concatenate([np.zeros(0, dtype), *keys], dtype=dtype),
+        np.concatenate([np.zeros(0), *values]),
+        np.array(defaults, np.float64),
+    )
+
+
+def _device_model(ensemble: Ensemble) -> DeviceModel:
+    values, derived = ensemble.layout(Plan).values, ensemble.derived
+    none: Array = np.zeros(0)
+    trees = ensemble.trees._replace(
+        values=values, gain=none, leaf_weight=none, leaf_rows=none, leaf_impurity=none
+    )
+    sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
+    lookups = _lookups([(d.keys, d.values, d.default) for d in derived], np.int64)
+    width = ensemble.trees.values.shape[1]
+    return upload(DeviceModel(trees, width, values.shape[1], ensemble.n_columns, sources, lookups))
+
+
+def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int]:
+    """A table that has these rows, and where they start in it."""
+    if isinstance(matrix, DeviceMatrix):
+        return matrix, start
+    block = matrix[start:stop]
+    block = np.ascontiguousarray(block if isinstance(block, np.ndarray) else block.toarray())
+    array = allocate(block.shape, block.dtype)
+    array.copy_to_device(block)
+    return DeviceMatrix(array, upload(_lookups([], np.float64))), 0
+
+
+class DeviceEnsemble(Ensemble):
+    """An ensemble whose `predict_raw` runs on the GPU, which keeps the trees between calls."""
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> "DeviceEnsemble":
+        fields = [field.name for field in dataclasses.fields(ensemble) if field.init]
+        return cls(**{name: getattr(ensemble, name) for name in fields})
+
+    def _predict_block(self, matrix: Matrix, start: int, stop: int) -> Array:
+        n_rows, takes_median = stop - start, self.combiner.endswith("median")
+        (array, codes), first = _on_device(matrix, start, stop)
+        cells = allocate(n_rows * (self.n_columns + len(self.derived)), np.float64)
+        sums = allocate(0 if takes_median else n_rows * self.n_outputs, np.float64)
+        value_rows = allocate(n_rows * self.n_trees * takes_median, np.int32)
+        read_rows(blocks_for(n_rows), array, first, n_rows, codes, cells)
+        walk_rows(blocks_for(n_rows), self.layout(_device_model), cells, n_rows, sums, value_rows)
+        if takes_median:
+            return median_of(self, download(value_rows).reshape(-1, n_rows).T)
+        return download(sums).reshape(-1, n_rows).T / self.layout(Plan).divisor
+
+    def predict_on_device(self, matrix: Matrix) -> Floats:
+        n_rows, n_columns = matrix.shape
+        if n_columns != self.n_columns:
+            raise ValueError(f"The model takes {self.n_columns} columns, not {n_columns}")
+        matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
+        n_values = self.n_outputs * (self.n_trees if self.combiner.endswith("median") else 1)
+        step = max(1, _BLOCK_CELLS // (n_columns + len(self.derived) + n_values))
+        raw = np.empty((n_rows, self.n_outputs))
+        for start in range(0, n_rows, step):
+            stop = min(start + step, n_rows)
+            raw[start:stop] = self._predict_block(matrix, start, stop)
+        return raw + self.base_score
+
+
+class DeviceSchema(Schema):
+    """A schema that also takes arrays that are on the GPU."""
+
+    @functools.cached_property
+    def _codes(self) -> SortedLookups:
+        """A default of NaN marks a column of levels, and 0 one of numbers."""
+        for column in self.columns:
+            if column.kind == "date" or any(isinstance(level, str) for level in column.levels):
+                raise ValueError(
+                    f"Column {column.name!r} was fitted on text or dates, which an array on the "
+                    "GPU cannot hold: pass the table from the host"
+                )
+        levels = [np.array(column.levels, np.float64) for column in self.columns]
+        tables = [
+            (np.sort(own), np.argsort(own), np.nan if column.is_coded else 0.0)
+            for own, column in zip(levels, self.columns, strict=True)
+        ]
+        return _lookups(tables, np.float64)
+
+    def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
+        if not hasattr(X, "__cuda_array_interface__"):
+            return super().encode(X, n_jobs)
+        array = cuda.as_cuda_array(X)
+        if array.shape[1:] != (len(self.columns),) or array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"An array on the GPU must hold real numbers in {len(self.columns)} columns, but "
+                f"X has shape {array.shape} and type {array.dtype}"
+            )
+        return DeviceMatrix(array, upload(self._codes))

@@ -1,0 +1,74 @@
+"""What a GPU thread does to predict one row, as ordinary helpers."""
+
+from typing import NamedTuple
+
+from quickwood.data.cells import count_below
+from quickwood.model.trees import Trees, goes_left, root_of
+from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.jit import inline
+
+
+class SortedLookups(NamedTuple):
+    """Lookup `i` has the ascending keys from `start[i]` to `start[i + 1]`."""
+
+    start: Ints
+    keys: Array
+    values: Floats
+    defaults: Floats
+
+
+class DeviceModel(NamedTuple):
+    trees: Trees
+    width: int  # Of a leaf's values.
+    stride: int  # From one row of `trees.values` to the next.
+    n_columns: int
+    sources: Ints  # Two for each derived column; the first is -1 if it has one source.
+    derived: SortedLookups
+
+
+@inline
+def look_up(lookups: SortedLookups, index: int, key: float) -> float:
+    start, stop = lookups.start[index], lookups.start[index + 1]
+    place = start + count_below(lookups.keys[start:stop], key)
+    if place < stop and lookups.keys[place] == key:
+        return lookups.values[place]
+    return lookups.defaults[index]
+
+
+@inline
+def _derive(model: DeviceModel, cells: Floats, n_rows: int, row: int) -> None:
+    for index in range(len(model.sources) // 2):
+        key = 0
+        for place in range(2 * index, 2 * index + 2):
+            source = model.sources[place]
+            code = cells[source * n_rows + row] if source >= 0 else -1.0
+            key = key << 32 | (int(code) + 1 if 0 <= code < 2**30 else 0)
+        cells[(model.n_columns + index) * n_rows + row] = look_up(model.derived, index, key)
+
+
+@inline
+def _value_row(trees: Trees, tree: int, cells: Floats, n_rows: int, row: int) -> int:
+    first, node = trees.split_start[tree], root_of(trees, tree)
+    while node >= 0:
+        value = cells[trees.column[first + node] * n_rows + row]
+        node = trees.children[2 * (first + node) + 1 - goes_left(trees, first + node, value)]
+    return trees.leaf_value[first + tree + ~node]
+
+
+@inline
+def walk_row(
+    model: DeviceModel, cells: Floats, n_rows: int, row: int, sums: Floats, value_rows: Ints
+) -> None:
+    """Fill the row's `sums`, or if there are none its `value_rows`. All arrays are by column."""
+    trees = model.trees
+    _derive(model, cells, n_rows, row)
+    for place in range(row, len(sums), n_rows):
+        sums[place] = 0.0
+    for tree in range(len(trees.weight)):
+        found = _value_row(trees, tree, cells, n_rows, row)
+        if len(sums) == 0:
+            value_rows[tree * n_rows + row] = found
+            continue
+        for i in range(model.width):
+            value = trees.values[found * model.stride + i]
+            sums[(trees.output[tree] + i) * n_rows + row] += trees.weight[tree] * value

@@ -1,0 +1,53 @@
+"""Where estimators meet the GPU. numba-cuda is imported only when one is asked for."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from quickwood.cuda import require_gpu
+from quickwood.grow.boost.booster import Booster, ThreadBooster
+from quickwood.grow.boost.losses import GIVEN, QUANTILE
+from quickwood.grow.boost.objective import Loss
+
+Model = TypeVar("Model")
+
+
+def booster_for(device: str, loss: Loss) -> Callable[..., Booster]:
+    if device == "cpu":
+        return ThreadBooster
+    if loss.code in (GIVEN, QUANTILE):
+        lacking = "a function as the loss" if loss.function else f"loss={loss.name!r}"
+        raise ValueError(f"device='cuda' does not support {lacking}; use device='cpu'")
+    require_gpu()
+    from quickwood.cuda.booster import GPUBooster
+
+    return GPUBooster
+
+
+def _moved(model: Any) -> Any:
+    from quickwood.cuda.prediction import DeviceEnsemble, DeviceSchema
+
+    moved, state = copy.copy(model), vars(model)
+    if "ensemble_" in state:
+        moved.ensemble_ = DeviceEnsemble.of(model.ensemble_)
+    elif hasattr(model, "_takes_encoded"):
+        moved.estimators_ = list(map(_moved, model.estimators_))
+    else:
+        foreign = type(model.estimator if "members_" in state else model).__name__
+        raise ValueError(f"Only Quickwood's trees can predict on the GPU, not a {foreign}")
+    if "schema_" in state:
+        moved.schema_ = DeviceSchema(model.schema_.columns, model.schema_.has_names)
+    return moved
+
+
+def on_gpu(model: Model) -> Model:
+    """A copy of a fitted model that predicts on a CUDA GPU.
+
+    It takes the tables that the model takes, and arrays with a `__cuda_array_interface__`, and
+    returns NumPy arrays. The model itself goes on predicting on the CPU.
+    """
+    from sklearn.utils.validation import check_is_fitted
+
+    check_is_fitted(model)
+    require_gpu()
+    return _moved(model)
