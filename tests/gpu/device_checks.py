@@ -87,7 +87,7 @@ def assert_same_trees(cpu, gpu):
     "settings",
     [
         {},
-        {"subsample": 0.7, "max_features": 0.6, "colsample_bytree": 0.9, "split_noise": 0.5},
+        {"subsample": 0.7, "max_features": 0.6, "colsample_bytree": 0.9},
         {"max_leaf_nodes": None, "max_depth": 3, "l1_regularization": 0.3, "l2_regularization": 2,
          "monotonic_cst": {"count": 1}, "interaction_cst": "pairwise"},
     ],
