@@ -16,6 +16,9 @@ from quickwood.model.trees import TreeCollector, Trees
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.threads import run_tasks
 
+_TINY_TREE = 2000  # Rows times the columns searched at a split.
+_BATCH_ROWS = 40_000  # Of all the trees in one task.
+
 
 def make_growers(
     table: TrainingTable, rules: TreeRules, count: int, n_threads: int
@@ -63,9 +66,15 @@ def grow_forest(
     collector = TreeCollector(len(seeds) + (0 if earlier is None else len(earlier.weight)))
     if earlier is not None:
         collector.add(earlier)
-    first = 0 if earlier is None else len(earlier.weight)
-    growers = make_growers(table, rules, min(n_threads, len(seeds)), n_threads)
-    waiting: dict[int, Trees] = {}  # Trees join in order, whichever thread finishes first.
+    n_rows, n_columns = table.matrix.shape
+    # The threads would only queue for the GIL between tiny trees.
+    n_growers = (
+        1 if n_rows * (rules.max_features or n_columns) < _TINY_TREE else min(n_threads, len(seeds))
+    )
+    growers = make_growers(table, rules, n_growers, n_threads)
+    size = max(1, min(_BATCH_ROWS // n_rows, len(seeds) // (n_growers * n_growers)))
+    batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    waiting: dict[int, list[Trees]] = {}  # Trees join in order, whichever thread finishes first.
     n_joined = 0
     joining = threading.Lock()
 
@@ -78,20 +87,24 @@ def grow_forest(
                 grower.cancel()
             raise
 
+    def bag(seed: int) -> tuple[Floats, Ints | None]:
+        return _bag_weights(table, bags.counts(seed), balanced), bags.columns(seed)
+
     def grow(index: int, worker: int) -> None:
         nonlocal n_joined
         # A cancelled thread ends quietly, so that the caller sees the error that cancelled it.
         with cancelling_on_error(), contextlib.suppress(InterruptedError):
-            seed = seeds[index]
-            weights = _bag_weights(table, bags.counts(seed), balanced)
-            tree = growers[worker].grow(weights, seed, bags.columns(seed))
+            parts = growers[worker].grow_many(batches[index], bag)
             with joining:
-                waiting[index] = numbered(tree, first + index, seed)
+                waiting[index] = parts
                 while n_joined in waiting:
-                    collector.add(waiting.pop(n_joined))
+                    for part in waiting.pop(n_joined):
+                        collector.add(part)
                     n_joined += 1
-            advance()
+            for _ in batches[index]:
+                advance()
 
     with cancelling_on_error():
-        run_tasks(grow, len(seeds), len(growers))
-    return collector.finish()
+        run_tasks(grow, len(batches), n_growers)
+    trees = collector.finish()
+    return trees._replace(round=np.arange(len(trees.round), dtype=np.int32))

@@ -1,11 +1,13 @@
 """Sizes a grower's scratch. Most of it is an upper bound, and untouched pages cost nothing."""
 
+import math
+
 import numpy as np
 
 from quickwood.data.ranks import RankTable
 from quickwood.grow.cart import workspace as ws
 from quickwood.grow.cart.rules import TreeRules
-from quickwood.runtime.arrays import Floats, reserve
+from quickwood.runtime.arrays import Floats, binary_scale, reserve
 
 _CRITERIA = ("gini", "entropy", "squared_error", "poisson", "absolute_error")
 _SPLITTERS = ("exact", "cells", "random")
@@ -17,12 +19,18 @@ def _settings(
     n_targets, limit = targets.shape[1], table.n_rows + 1
     min_leaf_rows = min(int(rules.min_samples_leaf), limit)
     counts_rows = min_leaf_rows > 1 and rules.criterion != "absolute_error"
+    magnitude = max(targets.max(), -targets.min())
+    scale = 1.0 if ws.SAFE_LOW < magnitude < ws.SAFE_HIGH else binary_scale(magnitude)
+    per_target = {"squared_error": scale, "entropy": 1 / math.log(2)}.get(rules.criterion, 1.0)
+    impurity_scale = per_target * scale / n_targets
     return ws.Settings(
         criterion=_CRITERIA.index(rules.criterion),
         splitter=_SPLITTERS.index(rules.splitter),
         max_depth=limit if rules.max_depth is None else min(int(rules.max_depth), limit),
         min_rows_to_split=max(min(int(rules.min_samples_split), limit), 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,
+        min_weight_share=float(rules.min_weight_fraction_leaf),
+        min_impurity_decrease=float(rules.min_impurity_decrease) / max(impurity_scale, 5e-324),
         max_features=int(rules.max_features or len(table.columns)),
         max_leaves=min(int(rules.max_leaf_nodes or 0), limit),
         is_multiway=bool(rules.multiway),
@@ -30,7 +38,9 @@ def _settings(
         n_entries=n_targets + counts_rows,
         has_class_pairs=max(output_sizes, default=0) > 2,
         direction=np.array(() if rules.monotonic is None else rules.monotonic, np.int8),
-        targets=targets,
+        targets=targets if scale == 1 else targets / scale,
+        target_scale=scale,
+        impurity_scale=impurity_scale,
         class_start=np.cumsum([0, *output_sizes], dtype=np.int64),
     )
 
@@ -75,10 +85,10 @@ def allocate(
         table=table,
         settings=settings,
         state=np.zeros(1, ws.STATE),
-        nodes=np.empty(n_nodes, ws.NODE),
-        node_values=np.empty((n_nodes, n_targets)),
+        nodes=reserve(n_nodes, ws.NODE),
+        node_values=reserve(n_nodes * n_targets, np.float64),
         bounds=np.empty((n_nodes if len(settings.direction) else 1, 2)),
-        pending=np.empty(n_nodes, np.int32),
+        pending=np.empty(n_nodes + 4, np.int32),
         waiting=np.empty(n_nodes if settings.max_leaves else 0, np.int32),
         row_ids=np.empty(2 * n_rows, np.int32),
         items=reserve(4 * n_rows, np.float64),

@@ -8,30 +8,60 @@ from quickwood.grow.cart.multiway import split_multiway
 from quickwood.grow.cart.partition import push_pending, split_in_two
 from quickwood.grow.cart.search import find_split
 from quickwood.grow.cart.summary import summarise
-from quickwood.grow.cart.workspace import EXACT, LEAF, Work
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.grow.cart.workspace import EXACT, LEAF, SAFE_HIGH, SAFE_LOW, Work
+from quickwood.runtime.arrays import Floats
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw
-from quickwood.runtime.vectors import larger, smaller
+from quickwood.runtime.vectors import larger, reinterpret, smaller, where
 
 _VISITS_A_CALL = 30_000_000  # Of a row in a column: a fraction of a second.
 
 
-@kernel
-def plant(
-    weights: Floats, targets: Floats, row_ids: Ints, items: Floats, position: Ints
-) -> tuple[int, float, float]:
-    """Buffer the rows that have weight. Returns their count, total weight and largest weight."""
-    n_targets, n_rows, total, largest = len(targets) // len(weights), 0, 0.0, 0.0
+PAUSED, DONE, NO_ROWS = range(3)
+
+
+@subroutine
+def _plant(work: Work, weights: Floats, seed: int) -> bool:
+    """Make a root of the rows that have weight, and say whether there are any."""
+    settings, state, items = work.settings, work.state[0], work.items
+    n_rows, total, largest = 0, 0.0, 0.0
     for row in range(len(weights)):
         weight = weights[row]
-        row_ids[n_rows], items[2 * n_rows] = row, weight
-        items[2 * n_rows + 1] = targets[row * n_targets]
-        if len(position) > 0:
-            position[row] = n_rows if weight > 0 else -1
+        work.row_ids[n_rows], items[2 * n_rows] = row, weight
+        items[2 * n_rows + 1] = settings.targets[row * settings.n_targets]
+        if len(work.position) > 0:
+            work.position[row] = n_rows if weight > 0 else -1
         n_rows, total, largest = n_rows + (weight > 0), total + weight, larger(largest, weight)
-    return n_rows, total, largest
+    state.weight_scale = 1.0
+    if not SAFE_LOW < largest < SAFE_HIGH:
+        exponent = reinterpret(larger(largest, 1e-300), np.int64) >> 52
+        state.weight_scale, total = reinterpret(exponent << 52, np.float64), 0.0
+        for i in range(n_rows):
+            items[2 * i] /= state.weight_scale
+            total += items[2 * i]
+    state.min_leaf_weight = larger(settings.min_weight_share * total, 5e-324)
+    state.min_gain = settings.min_impurity_decrease * total
+    state.seed, state.random = seed, draw(seed, -1)
+    state.n_nodes, state.n_pending, state.n_waiting, state.n_sets = 1, 0, 0, 0
+    root = work.nodes[0]
+    root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_rows, 0, 0, 0
+    root.left, root.answers_for_parent = LEAF, False
+    work.bounds[0], work.bounds[1] = -np.inf, np.inf
+    push_pending(work, 0)
+    return n_rows > 0
+
+
+@inline
+def _settle_rows(work: Work) -> None:
+    """Bring every leaf's rows to the first buffer, so that each node's range there is its own."""
+    row_ids, n_rows = work.row_ids, work.table.n_rows
+    for number in range(work.state[0].n_nodes):
+        node = work.nodes[number]
+        for position in range(
+            node.start, where((node.left == LEAF) & (node.buffer == 1), node.stop, 0)
+        ):
+            row_ids[position] = row_ids[n_rows + position]
 
 
 @inline
@@ -75,17 +105,11 @@ def _has_split(work: Work, number: int) -> bool:
 
 
 @kernel
-def grow_for_a_while(work: Work, n_root_rows: int) -> bool:
-    """Returns whether the tree is finished. It stops early to let Python see Ctrl-C, or to have
-    `set_codes` enlarged."""
+def grow_for_a_while(work: Work, weights: Floats, seed: int, is_new: bool) -> int:
+    """It pauses to let Python see Ctrl-C, or to have `set_codes` enlarged."""
     settings, state, visits = work.settings, work.state[0], 0
-    if state.n_nodes == 0:
-        root = work.nodes[0]
-        root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_root_rows, 0, 0, 0
-        root.left, root.answers_for_parent, state.n_nodes = LEAF, False, 1
-        work.bounds[0], work.bounds[1] = -np.inf, np.inf
-        state.random = draw(state.seed, -1)
-        push_pending(work, 0)
+    if is_new and not _plant(work, weights, seed):
+        return NO_ROWS
     while visits < _VISITS_A_CALL:
         if work.set_start[state.n_sets] + len(work.level_sums) > len(work.set_codes):
             break
@@ -105,7 +129,8 @@ def grow_for_a_while(work: Work, n_root_rows: int) -> bool:
             number = pop_node(work.waiting, state.n_waiting, work.nodes)
             state.n_waiting -= 1
         else:
-            return True
+            _settle_rows(work)
+            return DONE
         node = work.nodes[number]
         if settings.is_multiway and work.table.columns[node.column].n_levels > 0:
             split_multiway(work.multiway, work, number)
@@ -115,4 +140,4 @@ def grow_for_a_while(work: Work, n_root_rows: int) -> bool:
             _read_node(work, node.left)
             _read_node(work, node.left + 1)
             _bound_by_sibling(work, number)
-    return False
+    return PAUSED

@@ -1,106 +1,196 @@
-"""Turns the grower's nodes into the arrays of a model."""
+"""Appends a grown tree to the arrays of a model."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.cells import Cells, any_value
+from quickwood.data.cells import any_value
 from quickwood.data.edges import threshold_between
-from quickwood.grow.cart.workspace import LEAF
-from quickwood.model.trees import CATEGORICAL, Trees
-from quickwood.runtime.arrays import Array, Floats, Ints
-from quickwood.runtime.jit import kernel
+from quickwood.grow.cart.workspace import LEAF, RANDOM, Work
+from quickwood.model.trees import CATEGORICAL, FIELD_TYPES, LEAF_FIELDS, SPLIT_FIELDS, Trees
+from quickwood.runtime.arrays import Floats, Ints, Record
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw_fraction
+from quickwood.runtime.vectors import larger, smaller
+
+# What a shelf counts.
+_TREES, _LEAVES, _VALUES, _SETS, _CODES = range(5)
 
 
-class Grown(NamedTuple):
-    nodes: Array
-    row_ids: Ints  # Both buffers.
-    leaf_node: Ints
-    value_node: Ints  # The node that gives each row of `Trees.values`.
+class Shelf(NamedTuple):
+    """Trees with room to spare."""
+
+    trees: Trees
+    used: Ints
+    room: Ints
+    needed: Ints  # By the tree that was last offered.
+    leaf_node: Ints  # Of that tree.
+
+
+def make_shelf(work: Work, room: Ints, keeps_gain: bool) -> Shelf:
+    n_trees, n_leaves, n_values, n_sets, n_codes = room.tolist()
+    n_classes = int(work.settings.class_start[-1])
+    width = n_classes or work.settings.n_targets
+    sizes = dict.fromkeys(Trees._fields, n_trees) | dict.fromkeys(
+        SPLIT_FIELDS + LEAF_FIELDS, n_leaves
+    )
+    sizes |= {"split_start": n_trees + 1, "children": 2 * n_leaves, "values": n_values * width}
+    sizes |= {"gain": n_leaves * keeps_gain, "leaf_impurity": n_leaves * (n_classes == 0)}
+    sizes |= {"set_start": n_sets + 1, "set_codes": n_codes}
+    arrays = {name: np.zeros(size, FIELD_TYPES[name]) for name, size in sizes.items()}
+    arrays["children"], arrays["values"] = (
+        arrays["children"].reshape(-1, 2),
+        arrays["values"].reshape(-1, width),
+    )
+    used, needed = np.zeros((2, len(room)), np.int64)
+    return Shelf(Trees(**arrays), used, room, needed, np.empty(n_leaves, np.int32))
+
+
+def shelved_trees(shelf: Shelf) -> Trees:
+    n_trees, n_leaves, n_values, n_sets, n_codes = shelf.used.tolist()
+    sizes = dict.fromkeys(Trees._fields, n_trees) | dict.fromkeys(LEAF_FIELDS, n_leaves)
+    sizes |= dict.fromkeys(SPLIT_FIELDS, n_leaves - n_trees)
+    sizes |= {
+        "split_start": n_trees + 1,
+        "values": n_values,
+        "set_start": n_sets + 1,
+        "set_codes": n_codes,
+    }
+    return Trees(*(array[:size] for array, size in zip(shelf.trees, sizes.values(), strict=True)))
+
+
+@inline
+def _shares_values(work: Work) -> bool:
+    """Whether a tree's pure leaves of one class have one row of values between them."""
+    settings = work.settings
+    return len(settings.class_start) == 2 and len(settings.direction) == 0
+
+
+@inline
+def _fits(work: Work, shelf: Shelf) -> bool:
+    state, needed, n_pure = work.state[0], shelf.needed, 0
+    for number in range(state.n_nodes if _shares_values(work) else 0):
+        n_pure += work.nodes[number].is_pure & (work.nodes[number].left == LEAF)
+    needed[_TREES], needed[_LEAVES] = 1, (state.n_nodes + 1) >> 1
+    needed[_VALUES] = needed[_LEAVES] - n_pure + smaller(n_pure, len(work.class_slot))
+    needed[_SETS], needed[_CODES] = state.n_sets, work.set_start[state.n_sets]
+    fits = True
+    for kind in range(len(needed)):
+        fits &= shelf.used[kind] + needed[kind] <= shelf.room[kind]
+    return fits
+
+
+@subroutine
+def _write_values(work: Work, weights: Floats, number: int, values: Floats) -> None:
+    node, settings = work.nodes[number], work.settings
+    n_targets, n_classes = settings.n_targets, settings.class_start[len(settings.class_start) - 1]
+    if len(settings.direction) > 0:
+        value = smaller(
+            larger(work.node_values[number], work.bounds[2 * number]), work.bounds[2 * number + 1]
+        )
+        values[0] = 1 - value if n_classes > 0 else value * settings.target_scale
+        if n_classes > 1:
+            values[1] = value
+    elif n_classes == 0:
+        for target in range(n_targets):
+            values[target] = work.node_values[number * n_targets + target] * settings.target_scale
+    else:
+        total = 0.0
+        for position in range(node.start, node.start + 1 if node.is_pure else node.stop):
+            row = work.row_ids[position]
+            total += weights[row]
+            for target in range(n_targets):
+                label = int(settings.targets[row * n_targets + target])
+                values[settings.class_start[target] + label] += weights[row]
+        for label in range(n_classes):
+            values[label] /= total
+
+
+@inline
+def _scaled(amount: float, scale: float) -> float:
+    return smaller(amount * scale, 1.79e308) if amount > 0 else 0.0
+
+
+@inline
+def _write_leaf(work: Work, weights: Floats, number: int, shelf: Shelf, leaf: int) -> None:
+    node, trees, value = work.nodes[number], shelf.trees, shelf.used[_VALUES]
+    if node.is_pure and _shares_values(work):
+        label = int(work.settings.targets[work.row_ids[node.start]])
+        value = work.class_slot[label] = (
+            value if work.class_slot[label] < 0 else work.class_slot[label]
+        )
+    if value == shelf.used[_VALUES]:
+        values = trees.values[value * (len(trees.values) // shelf.room[_VALUES]) :]
+        _write_values(work, weights, node.cut if node.answers_for_parent else number, values)
+        shelf.used[_VALUES] += 1
+    trees.leaf_value[leaf], trees.leaf_rows[leaf] = value, node.stop - node.start
+    trees.leaf_weight[leaf] = node.weight * work.state[0].weight_scale
+    if len(trees.leaf_impurity) > 0:
+        trees.leaf_impurity[leaf] = _scaled(node.cost / node.weight, work.settings.impurity_scale)
+
+
+@inline
+def _write_split(work: Work, node: Record, shelf: Shelf, split: int, within_tree: int) -> None:
+    trees, state, threshold = shelf.trees, work.state[0], np.inf
+    if node.flags & CATEGORICAL:
+        threshold = float(shelf.used[_SETS] + node.cut)
+    elif node.focus >= 0:
+        low = any_value(work.table.cells, node.cut, node.column)
+        high = any_value(work.table.cells, node.focus, node.column)
+        share = draw_fraction(~state.seed, within_tree) if work.settings.splitter == RANDOM else 0.5
+        threshold = threshold_between(low, high, share)
+    trees.column[split], trees.flags[split], trees.threshold[split] = (
+        node.column,
+        node.flags,
+        threshold,
+    )
+    if len(trees.gain) > 0:
+        trees.gain[split] = _scaled(node.gain * state.weight_scale, work.settings.impurity_scale)
 
 
 @kernel
-def settle_rows(nodes: Array, row_ids: Ints) -> None:
-    """Bring every leaf's rows to the first buffer, so that each node's range there is its own."""
-    n_rows = len(row_ids) >> 1
-    for number in range(len(nodes)):
-        node = nodes[number]
-        if node.left == LEAF and node.buffer == 1:
-            for position in range(node.start, node.stop):
-                row_ids[position] = row_ids[n_rows + position]
-
-
-@kernel
-def pack_nodes(
-    grown: Grown, cells: Cells, is_random: bool, pure_class: Floats, value_of_class: Ints,
-    stack: Ints, trees: Trees,
-) -> tuple[int, int]:  # fmt: skip
-    """Fill all but the values; pure leaves of one class share theirs. Counts splits and values."""
-    n_splits = n_leaves = n_values = 0
+def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
+    """Says whether there was room."""
+    if not _fits(work, shelf):
+        return False
+    state, trees, used, stack = work.state[0], shelf.trees, shelf.used, work.pending
+    first_split, n_splits, n_leaves = used[_LEAVES] - used[_TREES], 0, 0
     stack[0], stack[1], size = 0, -1, 2
     while size > 0:
         size -= 2
         number, link = stack[size], stack[size + 1]
-        node = grown.nodes[number]
+        node = work.nodes[number]
         if link >= 0:
-            trees.children[link] = ~n_leaves if node.left == LEAF else n_splits
+            trees.children[2 * first_split + link] = ~n_leaves if node.left == LEAF else n_splits
         if node.left == LEAF:
-            value = n_values
-            if node.is_pure and len(value_of_class) > 0:
-                label = int(pure_class[grown.row_ids[node.start]])
-                value = value_of_class[label] = (
-                    n_values if value_of_class[label] < 0 else value_of_class[label]
-                )
-            grown.value_node[value] = node.cut if node.answers_for_parent else number
-            n_values += value == n_values
-            grown.leaf_node[n_leaves], trees.leaf_value[n_leaves] = number, value
-            trees.leaf_weight[n_leaves], trees.leaf_rows[n_leaves] = (
-                node.weight,
-                node.stop - node.start,
-            )
-            if len(trees.leaf_impurity) > 0:
-                trees.leaf_impurity[n_leaves] = node.cost / node.weight if node.weight > 0 else 0.0
-            n_leaves += 1
-            continue
-        threshold = float(node.cut) if node.flags & CATEGORICAL else np.inf
-        if node.flags & CATEGORICAL == 0 and node.focus >= 0:
-            low, high = (
-                any_value(cells, node.cut, node.column),
-                any_value(cells, node.focus, node.column),
-            )
-            share = draw_fraction(~trees.seed[0], n_splits) if is_random else 0.5
-            threshold = threshold_between(low, high, share)
-        trees.column[n_splits], trees.flags[n_splits] = node.column, node.flags
-        trees.threshold[n_splits] = threshold
-        if len(trees.gain) > 0:
-            trees.gain[n_splits] = node.gain if node.gain > 0 else 0.0
-        for side in (1, 0):
-            stack[size], stack[size + 1] = node.left + side, 2 * n_splits + side
-            size += 2
-        n_splits += 1
-    return n_splits, n_values
+            _write_leaf(work, weights, number, shelf, used[_LEAVES] + n_leaves)
+            shelf.leaf_node[n_leaves], n_leaves = number, n_leaves + 1
+        else:
+            _write_split(work, node, shelf, first_split + n_splits, n_splits)
+            stack[size], stack[size + 1] = node.left + 1, 2 * n_splits + 1
+            stack[size + 2], stack[size + 3] = node.left, 2 * n_splits
+            size, n_splits = size + 4, n_splits + 1
+    for label in range(len(work.class_slot)):
+        work.class_slot[label] = -1
+    for number in range(1, state.n_sets + 1):
+        trees.set_start[used[_SETS] + number] = used[_CODES] + work.set_start[number]
+    for i in range(shelf.needed[_CODES]):
+        trees.set_codes[used[_CODES] + i] = work.set_codes[i]
+    tree, shelf.needed[_LEAVES], shelf.needed[_VALUES] = used[_TREES], n_leaves, 0
+    trees.split_start[tree + 1], trees.weight[tree], trees.seed[tree] = (
+        first_split + n_splits,
+        1.0,
+        state.seed,
+    )
+    for kind in range(len(used)):
+        used[kind] += shelf.needed[kind]
+    return True
 
 
 @kernel
-def class_shares(
-    grown: Grown, weights: Floats, targets: Floats, class_start: Ints, values: Floats
-) -> None:
-    n_targets, width = len(class_start) - 1, class_start[len(class_start) - 1]
-    for value in range(len(values) // width):
-        node, shares, total = grown.nodes[grown.value_node[value]], values[value * width :], 0.0
-        for position in range(node.start, node.start + 1 if node.is_pure else node.stop):
-            row = grown.row_ids[position]
-            total += weights[row]
-            for target in range(n_targets):
-                shares[class_start[target] + int(targets[row * n_targets + target])] += weights[row]
-        for label in range(width):
-            shares[label] /= total
-
-
-@kernel
-def label_rows(grown: Grown, n_leaves: int, row_leaves: Ints) -> None:
-    for leaf in range(n_leaves):
-        node = grown.nodes[grown.leaf_node[leaf]]
+def label_rows(work: Work, shelf: Shelf, row_leaves: Ints) -> None:
+    """By the tree that was last shelved."""
+    for leaf in range(shelf.needed[_LEAVES]):
+        node = work.nodes[shelf.leaf_node[leaf]]
         for position in range(node.start, node.stop):
-            row_leaves[grown.row_ids[position]] = leaf
+            row_leaves[work.row_ids[position]] = leaf

@@ -21,6 +21,8 @@ PAIR = 2 * LANES  # Numbers that one pair takes in a cell.
 MAX_CELLS = 256
 MISSING = 2**31 - 1  # A key is a rank minus 1, or this.
 LEAF = -1
+# Weights and targets beyond these are scaled, or products of a few could overflow or vanish.
+SAFE_LOW, SAFE_HIGH = 1e-30, 1e30
 
 NODE = record_type(
     weight=np.float64,
@@ -50,6 +52,7 @@ STATE = record_type(
     n_waiting=np.int64,
     n_sets=np.int64,
     min_leaf_weight=np.float64,
+    weight_scale=np.float64,
     min_gain=np.float64,
     n_pairs=np.int64,  # Without the pair that counts rows.
     parent_score=np.float64,
@@ -71,6 +74,8 @@ class Settings(NamedTuple):
     max_depth: int
     min_rows_to_split: int
     min_leaf_rows: int
+    min_weight_share: float
+    min_impurity_decrease: float  # In the kernels' units.
     max_features: int
     max_leaves: int  # Above 0 for best-first growth.
     is_multiway: bool
@@ -80,6 +85,8 @@ class Settings(NamedTuple):
     direction: Ints  # A column's monotonic constraint; empty if there is none.
     targets: Floats  # (rows, targets).
     class_start: Ints
+    target_scale: float
+    impurity_scale: float  # From the kernels' units to impurity as scikit-learn has it.
 
 
 class Rows(NamedTuple):
