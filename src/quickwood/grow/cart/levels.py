@@ -1,7 +1,9 @@
 """Gives categories an order, by their mean target, so that they split as numbers do.
 
 An exact tree orders the levels afresh in every node. An ensemble's tree orders them once, at its
-root: that is several times faster, and a handful of rows cannot find a flattering order.
+root: that is several times faster, and a handful of rows cannot find a flattering order. Where
+there are many levels, half the trees keep them in the order of their codes: otherwise all the trees
+agree too well, and are sure of themselves where they are wrong.
 """
 
 import numpy as np
@@ -18,7 +20,7 @@ from quickwood.runtime.vectors import larger, load, smaller, splat, store, vecto
 
 _LEVEL_KEYS = 2.0**30
 _LISTED_LEVELS = 32  # Up to this many, levels that a node lacks take their side from the order.
-_PRIOR_ROWS = 1.0
+_PRIOR_ROWS = 10.0
 # Ordering k levels by their own targets finds gain in pure noise, about this many rows' worth of
 # variance a level. Ensembles subtract it, or columns with many rare levels would win every node.
 _OPTIMISM = 0.6
@@ -77,12 +79,16 @@ def order_levels_at_root(work: Work) -> None:
         for level in range(len(keys)):
             keys[level] = MISSING
         n_levels = _key_by_mean(work, root, 0, focus, _PRIOR_ROWS * root.weight / n_rows)
+        keeps_order = (
+            n_levels > _LISTED_LEVELS and draw_below(~work.state[0].seed, -2 - column, 2) == 0
+        )
         for j in range(n_levels):
-            order[j] = keys[work.touched[j]] << 32 | work.touched[j]
+            level = work.touched[j]
+            order[j] = (level if keeps_order else keys[level]) << 32 | level
         sort_by_high_half(order[:n_levels], work.sorting.spare)
         for key in range(n_levels):
             keys[order[key] & LOW_HALF], levels[key] = key, order[key] & LOW_HALF
-        work.optimism[column] = _OPTIMISM * larger(n_levels - 2, 0) / n_rows
+        work.optimism[column] = 0.0 if keeps_order else _OPTIMISM * larger(n_levels - 2, 0) / n_rows
 
 
 @subroutine

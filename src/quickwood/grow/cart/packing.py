@@ -8,7 +8,7 @@ from quickwood.data.cells import any_value
 from quickwood.data.edges import threshold_between
 from quickwood.grow.cart.workspace import LEAF, RANDOM, Work
 from quickwood.model.trees import CATEGORICAL, FIELD_TYPES, LEAF_FIELDS, SPLIT_FIELDS, Trees
-from quickwood.runtime.arrays import Floats, Ints, Record
+from quickwood.runtime.arrays import Array, Floats, Ints, Record
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw_fraction
 from quickwood.runtime.vectors import larger, smaller
@@ -37,7 +37,9 @@ def make_shelf(work: Work, room: Ints, keeps_gain: bool) -> Shelf:
     sizes |= {"split_start": n_trees + 1, "children": 2 * n_leaves, "values": n_values * width}
     sizes |= {"gain": n_leaves * keeps_gain, "leaf_impurity": n_leaves * (n_classes == 0)}
     sizes |= {"set_start": n_sets + 1, "set_codes": n_codes}
-    arrays = {name: np.zeros(size, FIELD_TYPES[name]) for name, size in sizes.items()}
+    arrays: dict[str, Array] = {
+        name: np.zeros(size, FIELD_TYPES[name]) for name, size in sizes.items()
+    }
     arrays["children"], arrays["values"] = (
         arrays["children"].reshape(-1, 2),
         arrays["values"].reshape(-1, width),
@@ -56,7 +58,7 @@ def shelved_trees(shelf: Shelf) -> Trees:
         "set_start": n_sets + 1,
         "set_codes": n_codes,
     }
-    return Trees(*(array[:size] for array, size in zip(shelf.trees, sizes.values(), strict=True)))
+    return Trees(**{name: getattr(shelf.trees, name)[:size] for name, size in sizes.items()})
 
 
 @inline
