@@ -19,6 +19,7 @@ from quickwood.estimators.boosting_fit import BoostingFit, Part
 from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
 from quickwood.grow.boost import objective
 from quickwood.grow.boost.objective import Loss
+from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import inverse_link, predict_raw
@@ -46,6 +47,12 @@ def _read_offset(offset: Any, n_rows: int, n_outputs: int, kept: Array | None = 
 
 def _kept(values: Array, table: TrainingTable) -> Array:
     return values if table.kept is None else values[table.kept]
+
+
+def _read_groups(groups: Any, table: TrainingTable) -> Array:
+    if np.shape(groups) != (table.n_given_rows,):
+        raise ValueError(f"groups must have one value for each of {table.n_given_rows} rows")
+    return _kept(np.asarray(groups), table)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -83,29 +90,15 @@ class GradientBoosting(BoostingParameters, TreeModel):
         parts = [self._part(table, offset, loss)]
         if X_val is not None:
             known = {"schema": table.schema, "classes": table.classes}
-            parts.append(
-                self._part(self._read(X_val, y_val, sample_weight_val, **known), offset_val, loss)
-            )
-        chosen = self._choose(
-            table.matrix.shape[0], table.matrix.shape[1], loss.n_outputs, bool(parts[1:])
-        )
+            validation = self._read(X_val, y_val, sample_weight_val, **known)
+            parts.append(self._part(validation, offset_val, loss))
+        n_rows, n_columns = table.matrix.shape
+        chosen = self._choose(n_rows, n_columns, loss.n_outputs, X_val is not None)
         if groups is not None:
-            if (
-                not chosen["early_stopping"] and self.early_stopping != "auto"
-            ) or X_val is not None:
+            if X_val is not None or not self.early_stopping:
                 raise ValueError("groups only guide the internal split for early stopping")
-            if np.shape(groups) != (table.n_given_rows,):
-                raise ValueError(
-                    f"groups must have one value for each of {table.n_given_rows} rows"
-                )
-            groups = _kept(np.asarray(groups), table)
-        n_new = chosen["n_estimators"] - (self.n_iter_ if earlier else 0)
-        if (earlier and (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs)) or (
-            earlier and earlier.derived
-        ):
-            raise ValueError("warm_start needs a model of the same loss, with no derived columns")
-        if n_new < 0:
-            raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
+            groups = _read_groups(groups, table)
+        n_new = self._rounds_to_add(chosen["n_estimators"], loss, earlier)
         if n_new == 0:
             return self
         rules, (seed,) = self._rules(chosen, table, loss.max_step), draw_seeds(self.random_state, 1)
@@ -122,6 +115,15 @@ class GradientBoosting(BoostingParameters, TreeModel):
     @property
     def n_trees_per_iteration_(self) -> int:
         return self.ensemble_.n_trees // self.n_iter_
+
+    def _rounds_to_add(self, n_rounds: int, loss: Loss, earlier: Ensemble | None) -> int:
+        if earlier is None:
+            return n_rounds
+        if earlier.derived or (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs):
+            raise ValueError("warm_start needs a model of the same loss, with no derived columns")
+        if n_rounds < self.n_iter_:
+            raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
+        return n_rounds - self.n_iter_
 
     def _known_classes(self) -> tuple[Array, ...]:
         return (self.classes_,) if is_classifier(self) else ()
@@ -157,10 +159,8 @@ class GradientBoosting(BoostingParameters, TreeModel):
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
         matrix, model = self._encode(X), self.ensemble_
         matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
-        total, added = (
-            np.zeros(1),
-            0.0 if offset is None else _read_offset(offset, matrix.shape[0], len(zeros)),
-        )
+        added = 0.0 if offset is None else _read_offset(offset, matrix.shape[0], model.n_outputs)
+        total = zeros
         bounds = np.searchsorted(model.trees.round, np.arange(self.n_iter_ + 1)).tolist()
         for start, stop in itertools.pairwise(bounds):
             one_round = dataclasses.replace(

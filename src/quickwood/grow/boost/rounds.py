@@ -66,22 +66,16 @@ def boost(
             started, goal = time.monotonic(), min(done + turn, stopping.max_rounds)
             run_tasks(lambda i, _, goal=goal: runs[i].grow_to(goal), len(runs), n_threads)  # type: ignore[misc]
             if len(runs) > 1:
-                turn = (
-                    min(int(turn * _SECONDS_A_TURN / (time.monotonic() - started + 1e-6)), 20) + 1
-                )
+                seconds = time.monotonic() - started + 1e-6
+                turn = min(int(turn * _SECONDS_A_TURN / seconds), 20) + 1
             while done < goal:
                 done += 1
                 advance()
-                score = (
-                    sum(run.validation_scores[done] for run in runs) / len(runs)
-                    if runs[0].score
-                    else 0
-                )
-                if (
-                    stopping.patience is None
-                    or best == 0
-                    or score > best_score + stopping.tolerance
-                ):
+                if stopping.patience is None:
+                    best = done
+                    continue
+                score = sum(run.validation_scores[done] for run in runs) / len(runs)
+                if best == 0 or score > best_score + stopping.tolerance:
                     best, best_score = done, score
                 elif done - best >= stopping.patience:
                     for run in runs:  # How far folds ran ahead depends on the clock.
