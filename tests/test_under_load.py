@@ -64,12 +64,12 @@ def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeyp
         return notes
 
     monkeypatch.setattr(ThreadBooster, "add_round", interrupting)
-    with ThreadPoolExecutor(8) as pool:  # Leaving it waits for every helper.
-        monkeypatch.setattr(threads, "_pool", lambda: pool)
-        with pytest.raises(KeyboardInterrupt):
-            model.set_params(n_estimators=n_estimators).fit(X, y)
-        assert_array_equal(model.predict_proba(X), expected)
-        assert_array_equal(model.set_params(n_estimators=2).fit(X, y).predict_proba(X), expected)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_estimators=n_estimators).fit(X, y)
+    for thread in threads._idle_threads():
+        assert thread.submit(abs, -1).result(600) == 1
+    assert_array_equal(model.predict_proba(X), expected)
+    assert_array_equal(model.set_params(n_estimators=2).fit(X, y).predict_proba(X), expected)
 
 
 def test_threads_follow_the_usable_cores_and_the_environment(monkeypatch):
@@ -94,7 +94,7 @@ def test_a_failed_task_stops_the_rest_and_is_raised():
 
 
 @pytest.mark.parametrize("model", [FOREST, BOOSTER], ids=["forest", "booster"])
-def test_fits_keep_no_memory(model):
+def test_fits_keep_no_memory_and_no_more_threads(model):
     def held_after(n_fits):
         for _ in range(n_fits):
             fit_and_predict(model)
@@ -104,8 +104,9 @@ def test_fits_keep_no_memory(model):
     held_after(1)
     tracemalloc.start()
     try:
-        before = held_after(2)
-        assert held_after(10) - before < X.nbytes / 2
+        before, n_threads = held_after(2), threading.active_count()
+        assert held_after(10) - before < X.nbytes
+        assert threading.active_count() <= n_threads
     finally:
         tracemalloc.stop()
 

@@ -64,11 +64,15 @@ class KernelCache(NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        # Read now: after an upgrade, the files are no longer the code that this process compiles.
+        modules = sorted(_imported_modules(function.__module__))
+        self._sources = [_source(name) for name in modules]
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
-        sources = [_source(name) for name in sorted(_imported_modules(self._function.__module__))]
         toolchain = (numba.__version__, sys.version_info[:2], codegen.magic_tuple())
-        identity = repr((sources, str(signature), toolchain, config.BOUNDSCHECK, int(config.OPT)))
+        identity = repr(
+            (self._sources, str(signature), toolchain, config.BOUNDSCHECK, int(config.OPT))
+        )
         return f"{self._function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -82,6 +86,8 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        if not all(self._sources):  # With no source, a stale file could not be told.
+            return
         name = self._file_name(signature, result.codegen)
         payload = dumps(result._reduce())
         for folder in cache_folders():

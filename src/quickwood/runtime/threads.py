@@ -22,12 +22,21 @@ def _usable_cores() -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="quickwood")
+def _idle_threads() -> list[ThreadPoolExecutor]:
+    """One executor a thread: a shared one loses count of its idle threads on a busy machine, and
+    starts ever more."""
+    return []
+
+
+def _borrow(idle: list[ThreadPoolExecutor]) -> ThreadPoolExecutor:
+    try:
+        return idle.pop()
+    except IndexError:
+        return ThreadPoolExecutor(1, thread_name_prefix="quickwood")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_idle_threads.cache_clear)
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -51,17 +60,20 @@ def assisted(
 
     A helper that has not started when the block ends is never waited for.
     """
+    idle = _idle_threads()
+    threads = [_borrow(idle) for _ in range(1, n_threads)]
     helpers: list[Future[Any]] = []
     try:
-        # At interpreter exit the pool takes no work, and the caller does all of it.
+        # At interpreter exit they take no work, and the caller does all of it.
         with contextlib.suppress(RuntimeError):
-            helpers.extend(_pool().submit(assist, worker) for worker in range(1, n_threads))
+            helpers.extend(thread.submit(assist, i) for i, thread in enumerate(threads, 1))
         yield
     finally:
         stop()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        idle.extend(reversed(threads))
 
 
 def run_tasks(task: Callable[[int, int], Result], n_tasks: int, n_threads: int) -> list[Result]:
