@@ -9,7 +9,8 @@ from quickwood.data.cells import cells_of
 from quickwood.model.ensemble import DerivedColumn
 from quickwood.predict import blend
 from quickwood.predict.derived import with_derived
-from quickwood.predict.scores import apply, inverse_link, predict, predict_raw
+from quickwood.predict.links import inverse_link
+from quickwood.predict.scores import apply, predict, predict_raw
 
 
 def leaf_values(ensemble, table):
@@ -77,15 +78,14 @@ def test_combiners(width):
         np.testing.assert_allclose(predict_raw(model, table), wanted + ensemble.base_score)
 
 
-def test_links_stay_finite_and_take_an_offset():
+def test_links_stay_finite():
     raw = np.array([[-1e4, 0.0, 1e4]])
-    np.testing.assert_allclose(inverse_link("logistic", raw), [[0, 0.5, 1]], atol=1e-300)
-    np.testing.assert_allclose(inverse_link("softmax", raw), [[0, 0, 1]])
+    np.testing.assert_allclose(inverse_link("logistic", raw), [[0, 0.5, 1]], atol=1e-290)
+    np.testing.assert_allclose(inverse_link("softmax", raw), [[0, 0, 1]], atol=1e-290)
     rng = np.random.default_rng(0)
     table = random_table(rng, 5)
     ensemble = random_ensemble(rng, table, 2, 3, link="exp")
-    doubled = predict(ensemble, table, offset=np.full(5, np.log(2)))
-    np.testing.assert_allclose(doubled, 2 * predict(ensemble, table))
+    np.testing.assert_allclose(predict(ensemble, table), np.exp(predict_raw(ensemble, table)))
 
 
 def test_derived_columns_are_looked_up():

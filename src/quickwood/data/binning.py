@@ -83,6 +83,17 @@ def _even_edges(values: Floats, mass: Floats, max_bins: int, marks: Floats) -> i
     return n_edges
 
 
+@inline
+def _bin_limit(mass: Floats, max_bins: int) -> int:
+    """Where one value has nine rows in ten, the few others do not get a bin each."""
+    heaviest = total = 0.0
+    for i in range(len(mass)):
+        heaviest, total = larger(heaviest, mass[i] - total), mass[i]
+    if heaviest < 0.9 * total:
+        return max_bins
+    return int(smaller(larger((total - heaviest) / 8, 16.0), max_bins))
+
+
 @kernel
 def _mark_columns(
     start: Ints, values: Floats, weights: Floats, limits: Ints, mass: Floats, marks: Floats,
@@ -95,8 +106,9 @@ def _mark_columns(
         own_weights = weights[start[column] :] if len(weights) > 0 else weights
         n_distinct = _merge_equal(own, own_weights, mass)
         n_edges = larger(n_distinct - 1, 0)
-        if n_distinct > limits[column]:
-            n_edges = _even_edges(own, mass[:n_distinct], limits[column], marks[n_marks:])
+        limit = _bin_limit(mass[:n_distinct], limits[column])
+        if n_distinct > limit:
+            n_edges = _even_edges(own, mass[:n_distinct], limit, marks[n_marks:])
         else:
             for i in range(n_edges):
                 marks[n_marks + i] = threshold_between(own[i], own[i + 1], 0.5)

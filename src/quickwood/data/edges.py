@@ -13,8 +13,9 @@ from quickwood.runtime.vectors import Vector, convert, lane_bits, load, permute,
 MAX_EDGES = 255
 _ROW = 256
 _GUIDES = 32
-# Every eighth edge, in the order of a binary search: level `k` of it starts at 2**k.
-_GUIDE_EDGES = [0] + [(2 * i + 1 << 7 - k) - 1 for k in range(5) for i in range(1 << k)]
+# Every eighth edge, or all of a short list, in the order of a binary search.
+# Level `k` of it starts at 2**k.
+_GUIDE_EDGES = np.array([0] + [(2 * i + 1 << 7 - k) - 1 for k in range(5) for i in range(1 << k)])
 TILE = 256
 
 
@@ -30,25 +31,28 @@ def index_edges(edges: Floats, owner: Ints, position: Ints, n_lists: int) -> Edg
     exact = np.full((n_lists, _ROW), np.inf)
     exact[owner, position] = edges
     with np.errstate(over="ignore"):
-        rounded = np.hstack([exact.take(_GUIDE_EDGES, axis=1), exact], dtype=np.float32)
+        is_short = exact[:, _GUIDES - 1, None] == np.inf
+        guides = np.where(is_short, exact.take(_GUIDE_EDGES >> 3, 1), exact.take(_GUIDE_EDGES, 1))
+        rounded = np.hstack([guides, exact], dtype=np.float32)
     return EdgeIndex(exact, rounded)
 
 
 @inline
-def _descend(node: Vector, guide: Vector, keys: Vector) -> Vector:
-    return 2 * node + convert(guide < keys, np.int32)
+def _descend(node: Vector, is_tied: Vector, guide: Vector, keys: Vector) -> tuple[Vector, Vector]:
+    return 2 * node + convert(guide < keys, np.int32), is_tied | (guide == keys)
 
 
 @inline
-def _first_of_eight(guides: Array, keys: Vector) -> Vector:
-    """Five steps of a binary search for eight keys, all in registers."""
-    top = load(guides, 0, 8)
-    node = _descend(splat(np.int32(1), 8), splat(guides[1], 8), keys)
-    node = _descend(node, permute(top, node), keys)
-    node = _descend(node, permute(top, node), keys)
-    node = _descend(node, permute(load(guides, 8, 8), node & 7), keys)
+def _guides_below(guides: Array, keys: Vector) -> tuple[Vector, Vector]:
+    """A binary search for eight keys, all in registers. Also says which keys equal a guide."""
+    top, root = load(guides, 0, 8), splat(np.int32(1), 8)
+    node, is_tied = _descend(root, root < 0, splat(guides[1], 8), keys)
+    node, is_tied = _descend(node, is_tied, permute(top, node), keys)
+    node, is_tied = _descend(node, is_tied, permute(top, node), keys)
+    node, is_tied = _descend(node, is_tied, permute(load(guides, 8, 8), node & 7), keys)
     low, high = permute(load(guides, 16, 8), node & 7), permute(load(guides, 24, 8), node & 7)
-    return _descend(node, where(node < 24, low, high), keys) - _GUIDES << 3
+    node, is_tied = _descend(node, is_tied, where(node < 24, low, high), keys)
+    return node - _GUIDES, is_tied
 
 
 @subroutine
@@ -57,21 +61,24 @@ def find_bins(
 ) -> None:
     """Set `bins[i]` to how many edges of list `number` lie below `tile[i]`, or to `missing`."""
     exact, guides = index.exact[number * _ROW :], index.rounded[number * (_GUIDES + _ROW) :]
-    keys, firsts, has_gaps = on_stack(TILE, np.float32), on_stack(TILE, np.int32), 0
+    keys, found = on_stack(TILE, np.float32), on_stack(TILE, np.int32)
+    shift, has_ties = 0 if exact[_GUIDES - 1] == np.inf else 3, 0
     for i in range(0, count, 8):
         rounded = convert(load(tile, i, 8), np.float32)
+        below, is_tied = _guides_below(guides, rounded)
         store(keys, i, rounded)
-        store(firsts, i, _first_of_eight(guides, rounded))
-        has_gaps |= lane_bits(rounded == rounded) ^ 255
-    for i in range(count):
-        found = firsts[i]
-        found += count_ones(lane_bits(load(guides, _GUIDES + found, 8) < keys[i]))
+        store(found, i, below << shift)
+        has_ties |= lane_bits(is_tied)
+    for i in range(count if shift or has_ties else 0):
+        below = found[i]
+        if shift:
+            below += count_ones(lane_bits(load(guides, _GUIDES + below, 8) < keys[i]))
         # Rounding keeps order, so it can only have hidden edges that round to the key itself.
-        while rarely(exact[found] < tile[i]):
-            found += 1
-        bins[i] = found
-    for i in range(count if has_gaps else 0):
-        bins[i] = where(keys[i] == keys[i], bins[i], missing)
+        while rarely(exact[below] < tile[i]):
+            below += 1
+        found[i] = below
+    for i in range(count):
+        bins[i] = where(keys[i] == keys[i], found[i], missing)
 
 
 @inline

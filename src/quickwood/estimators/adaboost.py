@@ -17,7 +17,8 @@ from quickwood.estimators.wrapping import Wrapping
 from quickwood.grow import adaboost
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import first_leaves
-from quickwood.predict.scores import apply, inverse_link, predict_raw
+from quickwood.predict.links import inverse_link
+from quickwood.predict.scores import apply, predict_raw, weighted_median
 from quickwood.runtime.arrays import Array, Floats
 
 # Up to here every threshold is tried. Above, the forests' search costs no accuracy and is quicker.
@@ -193,10 +194,10 @@ class AdaBoostRegressor(AdaBoost, TreeRegressor):
     resample: bool = True
 
     def _predict_members(self, X: Any) -> Floats:
-        return adaboost.weighted_median(self._member_answers(X), self.estimator_weights_)[:, None]
+        return weighted_median(self._member_answers(X), self.estimator_weights_)[:, None]
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """The predictions after each round."""
         answers = self._round_answers(X)
         for n_rounds in range(1, answers.shape[1] + 1):
-            yield adaboost.weighted_median(answers[:, :n_rounds], self.estimator_weights_)
+            yield weighted_median(answers[:, :n_rounds], self.estimator_weights_)

@@ -14,7 +14,8 @@ from quickwood.estimators.explaining import Explaining
 from quickwood.estimators.saving import Saving
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import apply_nodes
-from quickwood.predict.scores import predict
+from quickwood.predict.links import class_shares, inverse_link
+from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 
@@ -93,12 +94,10 @@ class TreeModel(TableModel, BaseEstimator):
 
     def _predict_matrix(self, matrix: Matrix) -> Floats:
         """Targets, or the class shares of every target side by side, for an encoded table."""
-        scores = predict(self.ensemble_, matrix, self.n_jobs)
-        if self.ensemble_.link != "logistic" or not hasattr(self, "classes_"):
-            return scores
-        both = scores.repeat(2, 1)
-        np.subtract(1.0, scores, both[:, :1])
-        return both
+        raw, link = predict_raw(self.ensemble_, matrix, self.n_jobs), self.ensemble_.link
+        if link == "logistic" and hasattr(self, "classes_"):
+            return class_shares(link, raw)
+        return inverse_link(link, raw)
 
     def _predict_table(self, X: Any) -> Floats:
         return self._predict_matrix(self._encode(X))

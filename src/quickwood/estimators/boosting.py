@@ -22,10 +22,10 @@ from quickwood.grow.boost.objective import Loss
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.predict.derived import with_derived
-from quickwood.predict.scores import inverse_link, predict_raw
+from quickwood.predict.links import class_shares, inverse_link
+from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats
 
-_SIGNS = np.array([-1.0, 1.0])
 _REGRESSION_LOSSES = {
     "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
 }  # fmt: skip
@@ -95,7 +95,8 @@ class GradientBoosting(BoostingParameters, TreeModel):
         n_rows, n_columns = table.matrix.shape
         chosen = self._choose(n_rows, n_columns, loss.n_outputs, X_val is not None)
         if groups is not None:
-            if X_val is not None or not self.early_stopping:
+            is_too_small = self.early_stopping == "auto" and self.n_estimators == "auto"
+            if parts[1:] or not (chosen["early_stopping"] or is_too_small):
                 raise ValueError("groups only guide the internal split for early stopping")
             groups = _read_groups(groups, table)
         n_new = self._rounds_to_add(chosen["n_estimators"], loss, earlier)
@@ -196,8 +197,7 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
         return objective.classification_loss(self.loss, len(table.classes[0]))
 
     def _shares(self, raw: Floats) -> Floats:
-        link = self.ensemble_.link
-        return inverse_link(link, raw * _SIGNS if link == "logistic" else raw)
+        return class_shares(self.ensemble_.link, raw)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """Raw scores: the log odds of the second class, or a column for each of many classes."""

@@ -10,7 +10,8 @@ from quickwood.explain import rewalk
 from quickwood.explain.subject import Subject, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.leaves import first_leaves
-from quickwood.predict.scores import apply, inverse_link
+from quickwood.predict.links import inverse_link
+from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 

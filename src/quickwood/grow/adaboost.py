@@ -12,7 +12,7 @@ from quickwood.grow.forest import as_ensemble, make_growers, numbered
 from quickwood.model.ensemble import Combiner, Ensemble
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import Trees, join_trees
-from quickwood.predict.scores import apply
+from quickwood.predict.scores import apply, weighted_median
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.threads import thread_count
 
@@ -23,13 +23,6 @@ _LOSSES: dict[str, Callable[[Floats], Floats]] = {
     "square": np.square,
     "exponential": lambda errors: -np.expm1(-errors),
 }
-
-
-def weighted_median(values: Floats, weights: Floats) -> Floats:
-    """Of each row: the lowest value at which the running weight reaches half the total."""
-    order, rows = np.argsort(values, axis=1), np.arange(len(values))
-    running = np.cumsum(weights[order], axis=1)
-    return values[rows, order[rows, np.argmax(running >= running[:, -1:] / 2, axis=1)]]
 
 
 def resampled(weights: Floats, seed: int) -> Floats:

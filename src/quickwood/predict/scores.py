@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from quickwood.data.cells import cells_of
-from quickwood.model.ensemble import Ensemble, Link
+from quickwood.model.ensemble import Ensemble
 from quickwood.predict import blend
 from quickwood.predict.derived import with_derived
+from quickwood.predict.links import inverse_link
 from quickwood.predict.walk import Walker
 from quickwood.runtime.arrays import Floats, Ints, Matrix, for_kernel
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -106,15 +106,20 @@ def _labels(ensemble: Ensemble, walker: Walker, matrix: Matrix, n_jobs: int | No
     return labels
 
 
+def weighted_median(values: Floats, weights: Floats) -> Floats:
+    """Along axis 1: the lowest value at which the running weight reaches half the total."""
+    order = np.argsort(values, axis=1)
+    running = np.cumsum(weights[order], axis=1)
+    middle = np.argmax(running >= running[:, -1:] / 2, axis=1, keepdims=True)
+    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)[:, 0]
+
+
 def median_of(ensemble: Ensemble, value_rows: Ints) -> Floats:
     """`value_rows` is the `leaf_value` that each row reaches in each tree."""
     values = ensemble.trees.values[value_rows]
     if ensemble.combiner == "median":
         return np.median(values, axis=1)
-    order = np.argsort(values, axis=1)
-    running = np.cumsum(ensemble.trees.weight[order], axis=1)
-    middle = np.argmax(running >= running[:, -1:] / 2, axis=1, keepdims=True)
-    return np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)[:, 0]
+    return weighted_median(values, ensemble.trees.weight)
 
 
 def _medians(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
@@ -144,22 +149,6 @@ def apply(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Ints
     return _labels(ensemble, ensemble.layout(_leaf_walker), with_derived(ensemble, matrix), n_jobs)
 
 
-def inverse_link(link: Link, raw: Floats) -> Floats:
-    if link == "identity":
-        return raw
-    if link == "exp":
-        return np.exp(raw)
-    if link == "logistic":
-        return expit(raw)
-    shares = np.exp(raw - raw.max(axis=-1, keepdims=True))
-    return shares / shares.sum(axis=-1, keepdims=True)
-
-
-def predict(
-    ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None, offset: Floats | None = None
-) -> Floats:
+def predict(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """The prediction after the link, of shape (rows, outputs)."""
-    raw = predict_raw(ensemble, matrix, n_jobs)
-    if offset is not None:
-        raw += np.reshape(offset, (len(raw), -1))
-    return inverse_link(ensemble.link, raw)
+    return inverse_link(ensemble.link, predict_raw(ensemble, matrix, n_jobs))
