@@ -236,7 +236,7 @@ def _search_sorted(
                 cuts[cell * LANES + lane], previous, i = key, key, i + 1
             done[lane], n_cells = i, larger(n_cells, cell)
             last[lane] = cell + (i < present[lane])
-        best = scan_cells(work, node, n_cells, load(last, 0, LANES), extent.has_missing)
+        best = scan_cells(work, node, n_cells, load(last, 0, LANES), extent.has_missing & live)
         for lane in range(LANES):
             choice = int(best.choice[lane])
             if choice >= 0:
@@ -265,8 +265,10 @@ def search_bundle(
     if splitter == RANDOM:
         origin, shift, is_counted = random_cuts(work, extent) + 1, splat(np.int32(31), LANES), False
     elif splitter == EXACT and not is_counted and lane_bits(shift > 0):
-        _search_sorted(work.sorting, work, node, rows, n_rows, live, extent)
-        return
+        _search_sorted(work.sorting, work, node, rows, n_rows, shift > 0, extent)
+        live &= shift == 0
+        if lane_bits(live) == 0:
+            return
     last = where(live, _even_cell(high, origin, shift, splat(np.int32(MAX_CELLS), LANES)), 1)
     origin = high if is_counted else origin
     _search_cells(

@@ -91,12 +91,26 @@ def order_levels_at_root(work: Work) -> None:
         work.optimism[column] = 0.0 if keeps_order else _OPTIMISM * larger(n_levels - 2, 0) / n_rows
 
 
+@inline
+def _number_keys(work: Work, keys: Ints, n_levels: int) -> None:
+    """Small keys in the same order, which the rows need no sorting for."""
+    order, number = work.sorting.order, 0
+    for i in range(n_levels):
+        order[i] = keys[work.touched[i]] << 32 | work.touched[i]
+    sort_by_high_half(order[:n_levels], work.sorting.spare)
+    for i in range(n_levels):
+        number += order[i] >> 32 != order[larger(i - 1, 0)] >> 32
+        keys[order[i] & LOW_HALF] = number
+
+
 @subroutine
 def order_lane(work: Work, node: Record, lane: int) -> None:
     """Replace a lane's category codes by their keys."""
     column = work.lanes[lane].column
     if work.settings.splitter == EXACT:
-        work.state[0].n_levels = _key_by_mean(work, node, lane, node.focus, 0.0)
+        work.state[0].n_levels = n_levels = _key_by_mean(work, node, lane, node.focus, 0.0)
+        if n_levels < (node.stop - node.start) >> 2:
+            _number_keys(work, level_keys(work, column), n_levels)
     work.lanes[lane].handicap = work.optimism[column] * node.cost
     keys, codes = level_keys(work, column), work.rows.keys
     for i in range(lane, (node.stop - node.start) * LANES, LANES):
