@@ -57,7 +57,8 @@ def run_case(case: Case, options: Options, machine: dict[str, Any]) -> Results:
     results: Results = {}
     peers = case.peers + (case.slow_peers if options.slow_peers else ())
     for library in peers:
-        identity = (case.name, case.model, library, options.scale, options.trees, machine)
+        job = getattr(case.job, "func", case.job).__name__
+        identity = (case.name, case.model, job, library, options.scale, options.trees, machine)
         cached = CACHE / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}.json"
         if options.reuse_peers and cached.exists():
             results |= json.loads(cached.read_text())

@@ -110,16 +110,12 @@ def goes_left(trees: Trees | Rules, split: int, value: float) -> bool:
     if trees.flags[split] & CATEGORICAL == 0:
         return value <= trees.threshold[split]
     category_set = np.int64(trees.threshold[split])
-    low, high = trees.set_start[category_set], trees.set_start[category_set + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if trees.set_codes[middle] == value:
-            return not missing_left
-        if trees.set_codes[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
-    return missing_left
+    low = trees.set_start[category_set]
+    size = trees.set_start[category_set + 1] - low
+    while size > 1:  # With no branch on the codes, which would be mispredicted.
+        half = size >> 1
+        low, size = low + half * (trees.set_codes[low + half] <= value), size - half
+    return missing_left != (size > 0 and trees.set_codes[low] == value)
 
 
 class TreeCollector:

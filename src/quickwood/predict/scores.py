@@ -20,7 +20,7 @@ _NO_VALUES = np.zeros((0, 1))
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
 _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS = 1 << 19
 
 
 class Plan:

@@ -38,7 +38,6 @@ from quickwood.runtime.vectors import (
 )
 
 _WALKERS = 128
-_STEPS = 3  # Between looks for walkers that have finished.
 _GROUP = 1024  # With fewer rows than this, several trees are walked at once.
 _MISSING_KEY = 2**31 - 1
 _UNDECIDED = 1  # The key in slot 0. It is odd, so a node that tests it is settled exactly.
@@ -298,6 +297,8 @@ def _walk_rows(
     walkers = on_stack(_FIELDS, np.int32)
     for i in range(_LIMIT):
         walkers[i] = 0
+    # Between looks for walkers that have finished: more in deeper trees.
+    n_steps = smaller(bit_length(len(walk.nodes) // n_trees) // 3, 4) + (len(walk.nodes) > 0)
     group = larger(_GROUP >> row_bits, 1)
     for first in range(0, n_trees, group):
         n_members = smaller(group, n_trees - first)
@@ -313,7 +314,7 @@ def _walk_rows(
                 count, row = count + n_new, row + n_new
                 if row == n_rows:
                     member, row = member + 1, 0
-            for _ in range(_STEPS if len(walk.nodes) > 0 else 0):
+            for _ in range(n_steps):
                 _step(walk, rules, cells, start, keys, walkers, count)
             count = _retire(walkers, count, places)
         for tree in range(first, first + n_members):

@@ -20,6 +20,8 @@ STRIP = 32  # Places of a dense row in the scratch, which has room for one more.
 BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
 _TILE = 8
 _BLOCK = 1024
+_AHEAD = 32
+_STARTS = _BLOCK + _AHEAD
 
 
 @inline
@@ -30,16 +32,15 @@ def _stride(rows: Rows) -> int:
 
 @inline
 def _add_tile(
-    scratch: Ints,
-    stride: int,
-    bins: Array,
-    n_columns: int,
-    row_ids: Ints,
-    amounts: Ints,
-    width: int,
+    scratch: Ints, stride: int, bins: Array, starts: Ints, amounts: Ints, width: int, fetched: int
 ) -> None:
-    for i in range(len(row_ids)):
-        own, amount = bins[row_ids[i] * n_columns :], amounts[i]
+    """Also asks for the first `fetched` bins of the rows to come. Asked for all at once, before
+    the loop, most would be dropped."""
+    for i in range(len(amounts)):
+        own, amount = bins[starts[i] :], amounts[i]
+        if fetched > 0:
+            prefetch(bins, starts[i + _AHEAD])
+            prefetch(bins, starts[i + _AHEAD] + fetched - 1)
         for column in range(_TILE):
             if column < width:
                 scratch[column * stride + own[column]] += amount
@@ -49,20 +50,23 @@ def _add_tile(
 def _add_dense(
     rows: Rows, scratch: Ints, row_ids: Ints, packed: Ints, first: int, stop: int
 ) -> None:
-    n_columns, by_row, stride = len(rows.table.place_start) - 1, rows.table.by_row, _stride(rows)
-    amounts = on_stack(_BLOCK, np.int64)
+    n_places, by_row, stride = len(rows.table.place_start) - 1, rows.table.by_row, _stride(rows)
+    room, starts = on_stack(_BLOCK, np.int64), on_stack(_STARTS, np.int64)
     for start in range(0, len(row_ids), _BLOCK):
-        block = row_ids[start : smaller(start + _BLOCK, len(row_ids))]
-        for i in range(len(block)):
-            amounts[i] = packed[block[i]]
-            prefetch(by_row, block[i] * n_columns + first)
-            prefetch(by_row, block[i] * n_columns + stop - 1)
-        for column in range(first, stop, _TILE):
-            tile, bins = scratch[(column - first) * stride :], by_row[column:]
-            if stop - column >= _TILE:
-                _add_tile(tile, stride, bins, n_columns, block, amounts, _TILE)
+        block = row_ids[start:]
+        amounts = room[: smaller(_BLOCK, len(block))]
+        for i in range(len(amounts)):
+            amounts[i], starts[i] = packed[block[i]], block[i] * n_places
+        for i in range(len(amounts), len(amounts) + _AHEAD):
+            starts[i] = block[smaller(i, len(block) - 1)] * n_places
+        for place in range(first, stop, _TILE):
+            tile, bins, width = scratch[(place - first) * stride :], by_row[place:], stop - place
+            if width < _TILE:
+                _add_tile(tile, stride, bins, starts, amounts, width, width * (place == first))
+            elif place == first:
+                _add_tile(tile, stride, bins, starts, amounts, _TILE, width)
             else:
-                _add_tile(tile, stride, bins, n_columns, block, amounts, stop - column)
+                _add_tile(tile, stride, bins, starts, amounts, _TILE, 0)
 
 
 @subroutine

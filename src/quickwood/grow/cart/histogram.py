@@ -46,7 +46,7 @@ from quickwood.runtime.vectors import (
 BLOCK = 128
 _OFFSETS = BLOCK * LANES
 _CUTS = (MAX_CELLS + 1) * LANES
-_COUNTED_ROWS = 16
+_COUNTED_ROWS = 8
 _COPY = MAX_CELLS // 4
 
 
@@ -249,7 +249,7 @@ def _search_sorted(
 @inline
 def cell_bits(n_rows: int) -> int:
     """More cells than this cost more to scan than the rows do to add, and gain nothing."""
-    return smaller(larger(bit_length(n_rows) - 3, 5), 8)
+    return smaller(larger(bit_length(n_rows) - 3, 4), 8)
 
 
 @inline
