@@ -268,6 +268,7 @@ def test_noise_with_ids_and_rare_levels_scores_at_chance_out_of_bag():
 
 
 def test_ctrl_c_cancels_the_other_threads_and_keeps_the_model(monkeypatch):
+    monkeypatch.setattr("quickwood.grow.forest._TINY_TREE", 0)
     model = qw.RandomForestClassifier(4, n_jobs=2).fit(NOISE, Y)
     before, helper_started, cancelled = model.ensemble_, threading.Event(), threading.Event()
 
@@ -279,7 +280,7 @@ def test_ctrl_c_cancels_the_other_threads_and_keeps_the_model(monkeypatch):
         assert cancelled.wait(30)
         raise InterruptedError
 
-    monkeypatch.setattr(TreeGrower, "grow", grow)
+    monkeypatch.setattr(TreeGrower, "grow_many", grow)
     monkeypatch.setattr(TreeGrower, "cancel", lambda _: cancelled.set())
     with pytest.raises(KeyboardInterrupt):
         model.fit(NOISE, Y)

@@ -194,3 +194,16 @@ def test_a_multiway_node_answers_for_values_with_no_branch():
     new = pd.DataFrame({"c": ["c", "unseen", None], "x": 0})
     assert_allclose(model.predict_proba(new), [[0, 0, 1], [0.25, 0.5, 0.25], [0.25, 0.5, 0.25]])
     assert model.set_params(max_depth=1).fit(frame, list("ppqqqqrr")).get_n_leaves() == 3
+
+
+@pytest.mark.kernels
+def test_the_leaves_of_a_pruned_tree_hold_the_shares_of_their_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = np.digitize(X[:, 0] + rng.normal(size=300), [-0.5, 0.5])
+    alphas = qw.DecisionTreeClassifier().cost_complexity_pruning_path(X, y).ccp_alphas
+    for alpha in alphas[-8:]:
+        tree = qw.DecisionTreeClassifier(ccp_alpha=alpha).fit(X, y)
+        leaves = tree.apply(X)
+        shares = [np.eye(3)[y[leaves == leaf]].mean(axis=0) for leaf in leaves]
+        np.testing.assert_allclose(tree.predict_proba(X), shares)

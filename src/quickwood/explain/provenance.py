@@ -74,7 +74,8 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
         return "unknown"
     if out_of_bag_problem(subject, data) is None:
         return "out_of_bag"
-    counts = [_leaf_counts(subject, tree, data.matrix) for tree in _some_trees(subject, 12)]
+    trees = _some_trees(subject, 60 if subject.ensemble.derived else 12)  # Each tells less then.
+    counts = [_leaf_counts(subject, tree, data.matrix) for tree in trees]
     fitted, found = np.concatenate(counts, axis=1)
     if (found < fitted).any():
         return "new"

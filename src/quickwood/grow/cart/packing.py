@@ -70,11 +70,14 @@ def _shares_values(work: Work) -> bool:
 
 @inline
 def _fits(work: Work, shelf: Shelf) -> bool:
-    state, needed, n_pure = work.state[0], shelf.needed, 0
-    for number in range(state.n_nodes if _shares_values(work) else 0):
-        n_pure += work.nodes[number].is_pure & (work.nodes[number].left == LEAF)
+    """Nodes that pruning has cut off are counted too, which can only ask for too much."""
+    state, needed, n_shared, n_own = work.state[0], shelf.needed, 0, 0
+    for number in range(state.n_nodes):
+        node = work.nodes[number]
+        is_leaf, is_shared = node.left == LEAF, node.is_pure & _shares_values(work)
+        n_shared, n_own = n_shared + (is_leaf & is_shared), n_own + (is_leaf > is_shared)
     needed[_TREES], needed[_LEAVES] = 1, (state.n_nodes + 1) >> 1
-    needed[_VALUES] = needed[_LEAVES] - n_pure + smaller(n_pure, len(work.class_slot))
+    needed[_VALUES] = n_own + smaller(n_shared, len(work.class_slot))
     needed[_SETS], needed[_CODES] = state.n_sets, work.set_start[state.n_sets]
     fits = True
     for kind in range(len(needed)):
