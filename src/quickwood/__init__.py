@@ -1,33 +1,19 @@
 """Fast decision trees, forests and gradient boosting on raw tables."""
 
+import ast
 import importlib
+from pathlib import Path
 from typing import Any
 
-# Each module is imported when one of its names is first used, so the command line starts at once.
-_EXPORTS = {
-    "estimators.adaboost": "AdaBoostClassifier AdaBoostRegressor",
-    "estimators.bagging": "BaggingClassifier BaggingRegressor",
-    "estimators.boosting": "GradientBoostingClassifier GradientBoostingRegressor",
-    "estimators.convert": "convert to_onnx",
-    "estimators.forest": (
-        "ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor"
-    ),
-    "estimators.gpu": "on_gpu",
-    "estimators.saving": "load",
-    "estimators.stacking": "StackingClassifier StackingRegressor",
-    "estimators.tree": "DecisionTreeClassifier DecisionTreeRegressor",
-    "estimators.voting": "VotingClassifier VotingRegressor",
-    "explain.account": "explain_prediction",
-    "explain.dependence": "partial_dependence",
-    "explain.importance": "importances permutation_importance",
-    "explain.plots": "plot_dependence plot_importances plot_learning_curve",
-    "explain.report": "report",
-    "explain.shap_plots": "plot_shap_summary plot_waterfall",
-    "explain.tree_plot": "plot_tree",
-    "explain.text": "export_graphviz export_text to_frame",
-    "model.file": "ModelFileError",
+# The stub lists the public names, for type checkers and for this module. Each is imported when it
+# is first used, so the command line starts at once.
+_MODULES = {
+    alias.name: line.module
+    for line in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(line, ast.ImportFrom)
+    for alias in line.names
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
 __all__ = sorted(_MODULES)
 
 
@@ -36,7 +22,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version(__name__)
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
     return value
 
 
