@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn import metrics
 
 import quickwood as qw
@@ -299,6 +298,23 @@ def test_contributions_add_up(run, family, target, label):
     raw = model.predict_proba(PENGUINS) if family == "forest" else model.decision_function(PENGUINS)
     raw = raw if raw.ndim == 2 else np.column_stack([-raw, raw])
     np.testing.assert_allclose(total, raw[np.arange(344), about], atol=1e-6)
+
+
+def test_the_first_class_of_a_vote_is_explained(run):
+    run("fit p.csv -t sex --na NA -m voting --set boosting=drop --no-score -o m.qw")
+    written = run.rows("explain m.qw p.csv --label female")
+    total = written.select(pl.sum_horizontal("base", "^contribution_.*$")).to_series()
+    np.testing.assert_allclose(total, qw.load("m.qw").predict_proba(PENGUINS)[:, 0], atol=1e-6)
+
+
+def test_a_folder_is_not_taken_for_the_training_file_or_written_over(run):
+    for seed, folder in enumerate([Path("old"), Path("new")]):
+        folder.mkdir()
+        noisy_table(seed=seed).write_parquet(folder / "part.parquet")
+    run(f"fit old -t y {SMALL} -o m.qw")
+    assert "trained on this file" not in run("evaluate m.qw new")
+    assert "also an input" in run.error("predict m.qw new -o new/part.parquet")
+    assert pl.read_parquet("new/part.parquet").equals(noisy_table(seed=1))
 
 
 def test_convert_predicts_as_the_source(run):

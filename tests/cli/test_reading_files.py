@@ -10,8 +10,7 @@ import re
 import openpyxl
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from polars.testing import assert_frame_equal
 
 from quickwood.cli.dataset import Roles, read_dataset

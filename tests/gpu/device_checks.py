@@ -200,6 +200,15 @@ def test_models_predict_from_frames_and_still_save(tmp_path):
     assert not isinstance(qw.load(tmp_path / "model.qw").estimators_[0].ensemble_, DeviceEnsemble)
 
 
+def test_a_converted_model_keeps_its_librarys_reading_of_a_table():
+    xgboost = pytest.importorskip("xgboost")
+    X = scipy.sparse.random(60, 2, density=0.5, format="csr", random_state=0)
+    y = X.toarray()[:, 0]
+    source = xgboost.XGBRegressor(n_estimators=2, max_depth=2).fit(X, np.where(y > 0, y, 2))
+    moved = qw.on_gpu(qw.convert(source))
+    np.testing.assert_allclose(moved.predict(X), source.predict(X), rtol=1e-5)
+
+
 def test_arrays_on_the_device_are_matched_by_value():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.choice([30, 5, 7], 200), rng.normal(size=200)]).astype(np.float32)

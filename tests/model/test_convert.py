@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xgboost as xgb
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mixed_tables import as_codes, mixed_table, on_thresholds, scores
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, tree
@@ -179,6 +178,17 @@ def test_files_and_early_stopping(tmp_path):
     second.save_model(tmp_path / "model.txt")
     for given_as in (second, str(tmp_path / "model.txt")):
         assert_allclose(qw.convert(given_as).predict_proba(NEW)[:, 1], second.predict(NEW))
+
+
+def test_a_logistic_regressor_is_explained_as_one_target():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y = 1 / (1 + np.exp(-2 * X[:, 0]))
+    model = qw.convert(xgb.XGBRegressor(objective="reg:logistic", n_estimators=20).fit(X, y))
+    shuffled = X.copy()
+    shuffled[:, 0] = X[np.random.RandomState(0).permutation(300), 0]
+    table = qw.permutation_importance(model, X, y, n_repeats=1)
+    assert table["permutation"][0] == pytest.approx(model.score(X, y) - model.score(shuffled, y))
+    assert "log-odds" in qw.explain_prediction(model, X[0])
 
 
 def test_labels_are_kept():

@@ -18,7 +18,12 @@ from quickwood.cli import scoring
 from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
 from quickwood.cli.families import make_models, parse_settings, set_known
 from quickwood.cli.printing import Printer, counted, score_lines
-from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
+from quickwood.cli.summaries import (
+    describe_columns,
+    describe_importances,
+    describe_task,
+    fitted_kinds,
+)
 from quickwood.cli.tables.formats import open_table, parquet_files
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.training import save_model
@@ -26,7 +31,6 @@ from quickwood.cli.trials import MOST_HELD_OUT
 from quickwood.dask.cluster import Cluster
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
-_KINDS = {"category": "text", "ordered": "boolean"}
 Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]
 
 
@@ -119,17 +123,12 @@ def _score(printer: Printer, model: Any, rows: Any, roles: Roles, label: str | N
         printer.add(["", "There are too few rows to score it on any that it did not see."])
         return
     found = scoring.outputs(model, rows)
-    if classes:  # A last column is for classes that the model lacks.
+    if classes:
         numbers = {one: number for number, one in enumerate(classes)}
-        y, found = (
-            np.array([numbers.get(one, len(classes)) for one in y]),
-            np.pad(found, [(0, 0), (0, 1)]),
-        )
+        y = np.array([numbers.get(one, len(classes)) for one in y])
     else:
         y = y.astype(np.float64)
-    scores = scoring.scores(y, found, weights, decision)
-    guess = scoring.constant(y, weights, found.shape[1] if classes else 0)
-    baseline = scoring.baseline(y, guess, weights, decision)
+    scores, baseline = scoring.scores_and_baseline(y, found, weights, decision)
     remark = scoring.positive_remark(classes, decision)
     lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
     lines += score_lines({"model": scores, "baseline": baseline})
@@ -193,7 +192,7 @@ def fit(
         model.fit(rows[features], rows[target], rows[roles.weight] if roles.weight else None)
         held_out = held_out.compute() if score else frame._meta
     model = model.to_local()
-    describe_columns(printer, {c.name: _KINDS.get(c.kind, c.kind) for c in model.schema_.columns})
+    describe_columns(printer, fitted_kinds(model))
     describe_task(printer, target, scoring.classes_of(model))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     if score:

@@ -134,7 +134,13 @@ folds = _together(
 def _check_output(output: Path, inputs: list[Any]) -> None:
     if not output.parent.is_dir():
         raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
-    for source in inputs if output.is_file() else []:
+    if not output.is_file():
+        return
+    for folder in [source for source in inputs if os.path.isdir(source)]:
+        from quickwood.cli.tables.formats import parquet_files
+
+        inputs = [*inputs, *parquet_files(Path(folder))]
+    for source in inputs:
         with contextlib.suppress(OSError):
             status = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
             if os.path.samestat(status, output.stat()):
@@ -262,7 +268,7 @@ def show(**given: Any) -> None:
 
 @app.command()
 @_together(saved_model, _output("A .csv, .tsv, .jsonl or .parquet file."), keep)
-@option("--label", metavar="LABEL", help="The class to explain.  [default: the predicted one]")
+@option("--label", metavar="LABEL", help="[default: the second of two, else the predicted class]")
 @option("--row", type=click.IntRange(1), metavar="N", help="Explain this one row in words.")
 @_together(as_json, table_file)
 def explain(**given: Any) -> None:

@@ -11,8 +11,14 @@ from quickwood.cli import scoring
 from quickwood.cli.model_input import ModelInput, find_target, metadata, open_for
 from quickwood.cli.predicting import answer_rows, is_training_file
 from quickwood.cli.printing import Printer, counted, listed, printable
-from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
+from quickwood.cli.summaries import (
+    describe_columns,
+    describe_importances,
+    describe_task,
+    fitted_kinds,
+)
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.explain.subject import subject_of
 from quickwood.runtime.files import atomic_write
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -27,12 +33,7 @@ def _summarise(printer: Printer, model: Any) -> None:
     if rows := metadata(model).get("rows"):
         line += f", trained on {counted(rows, 'row')}"
     printer.add([line], estimator=type(model).__name__, trained_rows=rows, **facts)
-    words = {"category": "text", "ordered": "ordered"}
-    kinds = {
-        name: "boolean" if levels and isinstance(levels[0], bool) else words.get(kind, kind)
-        for name, kind, levels in model.schema_.columns
-    }
-    describe_columns(printer, kinds)
+    describe_columns(printer, fitted_kinds(model))
     describe_task(printer, metadata(model).get("target"), scoring.classes_of(model))
     parameters, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
     changed = [f"{n}={v!r}" for n, v in parameters.items() if repr(v) != repr(defaults[n])]
@@ -40,7 +41,7 @@ def _summarise(printer: Printer, model: Any) -> None:
     describe_importances(printer, model)
 
 
-def _draw(model: Any, tree: int, limit: dict[str, int], output: Path) -> None:
+def _draw(model: Any, tree: int, limit: dict[str, Any], output: Path) -> None:
     suffix = output.suffix.lower()
     if suffix not in (*_PICTURES, ".dot"):
         raise ValueError(f"--output must end in {', '.join(_PICTURES)} or .dot")
@@ -51,7 +52,7 @@ def _draw(model: Any, tree: int, limit: dict[str, int], output: Path) -> None:
             import matplotlib
 
             matplotlib.use("Agg")
-            figure = quickwood.plot_tree(model, tree=tree, **limit).figure
+            figure: Any = quickwood.plot_tree(model, tree=tree, **limit).figure
             figure.savefig(file, format=suffix[1:], bbox_inches="tight")
 
 
@@ -66,7 +67,7 @@ def show(
         raise ValueError(f"a {type(fitted).__name__} has no trees of its own to show")
     if (index := (tree or 1) - 1) >= fitted.ensemble_.n_trees:
         raise ValueError(f"no tree {tree}: the model has {fitted.ensemble_.n_trees:,}")
-    limit = {} if depth is None else {"max_depth": depth}
+    limit: dict[str, Any] = {} if depth is None else {"max_depth": depth}
     if output:
         _draw(fitted, index, limit, output)
         printer.add([f"Drew tree {index + 1} in {output}"], tree=index + 1, output=output)
@@ -114,7 +115,7 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
             else:
                 about = np.full(len(found), len(classes) - 1 if wanted is None else wanted)
                 if wanted == 0 and len(classes) == 2:  # The library explains the second class.
-                    is_margin = fitted.ensemble_.link == "logistic"
+                    is_margin = subject_of(fitted).terms()[0][1].link == "logistic"
                     values, base = 0 - values, (0 if is_margin else 1) - base
             columns = {"prediction": labels[chosen], "explained_class": labels[about]}
         parts = zip((f"contribution_{name}" for name in names), values.T, strict=True)
@@ -138,7 +139,7 @@ def report(
             frames.append(source.features(block))
             parts.append(pl.Series(classes, strict=False)[labels] if classes else labels)
     y = pl.concat(parts).alias(target)
-    rows = "training" if is_training_file(fitted, file) else "auto"
+    rows: Any = "training" if is_training_file(fitted, file) else "auto"
     quickwood.report(fitted, pl.concat(frames, how="vertical_relaxed"), y, output, rows=rows)
     printer.add(
         [f"Wrote a report on {counted(len(y), 'row')} to {output}"], rows=len(y), output=output

@@ -58,8 +58,9 @@ def make_models(
     from quickwood.cli.tables.table import suggestion
 
     models = {family: estimator_class(family, classify)() for family in families}
-    if any("__" in name for name in parameters):
-        for model in models.values():  # Default members have no parameters until they exist.
+    for model in models.values():  # Default members have no parameters until they exist.
+        members = getattr(model, "named_estimators", ())
+        if any("__" in name or name in members for name in parameters):
             if hasattr(model, "estimator"):
                 model.estimator = model._tree()
             elif hasattr(model, "estimators"):

@@ -98,7 +98,8 @@ def predict(
 
 
 def is_training_file(model: Any, file: str) -> bool:
-    return fingerprint(file) == metadata(model).get("fingerprint", "")
+    known = metadata(model).get("fingerprint")  # A pipe or a folder has none.
+    return known is not None and known == fingerprint(file)
 
 
 def evaluate(
@@ -125,11 +126,7 @@ def evaluate(
     y, found, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if not weights.any():
         raise ValueError("every row has a weight of 0")
-    if classes:
-        found = np.pad(found, [(0, 0), (0, 1)])  # For classes that the model lacks.
-    scores = scoring.scores(y, found, weights, decision)
-    guess = scoring.constant(y, weights, found.shape[1] if classes else 0)
-    baseline = scoring.baseline(y, guess, weights, decision)
+    scores, baseline = scoring.scores_and_baseline(y, found, weights, decision)
     notes = source.notes
     if is_training_file(fitted, file):
         notes.append("the model was trained on this file, so these scores flatter it; try cv")

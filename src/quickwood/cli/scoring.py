@@ -13,6 +13,7 @@ import polars as pl
 
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.tables.table import spelling
+from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 
@@ -67,12 +68,8 @@ def classes_of(model: Any) -> list[Any]:
 
 def outputs(model: Any, features: pl.DataFrame) -> Floats:
     """A number for each row, or its share of each of the model's classes."""
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(features)
-    predictions = model.predict(features)
-    if hasattr(model, "classes_"):
-        return (predictions[:, None] == model.classes_).astype(np.float64)
-    return predictions
+    found = outputs_of(model, features)
+    return found if hasattr(model, "classes_") else found[:, 0]
 
 
 def _auc(is_positive: Array, share: Floats, weights: Floats) -> float:
@@ -131,3 +128,13 @@ def baseline(y: Array, guess: Any, weights: Floats, decision: Decision) -> dict[
     totals: Array = np.bincount(y, weights)
     present = np.flatnonzero(totals)
     return scores(present, np.tile(guess, (len(present), 1)), totals[present], decision)
+
+
+def scores_and_baseline(
+    y: Array, output: Floats, weights: Floats, decision: Decision
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Beside these rows' own constant. A class that the model lacks is numbered after its own."""
+    if output.ndim == 2:
+        output = np.pad(output, [(0, 0), (0, 1)])
+    guess = constant(y, weights, output.shape[1] if output.ndim == 2 else 0)
+    return scores(y, output, weights, decision), baseline(y, guess, weights, decision)

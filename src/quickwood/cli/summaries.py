@@ -8,6 +8,14 @@ from quickwood.cli.printing import Printer, aligned, counted, listed
 TOP_COLUMNS = 10
 
 
+def fitted_kinds(model: Any) -> dict[str, str]:
+    words = {"category": "text"}
+    return {
+        name: "boolean" if levels and isinstance(levels[0], bool) else words.get(kind, kind)
+        for name, kind, levels in model.schema_.columns
+    }
+
+
 def describe_columns(printer: Printer, kinds: Mapping[str, str]) -> None:
     by_kind: dict[str, list[str]] = {}
     for name, kind in kinds.items():

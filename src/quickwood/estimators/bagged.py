@@ -16,6 +16,7 @@ from quickwood.grow.bags import Bags
 from quickwood.grow.forest import as_ensemble, grow_forest
 from quickwood.grow.out_of_bag import out_of_bag
 from quickwood.model.ensemble import Combiner
+from quickwood.model.outputs import class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import thread_count
@@ -121,8 +122,7 @@ class Bagged(TreeCollection):
             predicted[table.kept] = kept
         state = {"oob_score_": float(score), "oob_scores_": curve}
         if not table.classes:
-            single = predicted.shape[1] == 1
-            return state | {"oob_prediction_": predicted[:, 0] if single else predicted}
+            return state | {"oob_prediction_": squeezed(predicted)}
         sizes = np.array(table.output_sizes)
         if len(sizes) > 1:
             padded = np.zeros((len(predicted), len(sizes), sizes.max()))
@@ -169,11 +169,7 @@ def _scored_pair(table: TrainingTable, predicted: Floats) -> tuple[Any, Any]:
     """The true and predicted targets of the rows that have a prediction, for a user's metric."""
     scored = ~np.isnan(predicted[:, 0])
     truth, predicted = table.targets[scored], predicted[scored]
-    if table.classes:
-        parts = np.split(predicted, np.cumsum(table.output_sizes)[:-1], axis=1)
-        predicted = np.column_stack([part.argmax(1) for part in parts])
-        truth, predicted = (
-            np.column_stack(list(map(np.take, table.classes, codes.astype(np.intp).T)))
-            for codes in (truth, predicted)
-        )
-    return (truth[:, 0], predicted[:, 0]) if truth.shape[1] == 1 else (truth, predicted)
+    if not table.classes:
+        return squeezed(truth), squeezed(predicted)
+    chosen = class_numbers(predicted, table.output_sizes)
+    return class_labels(truth, table.classes), class_labels(chosen, table.classes)

@@ -20,7 +20,6 @@ from quickwood.estimators.members import (
     ForeignData,
     LazyList,
     aligned,
-    class_shares,
     fit_member,
     foreign_data,
     take_columns,
@@ -28,13 +27,8 @@ from quickwood.estimators.members import (
 from quickwood.estimators.parameters import CONSTRAINTS, count_of
 from quickwood.estimators.wrapping import Wrapping
 from quickwood.grow.bags import Bags
-from quickwood.runtime.arrays import Array, Floats, Ints
-
-
-def _member_output(member: Any, X: Any, classes: Array | None) -> Floats:
-    if classes is not None:
-        return class_shares(member, X, classes)
-    return np.reshape(member.predict(X), (X.shape[0], -1))
+from quickwood.model.outputs import outputs_of
+from quickwood.runtime.arrays import Floats, Ints
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -100,7 +94,7 @@ class Bagging(Bagged, Wrapping):
     def _predict_members(self, X: Any) -> Floats:
         classes = getattr(self, "classes_", None)
         outputs = Parallel(self.n_jobs, return_as="generator")(
-            delayed(_member_output)(member, part, classes) for member, part in self._with_inputs(X)
+            delayed(outputs_of)(member, part, classes) for member, part in self._with_inputs(X)
         )
         return reduce(np.add, outputs) / len(self.members_)
 
@@ -135,7 +129,7 @@ def _foreign_out_of_bag(
     ):
         if len(rows := np.flatnonzero(bags.counts(seed) == 0)):
             left_out = take_columns(_safe_indexing(data.X, rows), columns)
-            total[rows] += _member_output(member, left_out, classes)
+            total[rows] += outputs_of(member, left_out, classes)
             voters[rows] += 1
         scored = voters[:, 0] > 0
         truth, mean = table.targets[scored], total[scored] / voters[scored]

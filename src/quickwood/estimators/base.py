@@ -13,6 +13,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.estimators.explaining import Explaining
 from quickwood.estimators.saving import Saving
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.outputs import by_target, class_labels, class_numbers, squeezed
 from quickwood.predict.leaves import apply_nodes
 from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.scores import predict_raw
@@ -133,13 +134,12 @@ class TreeClassifier(ClassifierMixin, TreeModel):
     def _by_target(self, shares: Floats) -> Any:
         if not isinstance(self.classes_, list):
             return shares
-        return np.split(shares, np.cumsum(self.n_classes_)[:-1], axis=1)
+        return by_target(shares, self.n_classes_)
 
     def _labels(self, shares: Floats) -> Array:
         if not isinstance(self.classes_, list):
             return self.classes_[shares.argmax(1)]
-        targets = zip(self.classes_, self._by_target(shares), strict=True)
-        return np.column_stack([classes[part.argmax(1)] for classes, part in targets])
+        return class_labels(class_numbers(shares, self.n_classes_), self.classes_)
 
 
 class TreeRegressor(RegressorMixin, TreeModel):
@@ -149,5 +149,4 @@ class TreeRegressor(RegressorMixin, TreeModel):
 
     def predict(self, X: Any) -> Floats:
         """One number for each row, or one for each row and target."""
-        scores = self._predict_table(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return squeezed(self._predict_table(X))

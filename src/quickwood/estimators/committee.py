@@ -15,6 +15,7 @@ from quickwood.data.tables import as_array
 from quickwood.estimators import forest
 from quickwood.estimators.base import TableModel, draw_seeds
 from quickwood.estimators.members import aligned, inherit_input_tags, names_only, seeded
+from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Matrix
 
 Members = list[tuple[str, Any]]
@@ -133,11 +134,7 @@ class Committee(TableModel, TransformerMixin, _BaseComposition):
 
     def _predict_matrix(self, matrix: Matrix) -> Floats:
         """Targets, class shares or one vote, for a table that `schema_` has encoded."""
-        if not is_classifier(self):
-            return self.predict(Encoded(matrix))[:, None]
-        if hasattr(self, "predict_proba"):
-            return self.predict_proba(Encoded(matrix))
-        return (self.predict(Encoded(matrix))[:, None] == self.classes_).astype(np.float64)
+        return outputs_of(self, Encoded(matrix))
 
     def predict(self, X: Any, **predict_params: Any) -> Array:
         return self._fitted_engine().predict(self._for_members(X), **predict_params)

@@ -8,6 +8,7 @@ from quickwood.cuda import require_gpu
 from quickwood.grow.boost.booster import Booster, ThreadBooster
 from quickwood.grow.boost.losses import GIVEN, QUANTILE
 from quickwood.grow.boost.objective import Loss
+from quickwood.model.convert.schema import ForeignSchema
 
 Model = TypeVar("Model")
 
@@ -35,7 +36,8 @@ def _moved(model: Any) -> Any:
     else:
         foreign = type(model.estimator if "members_" in state else model).__name__
         raise ValueError(f"Only Quickwood's trees can predict on the GPU, not a {foreign}")
-    if "schema_" in state:
+    # XGBoost's and LightGBM's ways of reading a table exist only on the host.
+    if "schema_" in state and not isinstance(model.schema_, ForeignSchema):
         moved.schema_ = DeviceSchema(model.schema_.columns, model.schema_.has_names)
     return moved
 

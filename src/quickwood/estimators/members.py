@@ -93,10 +93,11 @@ def _tree_members(model: TreeCollection) -> LazyList:
 def tree_like(source: Any, classify: bool, **changes: Any) -> DecisionTree:
     """An unfitted tree with those parameters of `source` that a tree has."""
     kind = DecisionTreeClassifier if classify else DecisionTreeRegressor
-    names = {field.name for field in dataclasses.fields(kind)} & set(
-        getattr(source, "__dict__", ())
-    )
-    return kind(**{**{name: getattr(source, name) for name in names}, **changes})
+    names = {field.name for field in dataclasses.fields(kind)}
+    given = {
+        name: value for name, value in getattr(source, "__dict__", {}).items() if name in names
+    }
+    return kind(**given | changes)
 
 
 def inherit_input_tags(tags: Any, members: Sequence[Any]) -> Any:
@@ -189,13 +190,3 @@ def fit_member(estimator: Any, X: Any, y: Array, weights: Floats, seed: int) -> 
     rows = np.repeat(np.arange(len(y)), counts.astype(np.intp))
     member.fit(_safe_indexing(X, rows), y[rows])
     return member
-
-
-def class_shares(member: Any, X: Any, classes: Array) -> Floats:
-    """A member's probabilities, or else its vote, over classes of which it may know only some."""
-    if not hasattr(member, "predict_proba"):
-        return (np.asarray(member.predict(X))[:, None] == classes).astype(np.float64)
-    known = member.predict_proba(X)
-    shares = np.zeros((len(known), len(classes)))
-    shares[:, np.searchsorted(classes, member.classes_)] = known
-    return shares

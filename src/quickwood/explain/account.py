@@ -10,6 +10,7 @@ from quickwood.explain.outline import Outline
 from quickwood.explain.shap import model_expectations, model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows
 from quickwood.explain.wording import cell_text, counted, one_line, rounded, running_sum
+from quickwood.model.outputs import by_target
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Floats
 
@@ -44,7 +45,8 @@ def scale_name(subject: Subject, output: int, n_outputs: int) -> str:
     if subject.classes:
         scale = {"identity": "probability", "logistic": "log-odds"}.get(ensemble.link, "score")
         return f"{scale} of {name}"
-    scale = "log of the prediction" if ensemble.link == "exp" else "prediction"
+    linked = {"exp": "log of the prediction", "logistic": "log-odds of the prediction"}
+    scale = linked.get(ensemble.link, "prediction")
     return scale if n_outputs == 1 else f"{scale} of {name}"
 
 
@@ -99,7 +101,7 @@ def explain_prediction(model: Any, row: Any, *, output: Any = None, top: int = 8
     cells = encode_row(subject, row)
     predicted = subject.predict(cells)[0]
     if subject.classes:
-        shares = np.split(predicted, np.cumsum(list(map(len, subject.classes)))[:-1])
+        shares = by_target(predicted, list(map(len, subject.classes)))
         pairs = zip(subject.classes, shares, strict=True)
         outcomes = [f"{one_line(labels[p.argmax()])} ({p.max():.1%})" for labels, p in pairs]
     else:

@@ -11,7 +11,6 @@ from quickwood.explain.metrics import row_losses
 from quickwood.explain.provenance import bagged_rows
 from quickwood.explain.subject import Subject, keep_rows, sample_rows
 from quickwood.explain.swaps import out_of_bag_medians, predictions_of
-from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.scores import apply, predict
@@ -43,11 +42,9 @@ def fitted_curves(subject: Subject) -> list[Curve]:
     ]
 
 
-def _stages(
-    ensemble: Ensemble, matrix: Matrix, ends: Ints, counts: Array | None
-) -> Iterator[Floats]:
+def _stages(subject: Subject, matrix: Matrix, ends: Ints, counts: Array | None) -> Iterator[Floats]:
     """The predictions of the trees before each end. `counts` marks each tree's rows."""
-    trees = ensemble.trees
+    ensemble, trees = subject.ensemble, subject.ensemble.trees
     if ensemble.combiner.endswith("median"):
         for end in ends:
             first = dataclasses.replace(ensemble, trees=slice_trees(trees, 0, end))
@@ -57,10 +54,8 @@ def _stages(
                 else out_of_bag_medians(first, matrix, counts[:end])
             )
         return
-    values, leaves = (
-        ensemble.added_values,
-        (apply(ensemble, matrix) + first_leaves(ensemble)[:-1]).T,
-    )
+    values = ensemble.added_values
+    leaves = (apply(ensemble, matrix) + first_leaves(ensemble)[:-1]).T
     sums, total = np.zeros((matrix.shape[0], ensemble.n_outputs)), np.zeros((matrix.shape[0], 1))
     for tree, output in enumerate(trees.output):
         weight = trees.weight[tree] * (1 if counts is None else counts[tree, :, None])
@@ -69,7 +64,7 @@ def _stages(
         )
         total += weight
         if tree + 1 in ends:
-            yield predictions_of(ensemble, sums.copy(), np.where(total > 0, total, np.nan))
+            yield predictions_of(subject, sums.copy(), np.where(total > 0, total, np.nan))
 
 
 def _left_out(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:
@@ -80,7 +75,7 @@ def _left_out(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Arr
 def out_of_bag_predictions(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Floats]:
     """The rows that some tree left out, and what those trees predict for them."""
     ensemble, (data, counts) = subject.ensemble, _left_out(subject, data)
-    return data, next(_stages(ensemble, data.matrix, np.array([ensemble.n_trees]), counts))
+    return data, next(_stages(subject, data.matrix, np.array([ensemble.n_trees]), counts))
 
 
 def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag: bool) -> Curve:
@@ -98,7 +93,7 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
         (1 + np.linspace(0, 1, _POINTS) ** 2 * (len(ends) - 1)).round().astype(np.int64)
     )
     scores: list[Any] = []
-    for predictions in _stages(ensemble, data.matrix, ends[rounds - 1], counts):
+    for predictions in _stages(subject, data.matrix, ends[rounds - 1], counts):
         if len(rows := np.flatnonzero(~np.isnan(predictions[:, 0]))):
             scored = keep_rows(data, rows)
             losses = row_losses(scored)[None](predictions[rows], scored.targets)

@@ -12,7 +12,7 @@ from quickwood.explain.metrics import RowLoss, row_losses, scorer_for
 from quickwood.explain.provenance import bagged_rows, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
-from quickwood.explain.subject import Subject, check_count, subject_of
+from quickwood.explain.subject import Subject, by_rows, check_count, subject_of
 from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, swapper_type
 from quickwood.explain.table import Table
 from quickwood.runtime.arrays import Array, Floats, Ints
@@ -130,7 +130,7 @@ def permuted(
     n_rows, groups = len(data.targets), list(named.values())
     generator = check_random_state(random_state)
     donors = np.array([generator.permutation(n_rows) for _ in range(n_repeats)])
-    matrix = data.matrix if isinstance(data.matrix, np.ndarray) else data.matrix.tocsr()
+    matrix = by_rows(data.matrix)
     loss = row_losses(data).get(scoring) if isinstance(scoring, str | None) else None
     held_rows = n_rows if loss is None else min(n_rows, MOST_BLOCK_ROWS)
     n_outputs = sum(data.output_sizes) or data.targets.shape[1]

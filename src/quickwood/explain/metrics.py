@@ -8,19 +8,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from quickwood.data.training import TrainingTable
+from quickwood.model.outputs import by_target, class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Array, Floats
 
 # Maps predictions (rows, ..., outputs) and targets (rows, 1..., targets) to a loss (rows, ...).
 RowLoss = Callable[[Floats, Floats], Floats]
-
-
-def _by_target(shares: Floats, sizes: tuple[int, ...]) -> list[Floats]:
-    return np.split(shares, np.cumsum(sizes)[:-1], axis=-1)
-
-
-def class_numbers(shares: Floats, sizes: tuple[int, ...]) -> Array:
-    """The likeliest class of each target."""
-    return np.stack([part.argmax(axis=-1) for part in _by_target(shares, sizes)], axis=-1)
 
 
 def true_shares(shares: Floats, targets: Floats) -> Floats:
@@ -53,30 +45,22 @@ def row_losses(data: TrainingTable) -> dict[str | None, RowLoss]:
     return losses
 
 
-def _one_or_many(columns: Array) -> Array:
-    return columns[:, 0] if columns.shape[1] == 1 else columns
-
-
 class _EchoRegressor(RegressorMixin, BaseEstimator):
     """Stands in for the model before a scorer: its X is the predictions."""
 
     def predict(self, X: Floats) -> Array:
-        return _one_or_many(X)
+        return squeezed(X)
 
 
 class _EchoClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, classes: tuple[Array, ...]) -> None:
         self.classes, self.classes_ = classes, classes[0] if len(classes) == 1 else list(classes)
 
-    def labels(self, numbers: Array) -> Array:
-        pairs = zip(self.classes, numbers.T.astype(np.intp), strict=True)
-        return _one_or_many(np.column_stack([classes[column] for classes, column in pairs]))
-
     def predict(self, X: Floats) -> Array:
-        return self.labels(class_numbers(X, tuple(map(len, self.classes))))
+        return class_labels(class_numbers(X, tuple(map(len, self.classes))), self.classes)
 
     def predict_proba(self, X: Floats) -> Any:
-        return X if len(self.classes) == 1 else _by_target(X, tuple(map(len, self.classes)))
+        return X if len(self.classes) == 1 else by_target(X, tuple(map(len, self.classes)))
 
 
 def scorer_for(scoring: Any, data: TrainingTable) -> Callable[[Floats], float]:
@@ -85,6 +69,6 @@ def scorer_for(scoring: Any, data: TrainingTable) -> Callable[[Floats], float]:
         raise TypeError(f"scoring must be one scikit-learn scorer or its name, not {scoring!r}")
     scorer = get_scorer(scoring)
     echo = _EchoClassifier(data.classes) if data.classes else _EchoRegressor()
-    y = echo.labels(data.targets) if data.classes else _one_or_many(data.targets)
+    y = class_labels(data.targets, data.classes) if data.classes else squeezed(data.targets)
     weights = {"sample_weight": data.weights} if np.ptp(data.weights) > 0 else {}
     return lambda predictions: float(scorer(echo, predictions, y, **weights))

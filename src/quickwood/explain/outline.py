@@ -12,6 +12,7 @@ from quickwood.data.schema import Column
 from quickwood.explain.subject import Subject, check_count
 from quickwood.explain.wording import counted, date_text, exact, one_line, rounded
 from quickwood.model.nodes import Nodes, node_table
+from quickwood.model.outputs import by_target
 from quickwood.model.trees import CATEGORICAL, CHAINED
 from quickwood.runtime.arrays import Floats, Ints
 
@@ -145,10 +146,7 @@ class Outline:
 
     def winners(self, node: int) -> list[tuple[int, float]]:
         """Each target's most likely class and its share. Empty unless the leaves hold classes."""
-        sizes = self.nodes.output_sizes
-        groups = (
-            np.split(self.nodes.values[node], np.cumsum(sizes)[:-1].astype(int)) if sizes else []
-        )
+        groups = by_target(self.nodes.values[node], self.nodes.output_sizes)
         return [(int(group.argmax()), float(group.max())) for group in groups]
 
     def outcome(self, node: int, width: int | None = None) -> str:

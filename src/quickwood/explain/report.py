@@ -24,7 +24,14 @@ from quickwood.explain.provenance import Origin, origin_of
 from quickwood.explain.report_scores import Chart, class_scores, regression_scores
 from quickwood.explain.shap import shap_array
 from quickwood.explain.shap_plots import draw_summary
-from quickwood.explain.subject import Subject, keep_rows, sample_rows, subject_of, take_rows
+from quickwood.explain.subject import (
+    Subject,
+    by_rows,
+    keep_rows,
+    sample_rows,
+    subject_of,
+    take_rows,
+)
 from quickwood.explain.table import Table
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.runtime.arrays import Floats
@@ -99,9 +106,7 @@ def _sampled(subject: Subject, data: TrainingTable, most: int, walks: float) -> 
 
 
 def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str, Any]:
-    data = (
-        data if isinstance(data.matrix, np.ndarray) else data._replace(matrix=data.matrix.tocsr())
-    )
+    data = data._replace(matrix=by_rows(data.matrix))
     out_of_bag = origin == "out_of_bag"
     if out_of_bag:
         scored, predictions = out_of_bag_predictions(subject, _sampled(subject, data, 100_000, 5e6))

@@ -14,7 +14,7 @@ from quickwood.explain.shap_kernels import (
     explain_row,
 )
 from quickwood.explain.shap_layout import ShapLayout, shap_layout
-from quickwood.explain.subject import Subject, by_source, take_rows
+from quickwood.explain.subject import Subject, by_rows, by_source, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
 from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
@@ -100,7 +100,7 @@ def _block_scratch(layout: ShapLayout, rows: int) -> BlockScratch:
 def _explain_many(
     ensemble: Ensemble, layout: ShapLayout, matrix: Matrix, n_threads: int, out: Floats
 ) -> None:
-    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+    matrix = by_rows(matrix)
     n_rows, _, n_outputs = out.shape
     n_columns = ensemble.n_columns + len(ensemble.derived)
     # A block's reaches and means for the lowest few levels should stay in the first cache.

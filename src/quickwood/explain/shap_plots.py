@@ -73,13 +73,9 @@ def draw_summary(
         values = np.concatenate([-values, values], axis=2)
         output = subject.classes[0][1] if output is None else output
     n_outputs = values.shape[2]
-    chosen = (
-        subject.output_number(output, n_outputs)
-        if output is not None
-        else 0
-        if n_outputs == 1
-        else None
-    )
+    chosen = 0 if n_outputs == 1 else None
+    if output is not None:
+        chosen = subject.output_number(output, n_outputs)
     sizes = np.abs(values).mean(axis=0)
     columns = np.argsort(
         -(sizes.sum(axis=1) if chosen is None else sizes[:, chosen]), kind="stable"

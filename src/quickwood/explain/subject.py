@@ -9,6 +9,7 @@ import numpy as np
 from quickwood.data.schema import Column, Schema
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 _ADVICE = "quickwood.permutation_importance works for every model"
@@ -133,11 +134,7 @@ class Subject:
         """A column for each class's probability, or for each target."""
         if self.decode is None:
             return self.model._predict_matrix(matrix)
-        table = self.decode(take_rows(matrix, slice(None)))
-        if self.classes and hasattr(self.model, "predict_proba"):
-            return self.model.predict_proba(table)
-        predicted = np.reshape(self.model.predict(table), (matrix.shape[0], -1))
-        return (predicted == self.classes[0]) * 1.0 if self.classes else predicted
+        return outputs_of(self.model, self.decode(take_rows(matrix, slice(None))))
 
     def output_names(self, n_outputs: int) -> list[str]:
         """The class or target of each output. A lone output of two classes is the second."""
@@ -201,6 +198,11 @@ def sample_rows(n_rows: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
+def by_rows(matrix: Matrix) -> Matrix:
+    """The table in a form from which rows are quickly taken."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+
+
 def take_rows(matrix: Matrix, rows: Ints | slice) -> Floats:
     """A dense float64 copy of some rows."""
     taken = matrix[rows] if isinstance(matrix, np.ndarray) else matrix.tocsr()[rows].toarray()
@@ -212,7 +214,7 @@ def keep_rows(data: TrainingTable, rows: Ints) -> TrainingTable:
     if len(rows) == len(data.targets):
         return data
     return data._replace(
-        matrix=(data.matrix if isinstance(data.matrix, np.ndarray) else data.matrix.tocsr())[rows],
+        matrix=by_rows(data.matrix)[rows],
         targets=data.targets[rows],
         weights=data.weights[rows],
         kept=rows if data.kept is None else data.kept[rows],

@@ -20,14 +20,16 @@ MOST_BLOCK_ROWS = 1024
 _BLOCK_CELLS = 1 << 21
 
 
-def predictions_of(ensemble: Ensemble, sums: Floats, total_weight: Floats) -> Floats:
+def predictions_of(subject: Subject, sums: Floats, total_weight: Floats) -> Floats:
     """From weighted sums of trees, which it overwrites, to targets or each class's probability."""
+    ensemble = subject.ensemble
     if ensemble.combiner != "sum":
         sums /= total_weight
     if ensemble.base_score.any():
         sums += ensemble.base_score
     linked = inverse_link(ensemble.link, sums)
-    return np.concatenate([1 - linked, linked], -1) if ensemble.link == "logistic" else linked
+    lacks_first_class = ensemble.link == "logistic" and subject.classes
+    return np.concatenate([1 - linked, linked], -1) if lacks_first_class else linked
 
 
 def out_of_bag_medians(ensemble: Ensemble, matrix: Matrix, counts: Array) -> Floats:
@@ -138,9 +140,8 @@ class Rewalker(Swapper):
         swapped = np.concatenate(changes, axis=2) if changes[1:] else changes[0]
         swapped += own[:, None, None]
         total = (trees.weight[:, None] * self._counts(rows)).sum(axis=0)[:, None]
-        return predictions_of(ensemble, own, total), predictions_of(
-            ensemble, swapped, total[:, None, None]
-        )
+        own = predictions_of(self.subject, own, total)
+        return own, predictions_of(self.subject, swapped, total[:, None, None])
 
 
 def swapper_type(subject: Subject) -> type[Swapper]:
