@@ -29,3 +29,23 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
             Path("data").symlink_to(request.getfixturevalue("shared_data"))
         padding = "\n" * text.count("\n", 0, block.start(1))  # Tracebacks name the page's line.
         exec(compile(padding + block[1], page, "exec"), namespace)
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_resolve():
+    broken = []
+    for folder in (".", "docs", "benchmarks", "examples"):
+        for page in (ROOT / folder).glob("*.md"):
+            for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+                target = page.parent / path if path else page
+                if not target.exists() or (anchor and anchor not in anchors(target)):
+                    broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from handmade import brute_force_shap, leaf, random_ensemble, random_rows, split, tree
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import sparse
 
 from quickwood.explain import shap_layout

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from handmade import model_of, random_ensemble, random_rows
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from quickwood.explain.subject import subject_of
 from quickwood.explain.swaps import Rewalker
