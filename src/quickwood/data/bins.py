@@ -70,10 +70,8 @@ def _bin_rows(
         for column in range(n_columns):
             read_column(cells, column, first, values)
             bins = table.by_column[column * table.n_rows + shift + first :]
-            marks, missing = (
-                binning.marks[binning.start[column] :],
-                table.columns[column].missing_bin,
-            )
+            marks = binning.marks[binning.start[column] :]
+            missing = table.columns[column].missing_bin
             if missing > MAX_EDGES:
                 for i in range(len(values)):
                     bins[i] = _bin_of(binning, column, values[i])
@@ -115,10 +113,8 @@ def _with_rows(table: BinTable, n_threads: int) -> BinTable:
     place_start = np.array([*starts, len(columns)], np.int64)
     columns["place"] = np.repeat(np.arange(len(starts)), np.diff(place_start))
     by_row = np.empty(n_rows * len(starts), table.by_column.dtype)
-    table, step = (
-        table._replace(by_row=by_row, place_start=place_start),
-        max(TILE, 2**20 // len(columns)),
-    )
+    table = table._replace(by_row=by_row, place_start=place_start)
+    step = max(TILE, 2**20 // len(columns))
     run_tasks(
         lambda i, _: _pack_rows(table, i * step, min(n_rows, (i + 1) * step)),
         -(-n_rows // step),

@@ -61,11 +61,9 @@ def _link_steps(trees: Trees, steps: Array) -> None:
     for tree in range(len(trees.weight)):
         top, first = _FIRST_RESULT, trees.split_start[tree]
         for split in range(trees.split_start[tree + 1] - 1, first - 1, -1):
-            step, left, right = (
-                steps[split],
-                trees.children[2 * split],
-                trees.children[2 * split + 1],
-            )
+            step = steps[split]
+            left = trees.children[2 * split]
+            right = trees.children[2 * split + 1]
             left_plane, left_bias, n_left, right_plane, right_bias, n_right = 0, 0, 1, 0, 0, 1
             if left >= 0:
                 top -= ROWS

@@ -130,10 +130,8 @@ def _receive(planner: Planner, index: int, own: Ints) -> None:
     node = tree.nodes[number]
     if derived != NONE:
         sibling = tree.nodes[derived]
-        other, was_wide = (
-            _pooled(planner, sibling.histogram),
-            is_wide(tree, tree.nodes[node.parent]),
-        )
+        other = _pooled(planner, sibling.histogram)
+        was_wide = is_wide(tree, tree.nodes[node.parent])
         wide = is_wide(tree, sibling)
         for slot in range(0, plane_size(own), 4):
             gradient, hessian, count = load_sums(other, was_wide, slot)

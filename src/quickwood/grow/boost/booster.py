@@ -175,11 +175,9 @@ class ThreadBooster:
 
 def _restore_order(nodes: np.ndarray, values: Floats, direction: Ints) -> None:
     """Clip refitted leaves, so that a constrained split's sides lie either side of their means."""
-    splits, left, weight = (
-        np.flatnonzero(nodes["is_chosen"]).tolist(),
-        nodes["left"],
-        nodes["count"],
-    )
+    splits = np.flatnonzero(nodes["is_chosen"]).tolist()
+    left = nodes["left"]
+    weight = nodes["count"]
     for node in reversed(splits):
         children = slice(left[node], left[node] + 2)
         values[node] = values[children] @ weight[children] / weight[node]

@@ -47,10 +47,8 @@ def _allow_interactions(tree: Tree, number: int, allowed: Array) -> None:
     for column in range(len(allowed)):
         allowed[column] = tree.on_path[column] if is_full else len(rules.group_start) == 0
     for group in range(len(rules.group_start) - 1):
-        members, n_shared = (
-            rules.group_columns[rules.group_start[group] : rules.group_start[group + 1]],
-            0,
-        )
+        members = rules.group_columns[rules.group_start[group] : rules.group_start[group + 1]]
+        n_shared = 0
         for i in range(len(members)):
             n_shared += tree.on_path[members[i]]
         for i in range(len(members) if n_shared == n_on_path else 0):

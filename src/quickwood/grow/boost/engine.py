@@ -47,6 +47,7 @@ PAUSED, GROWN, CLOSED = -1, -2, -3
 _ROUND, _SPLIT, _SEARCH, _WEIGH, _ADD = range(5)
 _NODE_BYTES = state.NODE.itemsize
 _SHARED_ROWS = 3000  # Fewer are not worth a hand-off.
+_SHARED_CELLS = 12_000
 _CELLS_A_CALL = 400_000_000  # A fraction of a second, after which Python can see Ctrl-C.
 
 JOB = record_type(
@@ -120,10 +121,8 @@ def _search_columns(engine: Engine, group: int, worker: int) -> None:
     stop, end = search.group_start[group], search.group_start[group + 1]
     while stop < end:
         first, stop = stop, smaller(end_of_strip(engine.rows.table, stop), end)
-        low, high = (
-            tree.columns[first].slot,
-            tree.columns[stop - 1].slot + tree.columns[stop - 1].n_slots,
-        )
+        low = tree.columns[first].slot
+        high = tree.columns[stop - 1].slot + tree.columns[stop - 1].n_slots
         if not job.is_by_shard:
             _build(engine, worker, (0, _n_shards(engine)), (first, stop), built.histogram)
         for part in range(_n_shards(engine) - 1 if job.is_by_shard else 0):
@@ -132,10 +131,8 @@ def _search_columns(engine: Engine, group: int, worker: int) -> None:
             search_group(tree, search, group, 0, job.built, own, first, stop)
         if job.derived != NONE:
             derived = tree.nodes[job.derived]
-            other, was_wide = (
-                _histogram(engine, derived.histogram),
-                is_wide(tree, tree.nodes[derived.parent]),
-            )
+            other = _histogram(engine, derived.histogram)
+            was_wide = is_wide(tree, tree.nodes[derived.parent])
             subtract_histogram(other, own, low, high, was_wide, wide, is_wide(tree, derived))
             search_group(tree, search, group, 1, job.derived, other, first, stop)
 
@@ -163,10 +160,8 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
 @subroutine
 def _take_tasks(engine: Engine, step: int, worker: int) -> None:
     """Each thread starts at its own share, whose data is in its cache."""
-    n_tasks, n_threads = (
-        board.task_count(step),
-        len(engine.rows.scratch) // engine.rows.scratch_size,
-    )
+    n_tasks = board.task_count(step)
+    n_threads = len(engine.rows.scratch) // engine.rows.scratch_size
     first = worker * n_tasks // n_threads
     # Only the leader must look at every task. Each look costs the task's owner a cache miss.
     for turn in range(first, first + (n_tasks if worker == 0 or n_tasks > n_threads else 1)):
@@ -242,9 +237,8 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
         _run_step(engine, _SPLIT, job.is_by_shard or tree.nodes[parent].count > _SHARED_ROWS)
     if built == NONE:
         return
-    _run_step(
-        engine, _SEARCH, engine.histogram_size + tree.nodes[built].count * len(tree.columns) > 12000
-    )
+    n_cells = engine.histogram_size + tree.nodes[built].count * len(tree.columns)
+    _run_step(engine, _SEARCH, n_cells > _SHARED_CELLS)
     if built == 0:
         settle_root(tree, engine.search, _histogram(engine, tree.nodes[0].histogram))
         return

@@ -215,10 +215,8 @@ def sum_losses(objective: Objective, rows: Ints, first: int, stop: int, sums: Fl
     """The weighted loss of each of these blocks of `rows`."""
     n_rows, chunk = len(objective.targets), on_stack(24, np.float64)
     for block in range(first, stop):
-        total, own = (
-            splat(0.0, WIDTH),
-            rows[block * LOSS_BLOCK : smaller((block + 1) * LOSS_BLOCK, len(rows))],
-        )
+        total = splat(0.0, WIDTH)
+        own = rows[block * LOSS_BLOCK : smaller((block + 1) * LOSS_BLOCK, len(rows))]
         for start in range(0, len(own), WIDTH):
             for lane in range(WIDTH):
                 row = own[smaller(start + lane, len(own) - 1)]

@@ -97,10 +97,8 @@ def _wide_sides(
 ) -> tuple[Vector, Vector, Vector, Vector, Vector]:
     size = plane_size(sums)
     extra_gradient, extra_hessian, extra_count = extra
-    gradient, hessian = (
-        _wide_lanes(sums, slot, extra_gradient),
-        _wide_lanes(sums, size + slot, extra_hessian),
-    )
+    gradient = _wide_lanes(sums, slot, extra_gradient)
+    hessian = _wide_lanes(sums, size + slot, extra_hessian)
     count = _wide_lanes(sums, 2 * size + slot, extra_count)
     return (
         convert(gradient * _GRADIENT_UNIT, np.float32), convert(hessian, np.float32),

@@ -129,11 +129,9 @@ def next_to_expand(tree: Tree) -> int:
         if tree.nodes[tree.open_nodes[0]].left == NONE:
             return tree.open_nodes[0]
         node = tree.nodes[pop_node(tree.open_nodes, progress.n_open, tree.nodes)]
-        node.is_chosen, progress.n_open, progress.n_leaves = (
-            True,
-            progress.n_open - 1,
-            progress.n_leaves + 1,
-        )
+        node.is_chosen = True
+        progress.n_open -= 1
+        progress.n_leaves += 1
         _open(tree, node.left)
         _open(tree, node.left + 1)
     return NONE
@@ -148,12 +146,10 @@ def add_children(tree: Tree, number: int) -> None:
         child = _add_node(tree, number, draw(node.key, side), count)
         child.gradient = node.gradient - node.left_gradient if side else node.left_gradient
         child.hessian = node.hessian - node.left_hessian if side else node.left_hessian
-        child.depth, child.buffer, child.lower, child.upper = (
-            node.depth + 1,
-            1 - node.buffer,
-            node.lower,
-            node.upper,
-        )
+        child.depth = node.depth + 1
+        child.buffer = 1 - node.buffer
+        child.lower = node.lower
+        child.upper = node.upper
         child.value, _ = _value_and_drop(tree, node, child.gradient, child.hessian)
     direction = tree.rules.direction[node.column] if len(tree.rules.direction) > 0 else 0
     if direction != 0:

@@ -61,10 +61,8 @@ def _add_costs(
     weight = total = 0.0
     for place in range(n_rows):
         links[2 * place + 2], links[2 * place + 3] = place - 1, place + 1
-        weight, total = (
-            weight + ordered[2 * place],
-            total + ordered[2 * place] * ordered[2 * place + 1],
-        )
+        weight += ordered[2 * place]
+        total += ordered[2 * place] * ordered[2 * place + 1]
     median, weight_below, total_below = 0, 0.0, 0.0
     for step in range(n_rows - 1):
         index = step if side else n_rows - 1 - step

@@ -77,11 +77,9 @@ def search_multiway(_: Sorting, work: Work, node: Record, lane: int) -> None:
 def split_multiway(_: Sorting, work: Work, number: int) -> None:
     node, state = work.nodes[number], work.state[0]
     order = _sort_by_level(work, node, lane_holding(work, number))
-    row_ids, items, first = (
-        rows_of(work, node),
-        items_of(work, node),
-        (1 - node.buffer) * work.table.n_rows,
-    )
+    row_ids = rows_of(work, node)
+    items = items_of(work, node)
+    first = (1 - node.buffer) * work.table.n_rows
     node.flags = CATEGORICAL
     link, front, back, start, rest_weight = node, node.start, node.stop, 0, 0.0
     while start < len(order):

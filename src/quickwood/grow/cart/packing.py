@@ -144,11 +144,9 @@ def _write_split(work: Work, node: Record, shelf: Shelf, split: int, within_tree
         high = any_value(work.table.cells, node.focus, node.column)
         share = draw_fraction(~state.seed, within_tree) if work.settings.splitter == RANDOM else 0.5
         threshold = threshold_between(low, high, share)
-    trees.column[split], trees.flags[split], trees.threshold[split] = (
-        node.column,
-        node.flags,
-        threshold,
-    )
+    trees.column[split] = node.column
+    trees.flags[split] = node.flags
+    trees.threshold[split] = threshold
     if len(trees.gain) > 0:
         trees.gain[split] = _scaled(node.gain * state.weight_scale, work.settings.impurity_scale)
 
@@ -182,11 +180,9 @@ def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
     for i in range(shelf.needed[_CODES]):
         trees.set_codes[used[_CODES] + i] = work.set_codes[i]
     tree, shelf.needed[_LEAVES], shelf.needed[_VALUES] = used[_TREES], n_leaves, 0
-    trees.split_start[tree + 1], trees.weight[tree], trees.seed[tree] = (
-        first_split + n_splits,
-        1.0,
-        state.seed,
-    )
+    trees.split_start[tree + 1] = first_split + n_splits
+    trees.weight[tree] = 1.0
+    trees.seed[tree] = state.seed
     for kind in range(len(used)):
         used[kind] += shelf.needed[kind]
     return True

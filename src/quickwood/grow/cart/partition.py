@@ -89,10 +89,8 @@ def split_in_two(work: Work, number: int) -> None:
         record_set(work, node, keys)
     else:
         has_above = np.int64(above) + past_cut < MISSING << 32
-        node.cut, node.focus = (
-            np.int64(below) & LOW_HALF,
-            np.int64(above) & LOW_HALF if has_above else -1,
-        )
+        node.cut = np.int64(below) & LOW_HALF
+        node.focus = np.int64(above) & LOW_HALF if has_above else -1
     note_positions(work, node)
     node.left = work.state[0].n_nodes
     add_child(work, node, node.start, node.start + n_left)
