@@ -147,6 +147,14 @@ def test_defaults_hold_out_rows_and_then_use_all(client):
     assert found.score(test, test.label) > expected.score(test, test.label) - 0.02
 
 
+def test_no_class_is_held_out_whole(client):
+    y = np.repeat([0, 1, 2, 3, 4, 5], [200, 1, 1, 1, 1, 1])
+    settings = {"n_estimators": 1, "early_stopping": True, "validation_fraction": 0.9}
+    model = qd.GradientBoostingClassifier(**settings, random_state=0)
+    model.fit(da.zeros((len(y), 1), chunks=50), da.from_array(y))
+    assert model.predict_proba([[0]]).min() > 0.01
+
+
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_arrays_and_rows_kept_on_disk(client, is_sparse):
     X = np.random.default_rng(0).normal(size=(20_000, 6))
@@ -293,6 +301,14 @@ def test_the_command_line_reads_columns_from_folder_names(client, tmp_path, caps
     facts = json.loads(run(capsys, *fit, "--json", *remote))
     assert facts["task"] == "regression" and facts["columns"] == {"a": "number", "label": "text"}
     assert run(capsys, "predict", model, folder, *remote) == run(capsys, "predict", model, folder)
+
+
+def test_a_stalled_cluster_is_not_waited_for(client, monkeypatch):
+    monkeypatch.setattr(cluster, "_STALL_SECONDS", 0.1)
+    waiting, paused = cluster.Cluster(None), {"worker": {"status": "paused"}}
+    monkeypatch.setattr(waiting, "_facts", lambda: paused)
+    with pytest.raises(qd.ClusterError, match="paused for lack of memory"):
+        waiting.result(client.submit(int, resources={"absent": 1}))
 
 
 def end_worker(client, number):

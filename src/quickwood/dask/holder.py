@@ -5,6 +5,7 @@ and adds their histograms to its own.
 """
 
 import contextlib
+import copy
 import mmap
 import pickle
 import tempfile
@@ -14,8 +15,9 @@ from typing import Any
 
 import distributed
 import numpy as np
+import psutil
 
-from quickwood.dask.cluster import POLL_SECONDS, Worker
+from quickwood.dask.cluster import POLL_SECONDS, ClusterError, Worker
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.batched import Batch, BatchedBooster, Grown
 from quickwood.grow.boost.blocks import Block, BlockRows, make_block
@@ -24,7 +26,9 @@ from quickwood.grow.boost.state import Objective
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 FAN_OUT = 4
-_RESIDENT_SHARE = 0.35  # Of the worker's memory limit. Further blocks go to its local directory.
+# Of the worker's memory limit. While it uses more, blocks go to its local directory.
+_RESIDENT_SHARE = 0.6
+_SCRATCH_ROW_BYTES = 24
 
 # Tasks reach the holder on their own worker through this, without copying their arguments.
 _HOLDERS: "weakref.WeakValueDictionary[str, Holder]" = weakref.WeakValueDictionary()
@@ -77,7 +81,7 @@ class Holder:
         self._worker, self._rules = worker, pickle.loads(rules)
         self._folder = distributed.get_worker().local_directory
         self._blocks: dict[int, tuple[Block, mmap.mmap | None]] = {}  # By their first rows.
-        self._resident_bytes = 0
+        self._untouched_bytes = 0  # Of blocks in memory, which the process has yet to use.
         self._children: list[Any] = []
         self._rows: BlockRows | None = None
         self._booster: BatchedBooster | None = None
@@ -85,23 +89,29 @@ class Holder:
 
     def keep(self, table: BinTable, objective: Objective) -> None:
         table, objective = _with_arrays((table, objective), _writable)
-        objective = objective._replace(scores=np.zeros((len(objective.scores), table.n_rows)))
-        block, memory = make_block(table, objective, self._rules), None
-        sizes: list[int] = []
-        _with_arrays(block, lambda array: sizes.append(array.nbytes))
-        n_bytes = sum(sizes) - 16 * table.n_rows  # Two planes of gradients are seldom touched.
-        if self._resident_bytes + n_bytes > _RESIDENT_SHARE * self._worker.memory:
+        scores = np.zeros((len(objective.scores), table.n_rows))
+        block, memory = make_block(table, objective._replace(scores=scores), self._rules), None
+        untouched = self._untouched_bytes + scores.nbytes + _SCRATCH_ROW_BYTES * table.n_rows
+        if psutil.Process().memory_info().rss + untouched > _RESIDENT_SHARE * self._worker.memory:
             block, memory = _mapped(block, self._folder)
         else:
-            self._resident_bytes += n_bytes
+            self._untouched_bytes = untouched
         self._blocks[objective.first_row] = block, memory
 
     def close(self) -> None:
         self._is_closed, self._blocks, self._children = True, {}, []
         self._rows = self._booster = None
 
+    def _require_rows(self, rows: object) -> None:
+        """Dask makes a new, empty holder on a worker that restarts at the same address."""
+        if not rows:
+            raise ClusterError(
+                f"Worker {self._worker.address} has lost its rows, so the fit has stopped"
+            )
+
     def begin(self, children: list[Any], base: list[float], holds_out: bool) -> int:
         """Start a model from these scores, and count the rows that are here."""
+        self._require_rows(self._blocks)
         blocks, maps = zip(*(self._blocks[row] for row in sorted(self._blocks)), strict=True)
 
         def release(index: int) -> None:
@@ -115,10 +125,11 @@ class Holder:
         if not holds_out:
             nobody = np.zeros(0, np.uint8)
             blocks = tuple(Block(own._replace(held_out=nobody), rows) for own, rows in blocks)
-        for child in children:
+        self._children = list(map(copy.copy, children))
+        for child in self._children:
             # With this future, which no worker is told about, a failed call would never end.
             child._future = None
-        self._children, self._booster = list(children), None
+        self._booster = None
         self._rows = BlockRows(blocks, self._rules, self._worker.n_threads, release)
         self._template = blocks[0].rows.table.columns, blocks[0].objective
         return sum(block.rows.table.n_rows for block in blocks)
@@ -133,6 +144,7 @@ class Holder:
 
     def serve(self, request: bytes) -> list[Array]:
         """Make some calls of `HeldRows` here and below. The last one's result is summed."""
+        self._require_rows(self._rows)
         futures = [child.serve(request) for child in self._children]
         for method, arguments in pickle.loads(request):
             result = getattr(self._rows, method)(*arguments)
@@ -145,6 +157,7 @@ class Holder:
 
     def lead(self, keys: list[int], measures: bool) -> bytes:
         """Add a round, if there are `keys`. Returns its notes, and the two mean losses if asked."""
+        self._require_rows(self._rows)
         if self._booster is None:
             self._booster = BatchedBooster(_AllRows(self), *self._template, self._rules)
         booster = self._booster
