@@ -1,5 +1,6 @@
 """Boosting on two one-thread Dask workers, from a table that is already in their memory."""
 
+import os
 import time
 from typing import Any
 
@@ -36,6 +37,7 @@ def boost(run: Run) -> Figures:
     import dask.array as da
     from distributed import Client, wait
 
+    os.dup2(2, 1)  # The peers print, but standard output is for the results.
     table, rounds = run.table, run.settings["n_estimators"]
     params = getattr(run.fit(table=table.head(SAMPLE_ROWS), threads=1), "params", {})
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(run.scratch)}

@@ -311,24 +311,28 @@ def test_a_stalled_cluster_is_not_waited_for(client, monkeypatch):
         waiting.result(client.submit(int, resources={"absent": 1}))
 
 
-def end_worker(client, number):
-    address, pid = sorted(client.run(os.getpid).items())[number]
-    os.kill(pid, signal.SIGKILL)
+def end_worker(client, address):
+    os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
     return address
+
+
+def await_absence(client, address):
+    while address in client.nthreads():
+        time.sleep(0.05)
 
 
 def test_a_forest_outlives_a_worker(client, monkeypatch):
     add, ended = forest.TreeCollector.add, []
 
     def add_and_end(self, trees):
-        ended.extend([] if ended else [end_worker(client, -1)])
+        ended.extend([] if ended else [end_worker(client, max(client.nthreads()))])
         add(self, trees)
 
     monkeypatch.setattr(forest, "_TREES_SHARE", 0)  # One tree a task.
     monkeypatch.setattr(forest.TreeCollector, "add", add_and_end)
     settings = {"n_estimators": 24, "random_state": 0}
     assert_identical(*fit_both("RandomForestRegressor", make_frame(8000), "number", **settings))
-    assert ended[0] not in client.nthreads()
+    await_absence(client, ended[0])
 
 
 @pytest.mark.parametrize("number", [1, 0], ids=["follower", "leader"])
@@ -338,7 +342,7 @@ def test_boosting_stops_when_a_worker_dies(client, monkeypatch, number):
 
     def add_and_end(self, keys):
         if next(rounds) == 3:
-            ended.append(end_worker(client, number))
+            ended.append(end_worker(client, list(self._names)[number]))
         return add_round(self, keys)
 
     monkeypatch.setattr(booster.ClusterBooster, "add_round", add_and_end)
@@ -346,7 +350,6 @@ def test_boosting_stops_when_a_worker_dies(client, monkeypatch, number):
     with pytest.raises(qd.ClusterError, match="the fit has stopped"):
         model.fit(table[FEATURES], table.number)
     assert ended and not hasattr(model, "ensemble_")
-    while ended[0] in client.nthreads():
-        time.sleep(0.05)
+    await_absence(client, ended[0])
     assert not any(client.run(lambda: len(holder._HOLDERS)).values())
     assert model.fit(table[FEATURES], table.number).n_iter_ == 8

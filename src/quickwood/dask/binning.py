@@ -34,7 +34,7 @@ def joined(summaries: list[Summary]) -> Summary:
 
 def _summarise(values: Floats, weights: Floats, n_classes: int) -> Summary:
     if n_classes:
-        totals = np.bincount(values.astype(np.intp), weights, n_classes)
+        totals: Array = np.bincount(values.astype(np.intp), weights, n_classes)
         return Summary(np.arange(n_classes, dtype=np.float64), totals)
     if len(values) == 0:
         return Summary(values, weights)

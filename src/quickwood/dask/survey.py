@@ -77,7 +77,7 @@ def _survey(settings: _Settings, partition: Partition) -> _Survey:
             return _Survey([0])
         if settings.classify:
             codes, targets = labels.read_labels(column, counted)
-            totals = np.bincount(codes[counted], weights[counted], len(targets))
+            totals: Array = np.bincount(codes[counted], weights[counted], len(targets))
             if isinstance(given := settings.class_weight, dict):
                 unwanted = [label for label, one in enumerate(targets) if given.get(one) == 0]
                 counted &= ~np.isin(codes, unwanted)
