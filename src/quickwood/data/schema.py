@@ -206,23 +206,29 @@ def blaming(name: str) -> Iterator[None]:
         raise kind(f"Column {name!r}: {error}") from None
 
 
-def _value_encoder(column: Column) -> Callable[[Any], float]:
-    if not column.is_coded:
-        return _encode_date if column.kind == "date" else _encode_number
-    codes = {level: float(code) for code, level in enumerate(column.levels)}
-    fitted_text = {isinstance(level, str) for level in column.levels}
+class _Codes(dict[Any, float]):
+    """A column's codes by level. Known text is found without running any Python."""
 
-    def encode(value: Any) -> float:
+    def __init__(self, levels: Sequence[Level]) -> None:
+        super().__init__(zip(levels, map(float, range(len(levels))), strict=True))
+        self.fitted_text = {isinstance(level, str) for level in levels}
+
+    def __missing__(self, value: Any) -> float:
         level = value if type(value) is str else as_level(value)
-        if level in codes:
-            return codes[level]
+        if level in self:
+            return self[level]
         is_text = isinstance(level, str)
-        if level is not None and fitted_text == {not is_text}:
+        if level is not None and self.fitted_text == {not is_text}:
             found, fitted = ("text", "numbers or booleans") if is_text else ("numbers", "text")
             raise _wrong_kind(f"{found}, such as {level!r}", fitted)
         return math.nan
 
-    return encode
+
+def _value_encoder(column: Column) -> Callable[[Any], float]:
+    if not column.is_coded:
+        return _encode_date if column.kind == "date" else _encode_number
+    codes = _Codes(column.levels)
+    return codes.__getitem__ if codes.fitted_text == {True} else codes.__missing__
 
 
 def _encode_as(value: Any, *kinds: Kind) -> float:
