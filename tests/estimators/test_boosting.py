@@ -384,3 +384,12 @@ def test_a_refused_fit_names_the_cause(options, y, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y, **arguments)
     assert not hasattr(model, "ensemble_")
+
+
+def test_the_defaults_find_a_slope_for_each_of_many_levels():
+    """The levels have one mean, so derived columns alone could not tell them apart."""
+    rng = np.random.default_rng(0)
+    shop, x = rng.integers(40, size=6000), rng.normal(size=6000)
+    X, y = pd.DataFrame({"shop": shop.astype(str), "x": x}), rng.normal(size=40)[shop] * x
+    model = qw.GradientBoostingRegressor(random_state=0).fit(X[:5000], y[:5000])
+    assert model.score(X[5000:], y[5000:]) > 0.97

@@ -21,7 +21,8 @@ from quickwood.model.ensemble import DerivedColumn
 from quickwood.predict.derived import append_derived, make_lookups
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
-DERIVED_BINS = 64
+PAIR_BINS = 64
+THIN_ROWS = 100  # A level, on average.
 
 
 class Features(NamedTuple):
@@ -66,13 +67,14 @@ class Problem:
     make_booster: Callable[[BinTable, Loss, Objective, Rules, int], Booster] = ThreadBooster
     _plain: Features | None = None
 
-    def _bin(self, parts: list[Matrix], n_derived: int) -> tuple[Binning, BinTable]:
+    def _bin(
+        self, parts: list[Matrix], derived: tuple[DerivedColumn, ...]
+    ) -> tuple[Binning, BinTable]:
         rows = sample_rows(parts[0].shape[0])
         sample = parts[0] if len(rows) == parts[0].shape[0] else parts[0][rows]
-        limits = np.repeat(
-            [self.max_bins, min(DERIVED_BINS, self.max_bins)], [len(self.n_levels), n_derived]
-        )
-        n_levels = np.pad(self.n_levels, (0, n_derived))
+        is_pair = [False] * len(self.n_levels) + [len(column.sources) > 1 for column in derived]
+        limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
+        n_levels = np.pad(self.n_levels, (0, len(derived)))
         binning = choose_bins(sample, self.weights[rows], n_levels, limits, self.n_threads)
         return binning, bin_table(binning, parts, self.n_threads)
 
@@ -97,16 +99,17 @@ class Problem:
                 self.n_threads,
             )
         if not derived:
-            self._plain = self._plain or Features(*self._bin(self.parts, 0), ())
+            self._plain = self._plain or Features(*self._bin(self.parts, ()), ())
             return self._plain
         lookups = make_lookups(derived)
         parts = [append_derived(lookups, part) for part in self.parts]
         for column, own in enumerate(values, n_columns):
             parts[0][:, column][rows] = own
-        # Native splits on so many levels overfit, and would crowd out the derived columns.
+        # Native splits on many thin levels overfit, and would crowd out the derived columns.
+        thin = [c for c in many_levels if len(rows) < THIN_ROWS * self.n_levels[c]]
         for part in parts if self.loss.n_outputs <= MAX_CLASSES else ():
-            part[:, many_levels] = np.nan
-        return Features(*self._bin(parts, len(derived)), derived)
+            part[:, thin] = np.nan
+        return Features(*self._bin(parts, derived), derived)
 
     def booster(
         self, features: Features, held_out: Array | None, scores: Floats, n_threads: int
