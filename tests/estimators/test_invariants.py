@@ -35,7 +35,11 @@ def random_frame(rng, n_rows):
     return pd.DataFrame({f"c{index}": column() for index in range(rng.integers(1, 6))})
 
 
-def random_model(rng, classify):
+def rising_column(frame):
+    return dict.fromkeys(frame.select_dtypes("number").dropna(axis=1, how="all").columns[:1], 1)
+
+
+def random_model(rng, classify, rising):
     kind = "Classifier" if classify else "Regressor"
     options = {
         "max_depth": pick(rng, None, None, 1, 4),
@@ -55,6 +59,8 @@ def random_model(rng, classify):
         *rare_criteria,
     )
     family = pick(rng, "DecisionTree", "RandomForest", "ExtraTrees", "Bagging", "AdaBoost")
+    if family != "Bagging" and "categorical_split" not in options:
+        options["monotonic_cst"] = pick(rng, None, rising)
     if family in ("Bagging", "AdaBoost"):
         options = {"estimator": getattr(qw, f"DecisionTree{kind}")(**options)}
     if family == "Bagging":
@@ -70,11 +76,12 @@ def random_model(rng, classify):
 def test_every_way_to_fit_and_predict_agrees(seed, classify):
     rng = np.random.default_rng(seed)
     n_rows = pick(rng, 1, 2, 9, 70, 700)
-    frame, model = random_frame(rng, n_rows), random_model(rng, classify)
+    frame = random_frame(rng, n_rows)
     y = rng.integers(0, pick(rng, 1, 2, 3, 20), n_rows) if classify else rng.lognormal(size=n_rows)
     weights = pick(rng, np.ones(n_rows), rng.integers(0, 3, n_rows), rng.lognormal(0, 5, n_rows))
     weights[0] = 1
-    method = "predict_proba" if classify else "predict"
+    rising = None if classify and y.max() > 1 else rising_column(frame[weights > 0])
+    model, method = random_model(rng, classify, rising), "predict_proba" if classify else "predict"
     expected = getattr(model.fit(frame, y, weights), method)(frame)
     if classify:
         assert expected.min() >= 0
@@ -96,7 +103,6 @@ def random_booster(rng, frame, n_classes):
         *({"loss": name} for name in ("poisson", "gamma", "tweedie")),
         {"loss": "quantile", "quantile": pick(rng, 0.01, 0.7)},
     )
-    numbers = frame.select_dtypes("number").dropna(axis=1, how="all").columns[:1]
     choices = {
         "n_estimators": [1, 6, 6, "auto"],
         "learning_rate": [0.5, 1.0],
@@ -115,7 +121,7 @@ def random_booster(rng, frame, n_classes):
         "early_stopping": ["auto", len(frame) > 60],
         "n_iter_no_change": [2],
         "interaction_cst": [None, None, "pairwise", [[0]]],
-        "monotonic_cst": [None, dict.fromkeys(numbers, 1) if n_classes < 3 else None],
+        "monotonic_cst": [None, rising_column(frame) if n_classes < 3 else None],
     }
     options = {name: pick(rng, *values) for name, values in choices.items()}
     if n_classes:
@@ -127,7 +133,8 @@ def random_booster(rng, frame, n_classes):
 @given(seed=st.integers(0, 2**32 - 1))
 def test_every_way_to_boost_and_predict_agrees(seed, tmp_path_factory):
     rng = np.random.default_rng(seed)
-    n_rows, n_classes = pick(rng, 1, 2, 9, 70, 70, 700), pick(rng, 0, 0, 0, 0, 1, 2, 2, 3, 7)
+    n_rows = pick(rng, 1, 2, 9, 70, 70, 700) if seed % 25 != 24 else 9000
+    n_classes = pick(rng, 0, 0, 0, 0, 1, 2, 2, 3, 7)
     frame = random_frame(rng, n_rows)
     y = rng.integers(0, n_classes, n_rows) if n_classes else rng.lognormal(0, 2, n_rows)
     weights = pick(rng, np.ones(n_rows), rng.integers(0, 3, n_rows), rng.lognormal(0, 5, n_rows))
