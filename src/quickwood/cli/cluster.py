@@ -38,7 +38,12 @@ Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]
 def _connected(scheduler: str) -> Iterator[Cluster]:
     from distributed import Client
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # Or it warns of a port in use.
+        "silence_logs": logging.CRITICAL,
+    }
     with Client(**local) if scheduler == "local" else Client(scheduler):
         try:
             yield Cluster(None)

@@ -73,6 +73,7 @@ class ClusterBooster:
             for group, address in zip(groups, (workers[p].address for p in places), strict=True)
         ]
         groups.clear()
+        self._futures += handed
         cluster.results(handed, self._names)
         self._n_rows = sum(sizes)
 
@@ -100,6 +101,7 @@ class ClusterBooster:
         with contextlib.suppress(OSError):
             names = list(self._names.values())
             self._cluster.client.run(holder.close, names, on_error="ignore")
+            self._cluster.client.cancel(self._futures)  # Without waiting for garbage collection.
         self._futures, self._holders = [], []
 
     @contextlib.contextmanager
