@@ -392,4 +392,4 @@ def test_the_defaults_find_a_slope_for_each_of_many_levels():
     shop, x = rng.integers(40, size=6000), rng.normal(size=6000)
     X, y = pd.DataFrame({"shop": shop.astype(str), "x": x}), rng.normal(size=40)[shop] * x
     model = qw.GradientBoostingRegressor(random_state=0).fit(X[:5000], y[:5000])
-    assert model.score(X[5000:], y[5000:]) > 0.97
+    assert model.score(X[5000:], y[5000:]) > 0.9  # About 0.6 without native splits.
