@@ -85,6 +85,12 @@ def test_one_huge_target_does_not_hide_the_rest(family):
     assert_allclose(build(family, "Regressor").fit(X, y).predict(X[:100]), Y, atol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["AdaBoost", "Voting", "Stacking"])
+def test_one_huge_target_does_not_hide_the_rest_from_other_ensembles(family):
+    X, y = np.append(Y, 5)[:, None], np.append(Y, 1e6)
+    assert_allclose(build(family, "Regressor").fit(X, y).predict(X[:100]), Y, atol=0.1)
+
+
 @pytest.mark.parametrize("huge", [1e6, 1e12])
 @pytest.mark.parametrize(
     "options",
@@ -99,12 +105,13 @@ def test_one_huge_target_does_not_hide_the_rest_from_a_booster(options, huge):
     assert_allclose(predicted[:500], y[:500], atol=0.1)
 
 
-@pytest.mark.parametrize("family", FAMILIES[:-2])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_rare_tail_is_found(family):
     X = RNG.normal(size=(200_000, 1))
     y = X[:, 0] > np.quantile(X, 0.9995)
     model = build(family, "Classifier")
-    model.set_params(**{} if family in ("DecisionTree", "DefaultBoosting") else {"n_estimators": 5})
+    if isinstance(getattr(model, "n_estimators", None), int):
+        model.set_params(n_estimators=5)
     found = model.fit(X, y).predict(X)
     assert found[y].sum() >= 80
     assert found[~y].sum() <= 20
@@ -160,6 +167,9 @@ def test_any_column_name_survives_files_and_text(classifier, tmp_path):
     assert model.feature_names_in_.tolist() == list(frame)
     assert_array_equal(model.predict(frame), Y)
     assert_array_equal(onnx_outputs(qw.to_onnx(model), frame)[0].ravel(), Y)
+    qw.report(model, frame, Y, tmp_path / "report.html")  # Draws the plots too.
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "名前" in page and "<i>" not in page and '"b"<' not in page
     if hasattr(model, "ensemble_"):
         assert any(name in qw.export_text(model) for name in frame)
 
@@ -253,12 +263,15 @@ def test_a_tree_can_have_over_65_536_nodes(model, tmp_path):
     assert qw.export_text(loaded, max_depth=2).count("\n") > 3
 
 
-def test_a_tree_can_be_thousands_of_levels_deep():
+def test_a_tree_can_be_thousands_of_levels_deep(tmp_path):
     X, y = np.arange(5001.0)[:, None], np.arange(5001) % 2
     model = qw.DecisionTreeClassifier().fit(X, y)
     assert model.get_depth() == 5000
     assert_array_equal(model.predict(X), y)
     assert model.decision_path(X[-1:]).nnz == 5001
+    model.save(tmp_path / "deep.qw")
+    assert_array_equal(qw.load(tmp_path / "deep.qw").predict(X), y)
+    assert qw.export_text(model, max_depth=5000).count("\n") >= 10_000
 
 
 def test_noise_with_ids_and_rare_levels_scores_at_chance_out_of_bag():

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from quickwood.estimators.bagged import Bagged
 from quickwood.estimators.committee import Committee, Members
+from quickwood.grow.boost.objective import regression_loss, tame_range
 from quickwood.runtime.arrays import Array, Floats
 
 # A member with so few trees that more rows than this are in every bag is cross-validated instead.
@@ -29,6 +30,16 @@ def _out_of_bag_fit(member: Any, X: Any, y: Array, params: dict[str, Any]) -> Fl
     if is_missing[kept].mean() > _MOST_UNSCORED:
         return None
     return np.where(is_missing, np.nanmean(held_out, axis=0), held_out)
+
+
+def _without_wild_targets(y: Array, weighted: dict[str, Any]) -> dict[str, Any]:
+    """No member predicts a lone wild target once it is held out, so a least-squares final
+    estimator would spread it over every row through its intercept."""
+    targets = np.asarray(y, np.float64)
+    if (tame := tame_range(regression_loss("squared_error"), targets)) is None:
+        return weighted
+    is_tame = (tame[0] <= targets) & (targets <= tame[1])
+    return {"sample_weight": is_tame * np.asarray(weighted.get("sample_weight", 1.0))}
 
 
 def _final_has(method: str) -> Any:
@@ -75,6 +86,8 @@ class Stacking(Committee):
             members.append(member)
             predictions.append(held_out)
         final = self._seeded(engine.final_estimator_, len(named))
+        if self.final_estimator is None and not is_classifier(self):
+            weighted = _without_wild_targets(y, weighted)
         final.fit(engine._concatenate_predictions(X, predictions), y, **weighted)
         return self._adopt(
             X,
