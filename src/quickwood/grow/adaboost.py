@@ -8,7 +8,7 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.grow.cart.grower import TreeRules
-from quickwood.grow.forest import as_ensemble, make_growers, numbered
+from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Combiner, Ensemble
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import Trees, join_trees
@@ -105,7 +105,7 @@ class TreeLearner:
     def __call__(self, weights: Floats, seed: int) -> Array:
         table, grower = self._table, self._grower
         tree = grower.grow(weights, seed)
-        self._trees.append(numbered(tree, len(self._trees), seed))
+        self._trees.append(tree._replace(round=np.array([len(self._trees)], np.int32)))
         leaves = grower.row_leaves()
         if leaves.min() < 0:
             leaves = apply(as_ensemble(tree, table, self._rules), table.matrix)[:, 0]

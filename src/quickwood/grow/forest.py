@@ -27,10 +27,6 @@ def make_growers(
     return [TreeGrower(ranks, table.targets, table.output_sizes, rules) for _ in range(count)]
 
 
-def numbered(tree: Trees, number: int, seed: int) -> Trees:
-    return tree._replace(round=np.array([number], np.int32), seed=np.array([seed], np.int64))
-
-
 def as_ensemble(
     trees: Trees, table: TrainingTable, rules: TreeRules, combiner: Combiner = "mean"
 ) -> Ensemble:

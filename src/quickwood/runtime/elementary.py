@@ -12,8 +12,8 @@ from quickwood.runtime.vectors import Vector, larger, multiply_add, reinterpret,
 
 _LN2_HIGH, _LN2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 _LOG2_E = math.log2(math.e)
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest whole number in the low bits.
-_ROUNDER_BITS = 0x4338000000000000
+ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest whole number in the low bits.
+ROUNDER_BITS = 0x4338000000000000
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
@@ -21,8 +21,8 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 def exp(x: Vector) -> Vector:
     """Saturates beyond ±700, so the result is finite and above zero."""
     x = smaller(larger(x, -700.0), 700.0)
-    shifted = multiply_add(x, _LOG2_E, _ROUNDER)
-    twos = shifted - _ROUNDER
+    shifted = multiply_add(x, _LOG2_E, ROUNDER)
+    twos = shifted - ROUNDER
     r = multiply_add(twos, -_LN2_LOW, multiply_add(twos, -_LN2_HIGH, x))
     # The (6, 6) Padé approximant.
     square = r * r
@@ -39,7 +39,7 @@ def log(x: Vector) -> Vector:
     bits = reinterpret(larger(x, 1e-300), np.int64)
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     fraction = reinterpret(bits - (exponent << 52), np.float64)
-    twos = reinterpret(exponent + _ROUNDER_BITS, np.float64) - _ROUNDER
+    twos = reinterpret(exponent + ROUNDER_BITS, np.float64) - ROUNDER
     # The series of 2 atanh(z), for |z| < 0.172.
     z = (fraction - 1.0) / (fraction + 1.0)
     z2 = z * z

@@ -9,6 +9,7 @@ Stored histograms are cumulative within each column.
 import numpy as np
 
 from quickwood.runtime.arrays import Ints
+from quickwood.runtime.elementary import ROUNDER, ROUNDER_BITS
 from quickwood.runtime.jit import inline
 from quickwood.runtime.vectors import Vector, load, reinterpret, store
 
@@ -16,8 +17,6 @@ COUNT_BITS, SUM_BITS = 13, 25
 WIDE_BITS = 51  # So that a sum converts to float64 by adding a constant.
 NARROW_ROWS = (1 << COUNT_BITS) - 1
 GRADIENT_SHIFT = COUNT_BITS + SUM_BITS
-_ROUNDER = 1.5 * 2.0**52
-_ROUNDER_BITS = 0x4338000000000000
 
 
 @inline
@@ -64,9 +63,9 @@ def store_sums(
 
 @inline
 def nearest_integer(number: Vector) -> Vector:
-    return reinterpret(number + _ROUNDER, np.int64) - _ROUNDER_BITS
+    return reinterpret(number + ROUNDER, np.int64) - ROUNDER_BITS
 
 
 @inline
 def as_float(integer: Vector) -> Vector:
-    return reinterpret(integer + _ROUNDER_BITS, np.float64) - _ROUNDER
+    return reinterpret(integer + ROUNDER_BITS, np.float64) - ROUNDER

@@ -42,7 +42,7 @@ class TreeGrower:
         self._is_cancelled = True
 
     def _grow_nodes(self, weights: Floats, seed: int, columns: Ints | None) -> None:
-        work, order = self._work, self._all_columns if columns is None else np.unique(columns)
+        work, order = self._work, self._all_columns if columns is None else columns
         if len(order) != len(work.columns):
             work = work._replace(columns=np.empty(len(order), np.int32))
         work.columns[:], is_new = order, True
@@ -63,7 +63,8 @@ class TreeGrower:
     def grow_many(
         self, seeds: Sequence[int], bag: Callable[[int], tuple[Floats, Ints | None]]
     ) -> list[Trees]:
-        """A tree for each seed, in one or more parts. `bag(seed)` gives its weights and columns."""
+        """A tree for each seed, in one or more parts. `bag(seed)` gives its weights, and its
+        distinct columns or None for all."""
         parts, shelf = [], self._no_shelf
         for number, seed in enumerate(seeds):
             weights, columns = bag(seed)
