@@ -18,6 +18,7 @@ from quickwood.cli.summaries import (
     fitted_kinds,
 )
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.estimators.plain import load_plain
 from quickwood.explain.subject import subject_of
 from quickwood.runtime.files import atomic_write
 
@@ -59,10 +60,10 @@ def _draw(model: Any, tree: int, limit: dict[str, Any], output: Path) -> None:
 def show(
     printer: Printer, model: Path, tree: int | None, depth: int | None, output: Path | None
 ) -> None:
-    fitted = quickwood.load(model)
     if tree is None and depth is None and output is None:
-        _summarise(printer, fitted)
+        _summarise(printer, quickwood.load(model))  # Only the estimator knows its defaults.
         return
+    fitted = load_plain(model)
     if not hasattr(fitted, "ensemble_"):
         raise ValueError(f"a {type(fitted).__name__} has no trees of its own to show")
     if (index := (tree or 1) - 1) >= fitted.ensemble_.n_trees:
@@ -88,7 +89,7 @@ def _explain_in_words(model: Any, row: int, file: str, options: ReadOptions) -> 
 
 
 def explain(model: Path, label: str | None, row: int | None, **given: Any) -> None:
-    fitted = quickwood.load(model)
+    fitted = load_plain(model)
     if row is not None:
         if label is not None or given["keep"] or given["output"] or given["as_json"]:
             raise ValueError("--row prints words; it takes no --label, --keep, --output or --json")

@@ -16,6 +16,7 @@ from quickwood.cli.printing import Printer, counted, label_text, note, score_lin
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
+from quickwood.estimators.plain import load_plain
 
 Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
 
@@ -68,10 +69,11 @@ def predict(
     device: str,
     **given: Any,
 ) -> None:
-    fitted = quickwood.load(model)
+    if device == "cuda" and quantiles:
+        raise ValueError("--quantiles cannot be combined with --device cuda")
+    # Workers are sent the model as a pickle, which needs a class that they can import.
+    fitted = (quickwood.load if given["scheduler"] or device == "cuda" else load_plain)(model)
     if device == "cuda":
-        if quantiles:
-            raise ValueError("--quantiles cannot be combined with --device cuda")
         fitted = quickwood.on_gpu(fitted)
     classes = scoring.classes_of(fitted)
     decision = scoring.Decision.of(classes, positive_label, threshold)
@@ -79,7 +81,7 @@ def predict(
         raise ValueError("--positive-label changes nothing without --threshold")
     if threshold is not None and not hasattr(fitted, "predict_proba"):
         raise ValueError("--threshold needs a model that gives probabilities")
-    if quantiles and not getattr(fitted, "quantiles", False):
+    if quantiles and not hasattr(fitted, "leaf_targets_"):
         raise ValueError("--quantiles needs a regression forest fitted with --set quantiles=true")
     labels = pl.Series(classes, strict=False)
 
@@ -112,7 +114,7 @@ def evaluate(
     threshold: float | None,
     positive_label: str | None,
 ) -> None:
-    fitted = quickwood.load(model)
+    fitted = load_plain(model)
     classes = scoring.classes_of(fitted)
     decision = scoring.Decision.of(classes, positive_label, threshold)
     parts = []

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 import quickwood
 from quickwood.cli.families import estimator_class, set_known
 from quickwood.cli.printing import Printer, counted, listed
+from quickwood.estimators.convert import convert_to
+from quickwood.estimators.plain import load_plain, plain_class
 from quickwood.runtime.files import atomic_write
 from quickwood.runtime.progress import progress_bar
 
@@ -29,7 +30,7 @@ _PRACTISED: list[tuple[str, dict[str, Any]]] = [
 def export(printer: Printer, model: Path, output: Path) -> None:
     if output.suffix.lower() != ".onnx":
         raise ValueError("--output must end in .onnx")
-    graph = quickwood.to_onnx(quickwood.load(model))
+    graph = quickwood.to_onnx(load_plain(model))
     with atomic_write(output) as file:
         file.write(graph.SerializeToString())
     inputs, outputs = (
@@ -40,14 +41,16 @@ def export(printer: Printer, model: Path, output: Path) -> None:
 
 
 def convert(printer: Printer, model: Path, output: Path) -> None:
-    converted = quickwood.convert(model)
+    converted = convert_to(plain_class, model)
     converted.save(output)
     n_trees = converted.ensemble_.n_trees
     printer.add([f"Saved {counted(n_trees, 'tree')} as {output}"], trees=n_trees, output=output)
 
 
-def _practice_table() -> tuple[pl.DataFrame, dict[str, Any]]:
+def _practice_table() -> tuple[Any, dict[str, Any]]:
     """Columns of every kind, and a target for each task."""
+    import polars as pl
+
     n_rows, random = 600, np.random.default_rng(0)
     signal = random.normal(size=n_rows)
     columns = {

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import TreeClassifier, TreeRegressor, draw_seeds
@@ -121,6 +120,8 @@ class AdaBoost(Wrapping):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """The accuracy or R² after each round."""
+        from sklearn.metrics import accuracy_score, r2_score  # Slow to import.
+
         metric = accuracy_score if is_classifier(self) else r2_score
         for predicted in self.staged_predict(X):
             yield metric(y, predicted, sample_weight=sample_weight)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, RealNotInt
 from sklearn.utils.metaestimators import available_if
@@ -121,6 +120,8 @@ def _foreign_out_of_bag(
     data: ForeignData, bags: Bags, state: dict[str, Any]
 ) -> tuple[Floats, Floats]:
     """Like `out_of_bag`, for other libraries' estimators."""
+    from sklearn.metrics import accuracy_score, r2_score  # Slow to import.
+
     table, classes = data.table, data.table.classes[0] if data.table.classes else None
     total = np.zeros((bags.n_rows, sum(table.output_sizes) or table.targets.shape[1]))
     voters, curve = np.zeros((bags.n_rows, 1)), []

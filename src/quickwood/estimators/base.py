@@ -1,23 +1,13 @@
-"""What the estimators share."""
+"""What the estimators of one ensemble share: `fitted.py`, joined with scikit-learn's classes."""
 
 import numbers
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
 
-from quickwood.data.schema import Encoded, Schema
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.explaining import Explaining
-from quickwood.estimators.saving import Saving
-from quickwood.model.ensemble import Ensemble
-from quickwood.model.outputs import by_target, class_labels, class_numbers, squeezed
-from quickwood.predict.leaves import apply_nodes
-from quickwood.predict.links import class_shares, inverse_link
-from quickwood.predict.scores import predict_raw
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
 
 
 def draw_seeds(random_state: Any, count: int) -> list[int]:
@@ -27,81 +17,11 @@ def draw_seeds(random_state: Any, count: int) -> list[int]:
     return np.random.SeedSequence(int(random_state)).generate_state(count).tolist()
 
 
-class TableModel(Explaining, Saving):
-    """A model of a table. Its whole fitted state is the attributes whose names end in "_"."""
-
-    schema_: Schema
-    classes_: Any  # An array, or a list of them for several targets.
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.schema_.columns)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        if not self.schema_.has_names:
-            raise AttributeError("The model was fitted on a table without column names")
-        return np.array(self.schema_.names, dtype=object)
-
-    @property
-    def is_categorical_(self) -> Array | None:
-        """Which columns are unordered categories, or None if none is."""
-        mask = self.schema_.n_levels > 0
-        return mask if mask.any() else None
-
-    def predict_one(self, record: Mapping[Any, Any]) -> Any:
-        """The prediction, as a plain value, for one row given as a dict by column name."""
-        self._check_fitted()
-        return self.predict(Encoded(self.schema_.encode_record(record))).tolist()[0]  # type: ignore[attr-defined]
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "schema_" in vars(self)
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
-
-    def _replace_state(self, **state: Any) -> Self:
-        """Swap in a finished fit, so that one that fails leaves the model as it was."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        vars(self).update(state)
-        return self
-
-
-class TreeModel(TableModel, BaseEstimator):
-    """An estimator whose trees are one `Ensemble`."""
-
-    ensemble_: Ensemble
-    n_jobs: int | None = None
-
-    def apply(self, X: Any) -> Ints:
-        """The node number of the leaf that each row reaches in each tree."""
-        matrix = self._encode(X)
-        return apply_nodes(self.ensemble_, matrix, self.n_jobs)
-
+class TreeModel(FittedTrees, BaseEstimator):
     def _set_fitted(self, table: TrainingTable, **state: Any) -> Self:
         if table.classes:
             state["classes_"] = list(table.classes) if table.classes[1:] else table.classes[0]
         return self._replace_state(schema_=table.schema, **state)
-
-    def _encode(self, X: Any) -> Matrix:
-        try:
-            schema = self.schema_
-        except AttributeError:
-            self._check_fitted()
-            raise
-        return schema.encode(X, self.n_jobs)
-
-    def _predict_matrix(self, matrix: Matrix) -> Floats:
-        """Targets, or the class shares of every target side by side, for an encoded table."""
-        raw, link = predict_raw(self.ensemble_, matrix, self.n_jobs), self.ensemble_.link
-        if link == "logistic" and hasattr(self, "classes_"):
-            return class_shares(link, raw)
-        return inverse_link(link, raw)
-
-    def _predict_table(self, X: Any) -> Floats:
-        return self._predict_matrix(self._encode(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,44 +29,9 @@ class TreeModel(TableModel, BaseEstimator):
         return tags
 
 
-class TreeClassifier(ClassifierMixin, TreeModel):
-    @property
-    def n_classes_(self) -> Any:
-        classes = self.classes_
-        return np.array(list(map(len, classes))) if isinstance(classes, list) else len(classes)
-
-    @property
-    def n_outputs_(self) -> int:
-        return len(self.classes_) if isinstance(self.classes_, list) else 1
-
-    def predict(self, X: Any) -> Array:
-        """The likeliest class of each row."""
-        return self._labels(self._predict_table(X))
-
-    def predict_proba(self, X: Any) -> Any:
-        """Probabilities in the order of `classes_`; a list of arrays for several targets."""
-        return self._by_target(self._predict_table(X))
-
-    def predict_log_proba(self, X: Any) -> Any:
-        with np.errstate(divide="ignore"):
-            return self._by_target(np.log(self._predict_table(X)))
-
-    def _by_target(self, shares: Floats) -> Any:
-        if not isinstance(self.classes_, list):
-            return shares
-        return by_target(shares, self.n_classes_)
-
-    def _labels(self, shares: Floats) -> Array:
-        if not isinstance(self.classes_, list):
-            return self.classes_[shares.argmax(1)]
-        return class_labels(class_numbers(shares, self.n_classes_), self.classes_)
+class TreeClassifier(ClassifierMixin, FittedClassifier, TreeModel):
+    pass
 
 
-class TreeRegressor(RegressorMixin, TreeModel):
-    @property
-    def n_outputs_(self) -> int:
-        return self.ensemble_.n_outputs
-
-    def predict(self, X: Any) -> Floats:
-        """One number for each row, or one for each row and target."""
-        return squeezed(self._predict_table(X))
+class TreeRegressor(RegressorMixin, FittedRegressor, TreeModel):
+    pass

@@ -13,7 +13,8 @@ from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import as_array
 from quickwood.estimators import forest
-from quickwood.estimators.base import TableModel, draw_seeds
+from quickwood.estimators.base import draw_seeds
+from quickwood.estimators.fitted import TableModel
 from quickwood.estimators.members import aligned, inherit_input_tags, names_only, seeded
 from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Matrix

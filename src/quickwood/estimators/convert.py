@@ -1,6 +1,8 @@
 """Models in from other libraries, and out to ONNX."""
 
 import importlib.util
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,11 +21,16 @@ def convert(model: Any, X: Any = None) -> Any:
     LightGBM model file. `X`, the training frame or its head, is needed only when the model has not
     kept what its category codes stand for; the error then says so.
     """
+    return convert_to(partial(getattr, quickwood), model, X)
+
+
+def convert_to(class_named: Callable[[str], Any], model: Any, X: Any = None) -> Any:
     ensemble, schema, classes, family = read_model(model, X)
-    estimator = getattr(quickwood, family + ("Regressor" if classes is None else "Classifier"))()
+    kind = class_named(family + ("Regressor" if classes is None else "Classifier"))
     if family == "GradientBoosting":
-        estimator.n_estimators = len(np.unique(ensemble.trees.round))
+        estimator = kind(n_estimators=len(np.unique(ensemble.trees.round)))
     else:
+        estimator = kind()
         shared = model.get_params().keys() & estimator.get_params().keys()
         estimator.set_params(**{name: getattr(model, name) for name in shared - {"n_jobs"}})
     state = {} if classes is None else {"classes_": classes}

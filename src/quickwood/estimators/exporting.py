@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from sklearn.base import is_classifier
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
 
-from quickwood.estimators.base import TableModel
-from quickwood.estimators.stacking import Stacking
-from quickwood.estimators.voting import Voting
+from quickwood.estimators.fitted import TableModel
 from quickwood.model.onnx_graph import ExportError, Graph
 from quickwood.model.onnx_trees import linked, tree_scores
+
+
+def _has_classes(model: Any) -> bool:
+    return hasattr(model, "classes_")
 
 
 def _both_classes(graph: Graph, second: str) -> str:
@@ -23,7 +23,7 @@ def _voting_scores(graph: Graph, model: Any) -> str:
     parts = []
     for member, weight in zip(model.estimators_, weights, strict=True):
         part = _scores(graph, member)
-        if is_classifier(model) and not hasattr(model, "predict_proba"):
+        if _has_classes(model) and not hasattr(model, "predict_proba"):
             choice = graph.add("ArgMax", part, axis=1, keepdims=0)
             part = graph.add("Gather", np.eye(len(model.classes_)), choice)
         parts.append(graph.add("Mul", part, float(weight)))
@@ -31,10 +31,12 @@ def _voting_scores(graph: Graph, model: Any) -> str:
 
 
 def _stacking_scores(graph: Graph, model: Any) -> str:
+    from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
+
     final, n_classes = model.final_estimator_, len(getattr(model, "classes_", []))
     if type(final) not in (LogisticRegression, LinearRegression, Ridge, RidgeCV):
         raise ExportError(f"stacking's final estimator is a {type(final).__name__}, not linear")
-    if n_classes and not is_classifier(final):
+    if n_classes and not _has_classes(final):
         raise ExportError(
             f"stacking's final estimator is a {type(final).__name__}, not a classifier"
         )
@@ -42,7 +44,7 @@ def _stacking_scores(graph: Graph, model: Any) -> str:
         raise ExportError("stacking has passthrough=True")
     parts = []
     for member, method in zip(model.estimators_, model.stack_method_, strict=True):
-        if method != ("predict_proba" if is_classifier(member) else "predict"):
+        if method != ("predict_proba" if _has_classes(member) else "predict"):
             raise ExportError(f"stacking calls {method} on a {type(member).__name__}")
         part = _scores(graph, member)
         is_binary = method == "predict_proba" and n_classes == 2
@@ -56,16 +58,16 @@ def _stacking_scores(graph: Graph, model: Any) -> str:
 
 def _scores(graph: Graph, model: Any) -> str:
     """(rows, outputs): the targets, or the class shares of every target side by side."""
-    if isinstance(model, Voting):
-        return _voting_scores(graph, model)
-    if isinstance(model, Stacking):
-        return _stacking_scores(graph, model)
     if not isinstance(model, TableModel):
         raise ExportError(f"the member {type(model).__name__} is not a Quickwood model")
+    if "final_estimator_" in vars(model):
+        return _stacking_scores(graph, model)
+    if "estimators_" in vars(model):
+        return _voting_scores(graph, model)
     if (ensemble := vars(model).get("ensemble_")) is None:
         raise ExportError(f"this {type(model).__name__} combines estimators other than trees")
     scores = tree_scores(graph, model.schema_, ensemble)
-    is_binary = ensemble.link == "logistic" and is_classifier(model)
+    is_binary = ensemble.link == "logistic" and _has_classes(model)
     return _both_classes(graph, scores) if is_binary else scores
 
 
@@ -88,7 +90,7 @@ def onnx_model(model: Any) -> onnx.ModelProto:
     model._check_fitted()
     graph = Graph(model.schema_.names if hasattr(model, "schema_") else ())
     scores = _scores(graph, model)
-    if is_classifier(model):
+    if _has_classes(model):
         _add_class_outputs(graph, scores, model.classes_)
     elif (n_outputs := getattr(model, "n_outputs_", 1)) > 1:
         graph.output("prediction", scores, np.float64, [n_outputs])

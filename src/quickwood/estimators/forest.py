@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from quickwood.estimators.bagged import Bagged
 from quickwood.estimators.base import TreeClassifier, TreeRegressor
+from quickwood.estimators.fitted import FittedQuantiles
 from quickwood.estimators.members import tree_like
 from quickwood.estimators.parameters import (
     CLASSIFIER_CONSTRAINTS,
@@ -18,8 +19,8 @@ from quickwood.estimators.parameters import (
 from quickwood.estimators.tree import DecisionTree, SeveralTargets
 from quickwood.model.nodes import node_table
 from quickwood.predict.leaves import path_matrix
-from quickwood.predict.quantiles import LeafTargets, collect_targets, predict_quantiles
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.predict.quantiles import collect_targets
+from quickwood.runtime.arrays import Ints
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -65,24 +66,12 @@ class ForestClassifier(Forest, TreeClassifier):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ForestRegressor(Forest, TreeRegressor):
+class ForestRegressor(Forest, FittedQuantiles, TreeRegressor):
     _parameter_constraints = REGRESSOR_CONSTRAINTS
 
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
     quantiles: bool = False
-
-    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
-        """The target's quantiles for each row: shape (rows, quantiles), or (rows,) for a scalar."""
-        matrix = self._encode(X)
-        if not hasattr(self, "leaf_targets_"):
-            raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True")
-        shares = np.array(quantiles, np.float64, ndmin=1)
-        if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
-            raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
-        stored = LeafTargets(*self.leaf_targets_)
-        predicted = predict_quantiles(self.ensemble_, stored, matrix, shares, self.n_jobs)
-        return predicted if np.ndim(quantiles) else predicted[:, 0]
 
 
 class RandomForestClassifier(ForestClassifier):

@@ -1,6 +1,7 @@
 """`save` and `load`: an estimator is its class's name, its parameters and its fitted state."""
 
 import importlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -25,6 +26,8 @@ _LINEAR_STATE = ("coef_", "intercept_", "classes_", "n_features_in_")
 
 
 class Saving:
+    _is_plain = False  # See plain.py.
+
     def save(self, path: FilePath) -> None:
         """Write the fitted model to a file for `quickwood.load`. A failure leaves the old file."""
         from quickwood.estimators.saving_checks import check_model
@@ -37,18 +40,29 @@ class Saving:
 
 def load(path: FilePath) -> Any:
     """The model that `save` wrote. No code in the file is run; a bad one is a `ModelFileError`."""
+    return read_estimator(path, partial(getattr, quickwood))
+
+
+def read_estimator(path: FilePath, ensemble_class: Callable[[str], type]) -> Any:
+    """`ensemble_class` gives the class to build, by its name, if the model is one ensemble."""
     from quickwood.estimators.saving_checks import check_model
 
     with read_document(path) as packed:
-        model = _unpack_estimator(packed)
+        is_ensemble = (
+            _is_ours(packed["library"], packed["class"]) and "ensemble_" in packed["state"]
+        )
+        model = _unpack_estimator(packed, ensemble_class(packed["class"]) if is_ensemble else None)
         check_model(model)
     return model
 
 
+def _is_ours(library: str, name: str) -> bool:
+    is_public = library == "quickwood" and name in dir(quickwood)
+    return is_public and name.endswith(("Classifier", "Regressor"))
+
+
 def _class_named(library: str, name: str) -> Any:
-    if library == "quickwood" and name.endswith(("Classifier", "Regressor")):
-        return getattr(quickwood, name, None)
-    is_known = name in _FOREIGN.get(library, ())
+    is_known = _is_ours(library, name) or name in _FOREIGN.get(library, ())
     return getattr(importlib.import_module(library), name) if is_known else None
 
 
@@ -75,7 +89,7 @@ def _pack_estimator(model: Any, role: str, fitted: bool) -> dict[str, Any]:
         library = "sklearn.linear_model"
     elif role == "estimator" and kind.__module__.startswith("sklearn"):
         library = "sklearn.tree"
-    if _class_named(library, kind.__name__) is not kind:
+    if not getattr(kind, "_is_plain", False) and _class_named(library, kind.__name__) is not kind:
         _refuse(role, model)
     parameters = model.get_params(deep=False)
     for name, member in parameters.get("estimators") or []:
@@ -109,8 +123,8 @@ def _is_state(kind: type, name: str) -> bool:
     return name.endswith("_") and not name.startswith("_") and not hasattr(kind, name)
 
 
-def _unpack_estimator(packed: dict[str, Any], may_be_fitted: bool = True) -> Any:
-    kind = _class_named(packed["library"], packed["class"])
+def _unpack_estimator(packed: dict[str, Any], kind: Any = None, may_be_fitted: bool = True) -> Any:
+    kind = kind or _class_named(packed["library"], packed["class"])
     require(kind, f"it holds a {packed['class']}, which this version of Quickwood does not know")
     unpack_parameter = partial(_unpack_estimator, may_be_fitted=False)
     model = kind(**{k: unpack_value(v, unpack_parameter) for k, v in packed["parameters"].items()})

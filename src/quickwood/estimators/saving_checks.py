@@ -1,26 +1,30 @@
-"""Checks that the parts of a fitted estimator agree, before it is saved and after it is loaded."""
+"""Checks that the parts of a fitted estimator agree, before it is saved and after it is loaded.
+
+They import no family, so that a model's file costs only its own imports.
+"""
 
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils._param_validation import validate_parameter_constraints
 
 from quickwood.data.limits import MAX_ROWS
 from quickwood.data.schema import refuse_repeated
-from quickwood.estimators.adaboost import AdaBoost
-from quickwood.estimators.bagging import Bagging
-from quickwood.estimators.base import TableModel
-from quickwood.estimators.boosting import GradientBoosting
-from quickwood.estimators.committee import Committee
-from quickwood.estimators.stacking import Stacking
-from quickwood.estimators.tree import DecisionTree
+from quickwood.estimators.fitted import TableModel
 from quickwood.grow.bags import Bags
 from quickwood.model.file import require
 from quickwood.model.file_ensemble import check_ensemble, within
 from quickwood.model.file_values import NotSaved
 from quickwood.predict.quantiles import LeafTargets, checked_lookup
 from quickwood.runtime.threads import thread_count
+
+
+def _is(model: Any, *families: str) -> bool:
+    """A file holds no subclass, so a class's name tells its family and its task."""
+    return type(model).__name__.startswith(families)
+
+
+def _is_classifier(model: Any) -> bool:
+    return type(model).__name__.endswith(("Classifier", "LogisticRegression"))
 
 
 def _require_numbers(model: Any, name: str, shape: tuple[int, ...], kinds: str = "f") -> None:
@@ -30,7 +34,7 @@ def _require_numbers(model: Any, name: str, shape: tuple[int, ...], kinds: str =
 
 
 def _class_counts(model: Any) -> tuple[int, ...]:
-    require(is_classifier(model) == ("classes_" in vars(model)), "only classifiers have classes")
+    require(_is_classifier(model) == ("classes_" in vars(model)), "only classifiers have classes")
     classes = vars(model).get("classes_", [])
     listed = classes if isinstance(classes, list) else [classes]
     require(
@@ -41,9 +45,12 @@ def _class_counts(model: Any) -> tuple[int, ...]:
 
 
 def _check_parameters(model: Any) -> None:
-    checked = model._unfitted_engine() if isinstance(model, Committee) else model
-    given = {k: v for k, v in checked.get_params(deep=False).items() if not isinstance(v, NotSaved)}
-    validate_parameter_constraints(checked._parameter_constraints, given, type(model).__name__)
+    if not model._is_plain:
+        from sklearn.utils._param_validation import validate_parameter_constraints
+
+        checked = model._unfitted_engine() if _is(model, "Voting", "Stacking") else model
+        given = {k: v for k, v in checked.get_params(False).items() if not isinstance(v, NotSaved)}
+        validate_parameter_constraints(checked._parameter_constraints, given, type(model).__name__)
     if getattr(model, "n_jobs", None) is not None:
         thread_count(model.n_jobs)
 
@@ -51,18 +58,20 @@ def _check_parameters(model: Any) -> None:
 def _check_trees(model: Any) -> None:
     ensemble, counts = model.ensemble_, _class_counts(model)
     check_ensemble(ensemble, model.schema_.n_levels)
-    if is_classifier(model):
+    if _is_classifier(model):
         n_classes = 2 if ensemble.link == "logistic" else ensemble.n_outputs
         agree = sum(counts) == n_classes and ensemble.link != "exp"
     else:
         agree = ensemble.link != "softmax"
     require(agree and ensemble.output_sizes in ((), counts), "the classes do not match the trees")
-    require(not isinstance(model, DecisionTree) or ensemble.n_trees == 1, "it is not one tree")
-    if isinstance(model, GradientBoosting):
-        require(model.n_iter_ <= ensemble.n_trees, "it has more rounds than trees")
+    require(not _is(model, "DecisionTree") or ensemble.n_trees == 1, "it is not one tree")
+    if _is(model, "GradientBoosting"):
+        require(
+            within(ensemble.trees.round, 0, ensemble.n_trees - 1), "it has more rounds than trees"
+        )
     if "leaf_targets_" in vars(model):
         checked_lookup(ensemble, LeafTargets(*vars(model)["leaf_targets_"]))
-    if isinstance(model, AdaBoost) and counts:
+    if _is(model, "AdaBoost") and counts:
         _require_numbers(model, "leaf_shares_", (len(ensemble.trees.leaf_value), *counts))
         require(model.leaf_shares_.dtype == np.float64, "leaf_shares_ has the wrong type")
 
@@ -92,24 +101,24 @@ def _check_members(model: Any, members: list[Any], drawn: list[Any]) -> None:
         by_name = None not in (*names[:1], *given[:1])
         agree = set(names) <= set(given) if by_name else len(names) == len(given)
         require(agree, "a member takes other columns than it is given")
-        if is_classifier(model) and not isinstance(model, Stacking):
-            require(is_classifier(member), "a classifier's member is not a classifier")
+        if _is_classifier(model) and not _is(model, "Stacking"):
+            require(_is_classifier(member), "a classifier's member is not a classifier")
 
 
 def _check_wrapped_members(model: Any) -> None:
     _class_counts(model)
-    require(isinstance(model, AdaBoost | Bagging), "only bagging and AdaBoost have members_")
-    drawn = model.columns_ if isinstance(model, Bagging) else [None] * len(model.members_)
+    require(_is(model, "AdaBoost", "Bagging"), "only bagging and AdaBoost have members_")
+    drawn = model.columns_ if _is(model, "Bagging") else [None] * len(model.members_)
     _check_members(model, model.members_, drawn)
 
 
 def _check_committee(model: Any) -> None:
     members, counts = model.estimators_, _class_counts(model)
-    require(len(counts) == is_classifier(model), "a committee has one target")
+    require(len(counts) == _is_classifier(model), "a committee has one target")
     _check_members(model, members, [None] * len(members))
     named = model._members()
     require(sum(member != "drop" for _, member in named) == len(members), "a member has no name")
-    if isinstance(model, Stacking):
+    if _is(model, "Stacking"):
         _check_stacking(model, counts)
         return
     require(all(_class_counts(member) == counts for member in members), "the members differ")
@@ -149,7 +158,7 @@ def check_model(model: Any) -> None:
     _check_parameters(model)
     if "schema_" in state and model.schema_.has_names:
         refuse_repeated(list(model.schema_.names))
-    if isinstance(model, Committee):
+    if _is(model, "Voting", "Stacking"):
         require("ensemble_" not in state, "a committee has no trees of its own")
         _check_committee(model)
     elif "members_" in state:
@@ -159,7 +168,8 @@ def check_model(model: Any) -> None:
         _check_trees(model)
     if "bags_" in state:
         _check_bags(model)
-    if isinstance(model, AdaBoost):
+    if _is(model, "AdaBoost"):
         n_rounds = len(model.estimator_weights_)
-        require(n_rounds >= len(model.estimators_), "a round has no weight")
+        n_members = len(model.members_) if "members_" in state else model.ensemble_.n_trees
+        require(n_rounds >= n_members, "a round has no weight")
         _require_numbers(model, "estimator_weights_", (n_rounds,))
