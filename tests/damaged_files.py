@@ -7,6 +7,7 @@ each seed as it starts so that a crash can be repeated.
 import faulthandler
 import json
 import random
+import re
 import resource
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from mixed_tables import scores
 from saved_models import FOLDER
 
 import quickwood as qw
+from quickwood.estimators.plain import Plain, load_plain
 from quickwood.model.file import read_document, write_document
 
 NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
@@ -97,6 +99,14 @@ def use(model):
         model.predict_quantiles(table, [0.1, 0.9])
 
 
+def opened(load, path):
+    """The model, or why it is refused."""
+    try:
+        return load(path)
+    except qw.ModelFileError as error:
+        return str(error)
+
+
 def try_damage(seed, sources, path):
     rng = random.Random(seed)
     source, way = rng.choice(sources), ("bytes", "bytes, repaired", "part", "part")[seed % 4]
@@ -110,9 +120,14 @@ def try_damage(seed, sources, path):
         if way != "bytes":
             content = content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
         path.write_bytes(content)
-    try:
-        model = qw.load(path)
-    except qw.ModelFileError:
+    model, plain = opened(qw.load, path), opened(load_plain, path)
+    if isinstance(plain, Plain):
+        # It reads neither the parameters of the fit nor what an estimator derives.
+        assert not isinstance(model, str) or re.search("parameter|argument|fitted attr", model)
+        assert len(plain.predict(rows_for(plain))) == 70
+    else:
+        assert isinstance(model, str) == isinstance(plain, str)
+    if isinstance(model, str):
         return f"{way}: refused"
     assert way != "bytes" or content == source.read_bytes()
     use(model)

@@ -8,10 +8,12 @@ import pytest
 from mixed_tables import scores
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FOLDER, rows_to_predict
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 import quickwood as qw
+from quickwood.estimators.plain import load_plain
 from quickwood.model.file import read_document, write_document
+from quickwood.model.outputs import outputs_of
 
 FOREST = FOLDER / "v1-forest.qw"
 
@@ -23,6 +25,15 @@ def test_files_of_earlier_releases_predict_as_they_did(path):
     assert_allclose(scores(model, rows), expected["scores"], rtol=1e-12)
     if is_classifier(model):
         assert_array_equal(model.predict(rows), expected["predict"])
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.qw")), ids=lambda path: path.stem)
+def test_a_plain_model_is_the_estimator_to_the_bit(path, tmp_path):
+    model, plain, rows = qw.load(path), load_plain(path), rows_to_predict()
+    assert isinstance(plain, BaseEstimator) != hasattr(model, "ensemble_")
+    assert_array_equal(outputs_of(plain, rows), outputs_of(model, rows), strict=True)
+    plain.save(tmp_path / "again.qw")
+    assert repr(qw.load(tmp_path / "again.qw")) == repr(model)
 
 
 @pytest.mark.kernels
@@ -49,10 +60,11 @@ def test_a_damaged_file_is_refused_or_loads_as_a_sound_model():
         (lambda content: content.replace(b'"version":"1"', b'"version":"9"'), "version 9.*newer"),
     ],
 )
-def test_the_error_names_the_file_and_the_cause(change, cause, tmp_path):
+@pytest.mark.parametrize("load", [qw.load, load_plain])
+def test_the_error_names_the_file_and_the_cause(load, change, cause, tmp_path):
     (tmp_path / "bad.qw").write_bytes(change(FOREST.read_bytes()))
     with pytest.raises(qw.ModelFileError, match=f"bad.qw.*{cause}"):
-        qw.load(tmp_path / "bad.qw")
+        load(tmp_path / "bad.qw")
 
 
 @pytest.mark.parametrize(

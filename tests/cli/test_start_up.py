@@ -1,0 +1,58 @@
+import json
+import re
+
+import pytest
+from terminal import SMALL, in_a_new_process, noisy_table
+
+
+def test_help_imports_nothing_heavy():
+    result = in_a_new_process("-X", "importtime", "-m", "quickwood", "fit", "--help")
+    assert "--target" in result.stdout
+    assert not re.search(r"\b(numpy|numba|polars|sklearn|rich)$", result.stderr, re.MULTILINE)
+
+
+IMPORTED = """
+import json, shlex, sys, quickwood.cli
+for line in sys.argv[1:]:
+    assert quickwood.cli.main(shlex.split(line)) == 0
+print(json.dumps(list(sys.modules)))
+"""
+
+
+def imported_by(*lines):
+    return set(json.loads(in_a_new_process("-c", IMPORTED, *lines).stdout.splitlines()[-1]))
+
+
+def test_using_a_model_of_one_ensemble_imports_no_large_library(run):
+    lines = ["predict forest.qw p.csv --quantiles 0.5"]
+    run(f"fit p.csv -t body_mass_g {SMALL} --set quantiles=true --no-score -o forest.qw")
+    for family in ("boosting", "adaboost"):
+        run(f"fit p.csv -t species -m {family} {SMALL} --no-score -o {family}.qw")
+    for model in ("forest.qw", "boosting.qw", "adaboost.qw"):
+        lines += [f"{command} {model} p.csv" for command in ("predict", "evaluate", "explain")]
+        lines += [f"explain {model} p.csv --row 1", f"show {model} --tree 1"]
+        lines += [f"export {model} -o m.onnx"]
+    source = pytest.importorskip("lightgbm").LGBMRegressor(n_estimators=2, n_jobs=1, verbose=-1)
+    table = noisy_table()
+    source.fit(table.select("x").to_numpy(), table["z"].to_numpy()).booster_.save_model("a.txt")
+    imported = imported_by(*lines, "convert a.txt -o m.qw")
+    # Numba imports SciPy's empty top level, to check its version.
+    assert not imported & {"sklearn", "scipy.sparse", "scipy.linalg", "pandas", "matplotlib"}
+
+
+WARM_UP = """
+import importlib, inspect, pkgutil, re, quickwood, quickwood.cli
+assert quickwood.cli.main(["warmup"]) == 0
+for found in pkgutil.walk_packages(quickwood.__path__, "quickwood."):
+    if found.name.endswith((".boost.batched", ".boost.blocks")):
+        continue  # Only for training on workers or a GPU.
+    if found.name.split(".")[1] in ("data", "model", "predict", "grow", "explain"):
+        module = importlib.import_module(found.name)
+        for name in re.findall(r"^@kernel\\ndef (\\w+)", inspect.getsource(module), re.MULTILINE):
+            print(name, bool(getattr(module, name).signatures))
+"""
+
+
+def test_warmup_reaches_every_kernel():
+    lines = in_a_new_process("-c", WARM_UP).stdout.splitlines()
+    assert len(lines) > 20 and [line for line in lines if line.endswith("False")] == []
