@@ -79,6 +79,39 @@ def test_long_columns_give_the_same_table_on_threads():
         assert_array_equal(table.schema.encode(X, 3), table.matrix)
 
 
+@containers
+@pytest.mark.parametrize("n_rows", [FEW_ROWS + 1, 5000])
+def test_many_levels_get_the_same_codes_from_every_library(container, n_rows):
+    rng = np.random.default_rng(0)
+    words = [None, "", "é", "漢", *(f"w{number}" for number in range(2000))]
+    train, new = (rng.choice(np.array(words), size).tolist() for size in (5000, n_rows))
+    levels = sorted(word for word in set(train) - {None} if train.count(word) > 1)
+    schema = fitted(container({"c": train}), 5000).schema
+    assert schema.columns[0].levels == tuple(levels)
+    expected = [levels.index(word) if word in levels else NAN for word in new]
+    assert_array_equal(schema.encode(container({"c": new}))[:, 0], expected)
+
+
+def test_a_slice_of_a_categorical_is_matched_by_value():
+    words = [f"w{number:04}" for number in range(6000)]
+    schema = fitted({"c": words * 2}, 12_000).schema
+    for X in (pd.DataFrame({"c": pd.Categorical(words)}), pl.DataFrame({"c": words})):
+        X = X.cast(pl.Categorical) if isinstance(X, pl.DataFrame) else X
+        assert_array_equal(schema.encode(X[1000:])[:, 0], np.arange(1000, 6000))
+
+
+def test_a_level_that_is_not_utf8_leaves_the_others_readable():
+    schema = fitted({"c": ["a", "\ud800"] * 2}, 4).schema
+    assert_array_equal(schema.encode(pa.table({"c": ["a"] * 40})), 0)
+
+
+def test_few_rows_of_mixed_number_types_keep_their_places():
+    X = pd.DataFrame({"a": [1, 2], "b": [0.1, NAN], "c": [3, 2**40], "d": np.float32([0.5, 1])})
+    expected = [[1, 0.1, 3, 0.5], [2, NAN, 2**40, 1]]
+    for new in (X, X[list("dcba")], X.assign(extra="text"), X.assign(extra=1)):
+        assert_array_equal(fitted(X).schema.encode(new), expected)
+
+
 def test_lists_and_records_give_the_same_table():
     rows = [list(row) for row in zip(*RECORDS.values(), strict=True)]
     assert_array_equal(fitted(rows).matrix, ENCODED)
@@ -155,11 +188,11 @@ def test_dates_agree_across_units_and_zones(n_rows):
 def test_float_data_is_not_copied_and_other_numbers_lose_nothing():
     X = np.arange(24.0).reshape(6, 4)
     schema = fitted(X).schema
-    for same in (X, X.astype(np.float32), np.asfortranarray(X), X[::-2]):
+    for same in (X, X.astype(np.float32), X.astype(np.uint8), np.asfortranarray(X), X[::-2]):
         assert schema.encode(same) is same
     frame = pd.DataFrame(X)
     assert np.shares_memory(fitted(frame).matrix, frame.to_numpy())
-    assert schema.encode(X.astype(np.uint8)).dtype == np.float32
+    assert schema.encode(X.astype(np.int16)).dtype == np.float32
     assert_array_equal(schema.encode(X.astype(">f8")), X)
     large = 1_700_000_000 + np.arange(8000).reshape(-1, 4)
     assert_array_equal(schema.encode(large), large)

@@ -263,6 +263,17 @@ def test_a_tree_can_have_over_65_536_nodes(model, tmp_path):
     assert qw.export_text(loaded, max_depth=2).count("\n") > 3
 
 
+@pytest.mark.parametrize("family", ["RandomForest", "ExtraTrees", "AdaBoost", "GradientBoosting"])
+def test_bytes_are_read_as_they_are_and_give_the_model_of_floats(family):
+    X = np.random.default_rng(0).integers(0, 256, (3000, 4), np.uint8)
+    y, floats = X[:, 0] / 2 + X[:, 1], X.astype(np.float32)
+    model = build(family, "Regressor").set_params(n_estimators=3)
+    expected = model.fit(floats, y).predict(floats)
+    for table in (X, pd.DataFrame(X), pl.DataFrame(X)):
+        assert_array_equal(model.fit(table, y).predict(table), expected)
+        assert model.schema_.encode(table).dtype == np.uint8
+
+
 def test_a_tree_can_be_thousands_of_levels_deep(tmp_path):
     X, y = np.arange(5001.0)[:, None], np.arange(5001) % 2
     model = qw.DecisionTreeClassifier().fit(X, y)

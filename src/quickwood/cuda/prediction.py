@@ -78,7 +78,8 @@ def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int
     if isinstance(matrix, DeviceMatrix):
         return matrix, start
     block = matrix[start:stop]
-    block = np.ascontiguousarray(block if isinstance(block, np.ndarray) else block.toarray())
+    block = block if isinstance(block, np.ndarray) else block.toarray()
+    block = np.ascontiguousarray(block, np.promote_types(block.dtype, np.float32))
     array = allocate(block.shape, block.dtype)
     array.copy_to_device(block)
     return DeviceMatrix(array, upload(_lookups([], np.float64))), 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import smaller, where
@@ -12,12 +12,12 @@ from quickwood.runtime.vectors import smaller, where
 _TILE = 128
 _BLOCK_CELLS = 1 << 19
 _DENSE = np.zeros(0, np.int64)
-_BYTE, _SINGLE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+_BYTE = np.dtype(np.uint8)
 
 
 class Cells(NamedTuple):
     data: Array  # The values' bytes.
-    is_single: bool
+    item_size: int  # Of float64, float32 or uint8.
     row_stride: int
     column_stride: int
     row_start: Ints  # As in CSR, and empty for a dense table.
@@ -35,12 +35,11 @@ def cells_of(matrix: Matrix) -> Cells:
         values, row_stride, column_stride = matrix.ravel("F"), 1, len(matrix)
     else:
         values, row_stride, column_stride = matrix.ravel(), matrix.shape[1], 1
-    is_single = values.dtype == _SINGLE
-    if not is_single and values.dtype != _DOUBLE:
-        values = values.astype(_DOUBLE)
+    if values.dtype not in CELL_TYPES:
+        values = values.astype(np.float64)
     data = values.view(_BYTE)
     data.setflags(False)
-    return Cells(data, is_single, row_stride, column_stride, row_start, columns)
+    return Cells(data, values.itemsize, row_stride, column_stride, row_start, columns)
 
 
 @inline
@@ -50,9 +49,11 @@ def is_sparse(cells: Cells) -> bool:
 
 @inline
 def stored_value(cells: Cells, position: int) -> float:
-    if cells.is_single:
+    if cells.item_size == 4:
         return np.float64(view(cells.data, np.float32)[position])
-    return view(cells.data, np.float64)[position]
+    if cells.item_size == 8:
+        return view(cells.data, np.float64)[position]
+    return np.float64(cells.data[position])
 
 
 @inline

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -10,14 +9,14 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from quickwood.data.codes import Codes, wrong_kind
 from quickwood.data.tables import Table, open_table
-from quickwood.data.values import Kind, Level, Values, as_level, float_type, read_value
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.data.values import Kind, Level, Values, float_type, read_value
+from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks, thread_count
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
-_FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
 
 
@@ -66,15 +65,22 @@ class Schema:
         return all(column.kind == "number" for column in self.columns)
 
     @cached_property
+    def _level_codes(self) -> dict[int, Codes]:
+        return {index: Codes(c.levels) for index, c in enumerate(self.columns) if c.is_coded}
+
+    @cached_property
     def _encoders(self) -> list[Callable[[Any], float]]:
-        return [_value_encoder(column) for column in self.columns]
+        plain = {"number": _encode_number, "date": _encode_date}
+        return [
+            plain.get(c.kind) or self._level_codes[i].encoder() for i, c in enumerate(self.columns)
+        ]
 
     def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
-        """The table as numbers, in the fitted order of columns. A float array is not copied."""
+        """The table as numbers, in the fitted order of columns. Floats and bytes are not copied."""
         if (
             type(X) is np.ndarray
             and X.shape[1:] == (len(self.columns),)
-            and X.dtype in _FLOAT_TYPES
+            and X.dtype in CELL_TYPES
             and self.is_numeric
             and X.flags.aligned
         ):
@@ -86,8 +92,10 @@ class Schema:
         n_rows, n_columns = table.shape[0], len(positions)
         if n_rows == 0:
             return np.empty((0, n_columns))
-        if self.is_numeric and (matrix := table.matrix()) is not None:
-            return matrix if isinstance(positions, range) else matrix[:, positions]
+        if self.is_numeric:
+            matrix = table.few_numbers() if n_rows <= FEW_ROWS else table.matrix()
+            if matrix is not None:
+                return matrix if isinstance(positions, range) else matrix[:, positions]
         if n_rows <= FEW_ROWS:
             return self._encode_items([table.items(position) for position in positions])
 
@@ -118,15 +126,18 @@ class Schema:
         return np.array(flat, np.float64).reshape(len(columns), -1).T
 
     def _encode_column(self, index: int, table: Table, position: int) -> Array:
-        column = self.columns[index]
+        column, codes = self.columns[index], self._level_codes.get(index)
+        if codes and codes.is_text and (found := table.text_codes(position, codes)) is not None:
+            return found
         ignored = column.is_coded and not column.levels
         if ignored or (values := table.values(position, column.is_coded)).all_missing():
             return np.full(table.shape[0], np.nan, np.float32)
         if values.is_coded:
-            codes = list(map(self._encoders[index], values.levels))
-            return look_up(codes, values, np.float32 if column.is_coded else np.float64)
+            if codes:
+                return look_up(codes.of_levels(values.levels), values, np.float32)
+            return look_up(list(map(self._encoders[index], values.levels)), values, np.float64)
         if values.kind != column.kind:
-            raise _wrong_kind(_KIND_WORDS[values.kind], _KIND_WORDS[column.kind])
+            raise wrong_kind(_KIND_WORDS[values.kind], _KIND_WORDS[column.kind])
         return values.data
 
     def positions(self, table: Table) -> Sequence[int]:
@@ -192,10 +203,6 @@ def refuse_repeated(names: list[str]) -> None:
         raise ValueError(f"Several columns have the same name: {_listed(repeated)}")
 
 
-def _wrong_kind(found: str, fitted: str) -> ValueError:
-    return ValueError(f"it holds {found}, but the model was fitted on {fitted}")
-
-
 @contextlib.contextmanager
 def blaming(name: str) -> Iterator[None]:
     """Put the column's name on an error."""
@@ -206,35 +213,10 @@ def blaming(name: str) -> Iterator[None]:
         raise kind(f"Column {name!r}: {error}") from None
 
 
-class _Codes(dict[Any, float]):
-    """A column's codes by level. Known text is found without running any Python."""
-
-    def __init__(self, levels: Sequence[Level]) -> None:
-        super().__init__(zip(levels, map(float, range(len(levels))), strict=True))
-        self.fitted_text = {isinstance(level, str) for level in levels}
-
-    def __missing__(self, value: Any) -> float:
-        level = value if type(value) is str else as_level(value)
-        if level in self:
-            return self[level]
-        is_text = isinstance(level, str)
-        if level is not None and self.fitted_text == {not is_text}:
-            found, fitted = ("text", "numbers or booleans") if is_text else ("numbers", "text")
-            raise _wrong_kind(f"{found}, such as {level!r}", fitted)
-        return math.nan
-
-
-def _value_encoder(column: Column) -> Callable[[Any], float]:
-    if not column.is_coded:
-        return _encode_date if column.kind == "date" else _encode_number
-    codes = _Codes(column.levels)
-    return codes.__getitem__ if codes.fitted_text == {True} else codes.__missing__
-
-
 def _encode_as(value: Any, *kinds: Kind) -> float:
     kind, number = read_value(value)
     if kind is not None and kind not in kinds:
-        raise _wrong_kind(f"{_KIND_WORDS[kind]}, such as {value!r}", _KIND_WORDS[kinds[0]])
+        raise wrong_kind(f"{_KIND_WORDS[kind]}, such as {value!r}", _KIND_WORDS[kinds[0]])
     return number
 
 
@@ -256,8 +238,12 @@ def reading_threads(n_rows: int, n_jobs: int | None) -> int:
 
 
 def stack_columns(columns: list[Array], n_threads: int) -> Array:
-    """A column-major matrix, of float32 if that loses nothing."""
-    is_narrow = all(float_type(column) is np.float32 for column in columns)
-    matrix = np.empty((len(columns), len(columns[0])), np.float32 if is_narrow else np.float64)
+    """A column-major matrix, of bytes or float32 if that loses nothing."""
+    dtype: type = np.uint8
+    if any(column.dtype != dtype for column in columns):
+        is_narrow = all(column.dtype != np.float64 for column in columns)
+        is_narrow = is_narrow and all(float_type(column) is np.float32 for column in columns)
+        dtype = np.float32 if is_narrow else np.float64
+    matrix: Array = np.empty((len(columns), len(columns[0])), dtype)
     run_tasks(lambda index, _: np.copyto(matrix[index], columns[index]), len(columns), n_threads)
     return matrix.T

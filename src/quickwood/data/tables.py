@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from quickwood.data.codes import Codes
 from quickwood.data.values import (
     Values,
     array_values,
@@ -16,9 +17,11 @@ from quickwood.data.values import (
     numbers_as_categories,
     object_values,
 )
-from quickwood.runtime.arrays import Array, Ints, Matrix
+from quickwood.runtime.arrays import CELL_TYPES, Array, Ints, Matrix
 
 _POLARS_QUERY_ROWS = 4000  # With fewer, a query's set-up costs more than hashing in a dict.
+_LEVELS_A_ROW = 8  # With more, rows cannot repay Arrow and Polars for hashing every level.
+_ARRAYS = (np.ndarray, list, tuple)
 
 
 class Table:
@@ -36,7 +39,15 @@ class Table:
 
     def matrix(self) -> Matrix | None:
         """The whole table, if it is one block of numbers."""
-        return as_floats(self.source) if self.source.dtype.kind in "fiub" else None
+        return as_cells(self.source) if self.source.dtype.kind in "fiub" else None
+
+    def few_numbers(self) -> Matrix | None:
+        """Like `matrix`, for so few rows that a copy costs nothing."""
+        return self.matrix()
+
+    def text_codes(self, position: int, codes: Codes) -> Array | None:
+        """A text column as float32 codes, if the table's own library is quicker to find them."""
+        return None
 
     def items(self, position: int) -> list[Any]:
         """A column as Python objects, which is the quickest way to read a few rows."""
@@ -122,6 +133,9 @@ class ArrowTable(Table):
     def _values(self, column: Any) -> Values:
         return _arrow_values(column)
 
+    def text_codes(self, position: int, codes: Codes) -> Array | None:
+        return _arrow_codes(self._column(position), codes)
+
 
 class PolarsTable(Table):
     def names(self) -> list[str]:
@@ -135,6 +149,16 @@ class PolarsTable(Table):
 
     def _column(self, position: int) -> Any:
         return self.source.to_series(position)
+
+    def text_codes(self, position: int, codes: Codes) -> Array | None:
+        import polars as pl
+
+        column = self._column(position)
+        is_short = len(column) < max(_POLARS_QUERY_ROWS, len(codes) // _LEVELS_A_ROW)
+        if is_short or column.dtype not in (pl.String, pl.Categorical):
+            return None
+        column = column if column.dtype == pl.String else column.cast(pl.String)
+        return column.cast(codes.for_polars, strict=False).to_physical().cast(pl.Float32).to_numpy()
 
     def _values(self, column: Any) -> Values:
         import polars as pl
@@ -159,20 +183,34 @@ class PolarsTable(Table):
 
 
 class PandasTable(Table):
-    """Reaches past the public API twice, since one Series costs more than a one-row prediction."""
+    """Reaches past the public API, since one Series costs more than a one-row prediction."""
 
     def names(self) -> list[str]:
-        return list(map(str, np.asarray(self.source.columns).tolist()))
+        labels = self.source.columns
+        if (text := _arrow_text(labels._data)) is not None and not text.null_count:
+            return text.to_pylist()
+        return list(map(str, np.asarray(labels).tolist()))
 
     def take(self, rows: Ints) -> Table:
         return PandasTable(self.source.take(rows))
 
     def matrix(self) -> Matrix | None:
-        if not self.source._mgr.is_single_block:
+        blocks = self.source._mgr.blocks
+        if len(blocks) != 1 or not _is_numeric(blocks[0].values):
             return None
-        dtype = self._column(0).dtype
-        is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "fiu"
-        return as_floats(self.source.to_numpy()) if is_numeric else None
+        return as_cells(self.source.to_numpy())
+
+    def few_numbers(self) -> Matrix | None:
+        by_column = np.empty(self.shape[::-1])
+        for block in self.source._mgr.blocks:
+            if not _is_numeric(block.values):
+                return None
+            by_column[block.mgr_locs.indexer] = block.values
+        return by_column.T
+
+    def text_codes(self, position: int, codes: Codes) -> Array | None:
+        text = _arrow_text(self._column(position))
+        return None if text is None else _arrow_codes(text, codes)
 
     def items(self, position: int) -> list[Any]:
         column = self._column(position)
@@ -194,6 +232,8 @@ class PandasTable(Table):
         if isinstance(column, pd.arrays.ArrowExtensionArray):
             return _arrow_values(column.__arrow_array__())
         if isinstance(column, pd.Categorical):
+            if len(column.categories) > len(column) and not column.ordered:
+                column = column.remove_unused_categories()
             levels = np.asarray(column.categories, dtype=object)
             return Values("ordered" if column.ordered else "category", column.codes, levels)
         if isinstance(column, pd.arrays.SparseArray):
@@ -209,6 +249,26 @@ class PandasTable(Table):
             codes, distinct = pd.factorize(objects)
             return factorized_values(codes, distinct.tolist())
         return object_values(objects.tolist())
+
+
+def _is_numeric(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "fiu"
+
+
+def _arrow_text(array: Any) -> Any:
+    """The Arrow array behind pandas's default type for text, and None for any other."""
+    return array._pa_array if type(array).__name__ == "ArrowStringArray" else None
+
+
+def _arrow_codes(column: Any, codes: Codes) -> Array | None:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    is_short = len(column) * _LEVELS_A_ROW < len(codes)
+    if is_short or column.type not in (pa.string(), pa.large_string()):
+        return None
+    found = pc.index_in(column, codes.for_arrow.cast(column.type))
+    return found.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def _arrow_values(column: Any) -> Values:
@@ -240,6 +300,11 @@ def as_floats(array: Array) -> Array:
     return array.astype(float_type(array))
 
 
+def as_cells(array: Array) -> Array:
+    """An array of numbers as a `Matrix`; a copy only if the kernels cannot read its type."""
+    return array if array.dtype in CELL_TYPES and array.flags.aligned else as_floats(array)
+
+
 def as_array(given: Any) -> Array:
     """An array in which a list's numbers have not turned into text, and a mask means missing."""
     if isinstance(given, np.ma.MaskedArray):
@@ -258,11 +323,11 @@ def as_array(given: Any) -> Array:
 def is_instance(value: Any, module: str, *class_names: str) -> bool:
     """`isinstance` for a library that need not be imported, or even installed."""
     library = sys.modules.get(module)
-    return any(isinstance(value, getattr(library, name, ())) for name in class_names)
+    return isinstance(value, tuple([getattr(library, name, ()) for name in class_names]))
 
 
 def open_table(X: Any) -> Table:
-    if not isinstance(X, np.ndarray | list | tuple):
+    if not isinstance(X, _ARRAYS):
         if isinstance(X, Table):
             return X
         if is_instance(X, "pandas", "DataFrame"):

@@ -1,5 +1,6 @@
 """Decides which rows and which kinds of column make the training table."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from quickwood.data.schema import (
     stack_columns,
 )
 from quickwood.data.tables import Table, open_table
-from quickwood.data.values import Kind, Level, Values, as_level
+from quickwood.data.values import Kind, Values, as_level, codes_in
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
 
@@ -163,29 +164,32 @@ def coded_column(
     name: str, kind: Kind, given: Sequence[Any] | Array, counts: Ints, min_rows: int, declared: bool
 ) -> tuple[Column, Floats]:
     """The column whose `given` levels have these counts of rows, and the code of each level."""
-    if kind == "ordered":
-        found = {index: as_level(level) for index, level in enumerate(given)}
-    else:
-        found = _common_levels(given, counts, min_rows, declared)
+    # Levels with too few rows to estimate are pooled as missing.
+    is_kept, types = (counts >= min_rows) | (kind == "ordered"), set(map(type, given))
+    if kind == "category" and str in types and len(types) > 1:
+        is_kept[_one_level_of_each_sort(given, declared)] = True
+    found = list(itertools.compress(given, is_kept.tolist()))
     check_limit(len(found), MAX_CATEGORIES, "categories")
-    levels = [level for level in dict.fromkeys(found.values()) if level is not None]
-    if kind == "category":
-        levels.sort(key=lambda level: (isinstance(level, str), level))
-    code_of: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
     codes = np.full(len(given), np.nan)
-    codes[list(found)] = [code_of.get(level, np.nan) for level in found.values()]
+    if kind == "category" and types == {str}:
+        levels, codes[is_kept] = _sorted_text(found)
+    else:
+        found = list(map(as_level, found))
+        levels = [level for level in dict.fromkeys(found) if level is not None]
+        if kind == "category":
+            levels.sort(key=lambda level: (isinstance(level, str), level))
+        codes[is_kept] = codes_in(dict(zip(levels, itertools.count())), found)
     return Column(name, kind, tuple(levels)), codes
 
 
-def _common_levels(
-    levels: Sequence[Any] | Array, counts: Ints, min_rows: int, declared: bool
-) -> dict[int, Level | None]:
-    """The levels with enough rows to estimate, by position. The others are pooled as missing."""
-    common = np.flatnonzero(counts >= min_rows).tolist()
-    types = set(map(type, levels))
-    if str in types and len(types) > 1:
-        common += _one_level_of_each_sort(levels, declared)
-    return {index: as_level(levels[index]) for index in common}
+def _sorted_text(text: list[str]) -> tuple[list[Any], Ints]:
+    """The distinct strings in order, and each string's place among them, without hashing any."""
+    order = np.array(sorted(range(len(text)), key=text.__getitem__), np.intp)
+    ordered, places = np.array(text, object)[order], np.empty_like(order)
+    is_new = np.ones(len(text), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]  # An Arrow dictionary may repeat a value.
+    places[order] = np.cumsum(is_new) - 1
+    return ordered[is_new].tolist(), places
 
 
 def _one_level_of_each_sort(levels: Sequence[Any] | Array, declared: bool) -> list[int]:

@@ -2,9 +2,10 @@
 
 import datetime
 import decimal
+import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -104,6 +105,12 @@ def factorize(items: Sequence[Any]) -> tuple[Ints, list[Any]]:
         raise
     position = dict(zip(distinct, range(len(distinct)), strict=True))
     return np.fromiter(map(position.__getitem__, items), np.int32, len(items)), distinct
+
+
+def codes_in(code_of: Mapping[Any, float], levels: Sequence[Any] | Array) -> Floats:
+    """NaN for a level that has no code."""
+    codes = map(code_of.get, levels, itertools.repeat(math.nan))
+    return np.fromiter(codes, np.float64, len(levels))
 
 
 def object_values(items: Sequence[Any]) -> Values:

@@ -13,9 +13,10 @@ Record: TypeAlias = Any  # An element of an array of some `record_type`.
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 
-# An encoded table: a float32 or float64 array of any strides, or a SciPy CSR or CSC matrix with
-# sorted indices and no duplicates. NaN is missing and a category is its code.
+# An encoded table: an array of one of `CELL_TYPES` and any strides, or a SciPy CSR or CSC matrix of
+# floats with sorted indices and no duplicates. NaN is missing and a category is its code.
 Matrix: TypeAlias = Any
+CELL_TYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 
 _MAPPED_BYTES, _HUGE_BYTES = 1 << 18, 1 << 23
 

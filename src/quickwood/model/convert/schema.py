@@ -55,7 +55,7 @@ class ForeignSchema(Schema):
     def _with_known_codes(self, matrix: Matrix) -> Matrix:
         if not self._code_columns:
             return matrix
-        matrix = matrix.copy("K")
+        matrix = matrix.astype(np.promote_types(matrix.dtype, np.float32))
         for index in self._code_columns:
             codes, other = matrix[:, index].copy(), len(self.columns[index].levels) - 1
             codes[codes < 0] = other
