@@ -114,7 +114,7 @@ def _best_reading(cells: Cells) -> Reading | None:
 
 def _as_text(cells: Cells, notes: list[str]) -> pl.Series:
     """The column as categories, with a word on any that look like slips."""
-    distinct = cells.text.drop_nulls().unique()
+    distinct = cells.distinct
     if len(distinct) > 5 and distinct.str.contains(r"^[-+]?[\d.,]+ ?[\p{L}°/]+$").all():
         notes.append(f"{cells.name} is text, as its numbers have units, such as {distinct.min()!r}")
     alike = collections.defaultdict(list)
@@ -173,12 +173,12 @@ def _labels(cells: Cells, task: str | None, as_text: bool, notes: list[str]) -> 
         is_whole = ((distinct == distinct.round()) & (distinct.abs() < 2**53)).all()
         if task is None and not (is_whole and len(distinct) <= MOST_WHOLE_CLASSES):
             return values
-        if is_whole and not cells.text.str.contains(r"^0\d").any():
+        if is_whole and not cells.distinct.str.contains(r"^0\d").any():
             return values.cast(pl.Int64)
         return cells.text.set(values.is_null(), None)
     if values.dtype == pl.Boolean:
         return values
-    distinct = cells.text.drop_nulls().unique()
+    distinct = cells.distinct
     absent = distinct.filter(distinct.str.contains(rf"(?i)^(?:{spellings.ABSENT})$"))
     if len(absent) and not as_text and not cells.conventions.table.declares_text:
         cells.refuse(

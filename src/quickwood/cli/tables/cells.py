@@ -9,6 +9,8 @@ import polars as pl
 from quickwood.cli.tables import spellings
 from quickwood.cli.tables.table import Block, ReadOptions, Table
 
+_PROBED_CELLS = 1000
+
 
 @dataclasses.dataclass
 class Conventions:
@@ -97,7 +99,27 @@ class Cells:
             raise ValueError(
                 f"column {self.name!r} holds lists, records or bytes; leave it out with --ignore"
             )
-        text = spellings.trimmed(self.raw.fill_nan(None) if self.raw.dtype.is_float() else self.raw)
+        if self._tidy_levels is not None:
+            return self.raw
+        return self._tidied(self.raw.fill_nan(None) if self.raw.dtype.is_float() else self.raw)
+
+    @functools.cached_property
+    def distinct(self) -> pl.Series:
+        """The different texts, in no order."""
+        return (self.text.unique() if self._tidy_levels is None else self._tidy_levels).drop_nulls()
+
+    @functools.cached_property
+    def _tidy_levels(self) -> pl.Series | None:
+        """The values of a long column of repeated text, if none of them needs tidying."""
+        if self.raw.dtype != pl.String or len(self.raw) < 10 * _PROBED_CELLS:
+            return None
+        if self.raw.head(_PROBED_CELLS).n_unique() > _PROBED_CELLS / 2:
+            return None
+        levels = self.raw.unique()
+        return levels if self._tidied(levels).equals(levels) else None
+
+    def _tidied(self, cells: pl.Series) -> pl.Series:
+        text = spellings.trimmed(cells)
         na = [marker.strip() for marker in self.conventions.options.na]
         return text.set(text.is_in(na), None) if na else text
 
