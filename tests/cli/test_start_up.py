@@ -40,6 +40,20 @@ def test_using_a_model_of_one_ensemble_imports_no_large_library(run):
     assert not imported & {"sklearn", "scipy.sparse", "scipy.linalg", "pandas", "matplotlib"}
 
 
+def test_commands_that_read_no_table_import_no_reader(run):
+    run("fit p.csv -t species -m tree --no-score -o m.qw")
+    assert "polars" not in imported_by("show m.qw", "show m.qw --tree 1", "export m.qw -o m.onnx")
+
+
+def test_training_imports_only_the_base_of_scikit_learn(run):
+    imported = imported_by(
+        f"fit p.csv -t species -m boosting {SMALL} -o m.qw",
+        f"compare p.csv -t species {SMALL} --folds 2",
+        "show m.qw",
+    )
+    assert not imported & {"sklearn.metrics", "sklearn.ensemble", "sklearn.model_selection"}
+
+
 WARM_UP = """
 import importlib, inspect, pkgutil, re, quickwood, quickwood.cli
 assert quickwood.cli.main(["warmup"]) == 0

@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, strategies as st
+from sklearn import model_selection
 from terminal import PENGUINS, SMALL, noisy_table
 
 import quickwood as qw
-from quickwood.cli import trials
+from quickwood.cli import folds, trials
 from quickwood.cli.families import FAMILIES
 
 
@@ -69,6 +71,42 @@ def test_groups_and_time_stop_leaks(run):
     assert run.json("cv a.csv -t y -m tree")["scores"]["r2"] > 0.99
     for split in ("--group", "--time"):
         assert run.json(f"cv a.csv -t y -m tree {split} customer")["scores"]["r2"] < 0.3
+
+
+@given(st.integers(0, 1000), st.integers(2, 6))
+def test_folds_are_scikit_learns(seed, count):
+    random = np.random.default_rng(seed)
+    y, groups = (np.unique(random.integers(n, size=53), return_inverse=True)[1] for n in (4, 20))
+    rows, settings = np.arange(53), {"n_splits": count, "shuffle": True, "random_state": seed}
+    spans = model_selection.TimeSeriesSplit(count).split(np.unique(groups))
+    for ours, theirs in [
+        (folds.shuffled(rows, count, seed), model_selection.KFold(**settings).split(y)),
+        (folds.stratified(y, count, seed), model_selection.StratifiedKFold(**settings).split(y, y)),
+        (
+            folds.shuffled(groups, count, seed),
+            model_selection.GroupKFold(**settings).split(y, y, groups),
+        ),
+        (
+            folds.in_time_order(groups, count),
+            [[rows[np.isin(groups, part)] for part in span] for span in spans],
+        ),
+    ]:
+        np.testing.assert_equal(ours, list(theirs))
+
+
+@pytest.mark.parametrize("family", ["boosting", "forest", "adaboost"])
+def test_folds_side_by_side_score_as_in_turn(run, monkeypatch, family):
+    monkeypatch.setattr(trials, "thread_count", lambda n_jobs: 3)
+    together = run.json(f"cv p.csv -t species -m {family} {SMALL}")
+    monkeypatch.setattr(trials, "SMALL_CELLS", 0)
+    assert run.json(f"cv p.csv -t species -m {family} {SMALL}") == together
+
+
+@pytest.mark.parametrize("odd", [" a", "a\xa0", "gap", ""])
+def test_one_untidy_cell_in_a_long_column_is_tidied(run, odd):
+    Path("a.csv").write_text("x,y\n" + "a,1\nb,2\n" * 6000 + f'"{odd}",1\n' * 2, encoding="utf-8")
+    run("fit a.csv -t y --na gap -m tree --no-score -o m.qw")
+    assert qw.load("m.qw").schema_.columns[0].levels == ("a", "b")
 
 
 def test_compare_ranks_on_the_folds_of_cv(run):

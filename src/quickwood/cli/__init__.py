@@ -12,6 +12,8 @@ import click
 from quickwood.cli.commands import app
 from quickwood.cli.printing import note, printable
 
+INTERRUPTED = 130
+
 
 def _describe(error: Exception) -> str:
     if isinstance(error, click.ClickException):
@@ -32,7 +34,7 @@ def _run(arguments: Sequence[str]) -> int:
             return app.main(arguments or ["--help"], "quickwood", standalone_mode=False) or 0
     except click.Abort as abort:
         if isinstance(abort.__cause__, KeyboardInterrupt):
-            return 130
+            return INTERRUPTED
         message, status = "a file ends too early", 1  # Click takes EOFError for Ctrl-D.
     except Exception as error:
         if os.environ.get("QUICKWOOD_TRACEBACK"):
@@ -51,5 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # The libraries' modules live until the end, so searching them for garbage only takes time.
     gc.set_threshold(200_000)
     status = _run(sys.argv[1:])
+    if status == INTERRUPTED:
+        os._exit(status)  # Python would wait for the fits on other threads.
     gc.freeze()
     return status

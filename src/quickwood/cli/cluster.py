@@ -19,6 +19,7 @@ from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
 from quickwood.cli.families import make_models, parse_settings, set_known
 from quickwood.cli.printing import Printer, counted, score_lines
 from quickwood.cli.summaries import (
+    classes_of,
     describe_columns,
     describe_importances,
     describe_task,
@@ -121,7 +122,7 @@ def _rows(
 
 
 def _score(printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None) -> None:
-    classes, y = scoring.classes_of(model), rows[roles.target].to_numpy()
+    classes, y = classes_of(model), rows[roles.target].to_numpy()
     decision = scoring.Decision.of(classes, label, None)
     weights = rows[roles.weight].to_numpy(np.float64) if roles.weight else np.ones(len(y))
     if not weights.any():
@@ -198,7 +199,7 @@ def fit(
         held_out = held_out.compute() if score else frame._meta
     model = model.to_local()
     describe_columns(printer, fitted_kinds(model))
-    describe_task(printer, target, scoring.classes_of(model))
+    describe_task(printer, target, classes_of(model))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     if score:
         _score(printer, model, held_out, roles, positive_label)

@@ -261,9 +261,9 @@ def compare(**given: Any) -> None:
 @_together(_output("Draw the tree in a .png, .svg, .pdf or .dot file."), as_json)
 def show(**given: Any) -> None:
     """Describe a saved model, or print or draw one of its trees."""
-    from quickwood.cli import explaining
+    from quickwood.cli import showing
 
-    _call(explaining.show, given)
+    _call(showing.show, given)
 
 
 @app.command()

@@ -9,7 +9,7 @@ import polars as pl
 
 from quickwood.cli.dataset import finite
 from quickwood.cli.printing import label_text, listed
-from quickwood.cli.scoring import classes_of
+from quickwood.cli.summaries import classes_of, metadata
 from quickwood.cli.tables import spellings
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
@@ -18,11 +18,6 @@ from quickwood.data.schema import Column
 
 BATCH_CELLS = 2**21  # Of output at a time.
 FEW_LEVELS = 30  # Among more, values that the model lacks are to be expected.
-
-
-def metadata(model: Any) -> dict[str, Any]:
-    """What `fit` left in the model; nothing if it came from Python."""
-    return getattr(model, "metadata_", {})
 
 
 def _positions(values: pl.Series, keys: pl.Series) -> pl.Series:

@@ -11,8 +11,9 @@ import polars as pl
 import quickwood
 from quickwood.cli import scoring
 from quickwood.cli.dataset import read_weights
-from quickwood.cli.model_input import ModelInput, find_target, metadata, open_for
+from quickwood.cli.model_input import ModelInput, find_target, open_for
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
+from quickwood.cli.summaries import classes_of, metadata
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
@@ -75,7 +76,7 @@ def predict(
     fitted = (quickwood.load if given["scheduler"] or device == "cuda" else load_plain)(model)
     if device == "cuda":
         fitted = quickwood.on_gpu(fitted)
-    classes = scoring.classes_of(fitted)
+    classes = classes_of(fitted)
     decision = scoring.Decision.of(classes, positive_label, threshold)
     if positive_label is not None and threshold is None:
         raise ValueError("--positive-label changes nothing without --threshold")
@@ -115,7 +116,7 @@ def evaluate(
     positive_label: str | None,
 ) -> None:
     fitted = load_plain(model)
-    classes = scoring.classes_of(fitted)
+    classes = classes_of(fitted)
     decision = scoring.Decision.of(classes, positive_label, threshold)
     parts = []
     with open_for(fitted, file, options) as conventions:

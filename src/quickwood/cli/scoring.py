@@ -58,14 +58,6 @@ def positive_remark(classes: Sequence[Any], decision: Decision) -> str:
     return f" (positive class: {label_text(classes[decision.positive])})"
 
 
-def classes_of(model: Any) -> list[Any]:
-    """Plain values; none for a regressor."""
-    classes = getattr(model, "classes_", np.empty(0))
-    if isinstance(classes, list) or getattr(model, "n_outputs_", 1) > 1:
-        raise ValueError("this model has several targets, which only the Python library handles")
-    return classes.tolist()
-
-
 def outputs(model: Any, features: pl.DataFrame) -> Floats:
     """A number for each row, or its share of each of the model's classes."""
     found = outputs_of(model, features)

@@ -1,4 +1,4 @@
-"""The parts of a summary that `fit` and `show` share."""
+"""What a model says about itself, and the parts of a summary that `fit` and `show` share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,6 +6,19 @@ from typing import Any
 from quickwood.cli.printing import Printer, aligned, counted, listed
 
 TOP_COLUMNS = 10
+
+
+def metadata(model: Any) -> dict[str, Any]:
+    """What `fit` left in the model; nothing if it came from Python."""
+    return getattr(model, "metadata_", {})
+
+
+def classes_of(model: Any) -> list[Any]:
+    """Plain values; none for a regressor."""
+    classes = getattr(model, "classes_", None)
+    if isinstance(classes, list) or getattr(model, "n_outputs_", 1) > 1:
+        raise ValueError("this model has several targets, which only the Python library handles")
+    return [] if classes is None else classes.tolist()
 
 
 def fitted_kinds(model: Any) -> dict[str, str]:

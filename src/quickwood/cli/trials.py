@@ -1,9 +1,8 @@
 """Training on some rows of a dataset and scoring on others."""
 
 import sys
-import warnings
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,15 +11,18 @@ from sklearn import clone
 from quickwood.cli import scoring
 from quickwood.cli.dataset import Dataset
 from quickwood.cli.families import set_known
+from quickwood.cli.folds import Folds, in_time_order, shuffled, stratified
+from quickwood.cli.summaries import classes_of
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
-
-Folds: TypeAlias = Sequence[tuple[Ints, Ints]]  # Training rows and test rows.
+from quickwood.runtime.threads import thread_count
 
 # How `fit` scores a model that has no out-of-bag rows.
 CROSS_VALIDATED_BELOW = 5_000
 REFITTED_BELOW = 200_000
 MOST_HELD_OUT = 10_000
+# A fit of up to this many cells cannot keep several threads busy, and needs little memory.
+SMALL_CELLS = 1_000_000
 
 
 class Trials:
@@ -54,22 +56,41 @@ class Trials:
         if found.ndim == 1 or found.shape[1] == len(self.classes):
             return found
         shares = np.zeros((len(rows), len(self.classes)))
-        shares[:, [self.classes.index(label) for label in scoring.classes_of(model)]] = found
+        shares[:, [self.classes.index(label) for label in classes_of(model)]] = found
         return shares
+
+    def _folds_at_once(self, model: Any) -> int:
+        features, parameters = self._data.features, model.get_params(deep=False)
+        is_alone = (
+            features.height * features.width > SMALL_CELLS
+            or parameters.get("max_time")  # Its result depends on its share of the machine.
+            or parameters.get("device") == "cuda"
+            or "estimators" in parameters  # A committee's n_jobs may count processes.
+        )
+        return 1 if is_alone else thread_count(parameters.get("n_jobs"))
 
     def cross_predict(self, model: Any, folds: Folds, label: str) -> list[Floats]:
         model = set_known(clone(model), {"verbose": 0})
-        found = []
+        at_once = self._folds_at_once(model)
+
+        def predict_fold(number: int) -> Floats:
+            (train, test), own = folds[number], clone(model)
+            if at_once > 1:  # The last few folds share all the threads.
+                running = min(at_once, len(folds) - number + number % at_once)
+                set_known(own, {"n_jobs": at_once // running})
+            found = self._predict(self.fit(own, train), test)
+            advance()
+            return found
+
         with progress_bar(label, len(folds), sys.stderr.isatty()) as advance:
-            for train, test in folds:
-                found.append(self._predict(self.fit(clone(model), train), test))
-                advance()
-        return found
+            pool = ThreadPoolExecutor(at_once)
+            try:
+                return list((pool.map if at_once > 1 else map)(predict_fold, range(len(folds))))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no fit.
 
     def folds(self, count: int) -> tuple[str, Folds]:
         """How the rows are split, in words, and the splits."""
-        from sklearn import model_selection  # Slow to import, and a forest's fit does without.
-
         data, y = self._data, self._y
         if data.groups is not None and data.times is not None:
             raise ValueError("pass either --group or --time, not both")
@@ -79,16 +100,12 @@ class Trials:
             units = "rows" if keys is None else "groups" if data.times is None else "distinct times"
             raise ValueError(f"{n_units} {units} are too few for {count} folds; lower --folds")
         if data.times is not None:  # Rows of one moment stay together.
-            spans = model_selection.TimeSeriesSplit(count).split(np.arange(n_units))
-            rows = [[np.flatnonzero(np.isin(ranks, part)) for part in span] for span in spans]
-            return "in time order", [(train, test) for train, test in rows]
-        settings = {"n_splits": count, "shuffle": True, "random_state": self._seed}
+            return "in time order", in_time_order(ranks, count)
         if data.groups is not None:
-            return "by group", list(model_selection.GroupKFold(**settings).split(y, y, ranks))
+            return "by group", shuffled(ranks, count, self._seed)
         if not data.classify or np.bincount(y).max() < count:
-            return "shuffled", list(model_selection.KFold(**settings).split(y))
-        with warnings.catch_warnings(action="ignore"):  # About classes rarer than the folds.
-            return "stratified", list(model_selection.StratifiedKFold(**settings).split(y, y))
+            return "shuffled", shuffled(ranks, count, self._seed)
+        return "stratified", stratified(y, count, self._seed)
 
     def _held_out(self) -> tuple[Ints, Ints]:
         n_rows = len(self._y)

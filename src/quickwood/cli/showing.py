@@ -1,0 +1,71 @@
+"""The command that describes a saved model, and reads no table: show."""
+
+from pathlib import Path
+from typing import Any
+
+import quickwood
+from quickwood.cli.printing import Printer, counted, listed
+from quickwood.cli.summaries import (
+    classes_of,
+    describe_columns,
+    describe_importances,
+    describe_task,
+    fitted_kinds,
+    metadata,
+)
+from quickwood.estimators.plain import load_plain
+from quickwood.runtime.files import atomic_write
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def _summarise(printer: Printer, model: Any) -> None:
+    line, facts = type(model).__name__, {}
+    if ensemble := getattr(model, "ensemble_", None):
+        facts = {"trees": ensemble.n_trees, "leaves": len(ensemble.trees.leaf_value)}
+        leaves = counted(facts["leaves"], "leaf", "leaves")
+        line += f": {counted(ensemble.n_trees, 'tree')}, {leaves}"
+    if rows := metadata(model).get("rows"):
+        line += f", trained on {counted(rows, 'row')}"
+    printer.add([line], estimator=type(model).__name__, trained_rows=rows, **facts)
+    describe_columns(printer, fitted_kinds(model))
+    describe_task(printer, metadata(model).get("target"), classes_of(model))
+    parameters, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
+    changed = [f"{n}={v!r}" for n, v in parameters.items() if repr(v) != repr(defaults[n])]
+    printer.add([f"Parameters: {listed(changed, 50)}"] if changed else [], parameters=parameters)
+    describe_importances(printer, model)
+
+
+def _draw(model: Any, tree: int, limit: dict[str, Any], output: Path) -> None:
+    suffix = output.suffix.lower()
+    if suffix not in (*_PICTURES, ".dot"):
+        raise ValueError(f"--output must end in {', '.join(_PICTURES)} or .dot")
+    with atomic_write(output) as file:
+        if suffix == ".dot":
+            file.write(quickwood.export_graphviz(model, tree=tree, **limit).encode())
+        else:
+            import matplotlib
+
+            matplotlib.use("Agg")
+            figure: Any = quickwood.plot_tree(model, tree=tree, **limit).figure
+            figure.savefig(file, format=suffix[1:], bbox_inches="tight")
+
+
+def show(
+    printer: Printer, model: Path, tree: int | None, depth: int | None, output: Path | None
+) -> None:
+    if tree is None and depth is None and output is None:
+        _summarise(printer, quickwood.load(model))  # Only the estimator knows its defaults.
+        return
+    fitted = load_plain(model)
+    if not hasattr(fitted, "ensemble_"):
+        raise ValueError(f"a {type(fitted).__name__} has no trees of its own to show")
+    if (index := (tree or 1) - 1) >= fitted.ensemble_.n_trees:
+        raise ValueError(f"no tree {tree}: the model has {fitted.ensemble_.n_trees:,}")
+    limit: dict[str, Any] = {} if depth is None else {"max_depth": depth}
+    if output:
+        _draw(fitted, index, limit, output)
+        printer.add([f"Drew tree {index + 1} in {output}"], tree=index + 1, output=output)
+    else:
+        text = quickwood.export_text(fitted, index, **limit).rstrip("\n")
+        printer.add([text], tree=index + 1, text=text)
