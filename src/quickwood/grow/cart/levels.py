@@ -1,9 +1,12 @@
 """Gives categories an order, by their mean target, so that they split as numbers do.
 
-An exact tree orders the levels afresh in every node. An ensemble's tree orders them once, at its
-root: that is several times faster, and a handful of rows cannot find a flattering order. Where
-there are many levels, half the trees keep them in the order of their codes: otherwise all the trees
-agree too well, and are sure of themselves where they are wrong.
+An exact tree orders the levels afresh in every node. Some order of many levels fits any target, so
+there a column of many must beat chance, and is given up once its levels have too few rows.
+
+An ensemble's tree orders them once, at its root: that is several times faster, and a handful of
+rows cannot find a flattering order. Where there are many levels, half the trees keep them in the
+order of their codes: otherwise all the trees agree too well, and are sure of themselves where they
+are wrong.
 """
 
 import numpy as np
@@ -20,6 +23,7 @@ from quickwood.runtime.vectors import larger, load, smaller, splat, store, vecto
 
 _LEVEL_KEYS = 2.0**30
 _LISTED_LEVELS = 32  # Up to this many, levels that a node lacks take their side from the order.
+_TRUSTED_LEVELS = 64  # An exact tree takes the gain of a column with no more at face value.
 _PRIOR_ROWS = 10.0
 # Ordering k levels by their own targets finds gain in pure noise, about this many rows' worth of
 # variance a level. Ensembles subtract it, or columns with many rare levels would win every node.
@@ -106,14 +110,21 @@ def _number_keys(work: Work, keys: Ints, n_levels: int) -> None:
 @subroutine
 def order_lane(work: Work, node: Record, lane: int) -> None:
     """Replace a lane's category codes by their keys."""
-    column = work.lanes[lane].column
+    column, n_rows = work.lanes[lane].column, node.stop - node.start
+    keys, codes, optimism = level_keys(work, column), work.rows.keys, work.optimism[column]
     if work.settings.splitter == EXACT:
         work.state[0].n_levels = n_levels = _key_by_mean(work, node, lane, node.focus, 0.0)
-        if n_levels < (node.stop - node.start) >> 2:
-            _number_keys(work, level_keys(work, column), n_levels)
-    work.lanes[lane].handicap = work.optimism[column] * node.cost
-    keys, codes = level_keys(work, column), work.rows.keys
-    for i in range(lane, (node.stop - node.start) * LANES, LANES):
+        if work.table.columns[column].n_levels > _TRUSTED_LEVELS:
+            if n_levels * work.settings.min_level_rows > n_rows:
+                for i in range(lane, n_rows * LANES, LANES):
+                    codes[i] = 0  # As if constant.
+                return
+            # The share of pure noise that the levels' means explain.
+            optimism = larger(n_levels - 1, 0) / (n_rows - 1)
+        if n_levels < n_rows >> 2:
+            _number_keys(work, keys, n_levels)
+    work.lanes[lane].handicap = optimism * node.cost
+    for i in range(lane, n_rows * LANES, LANES):
         codes[i] = keys[smaller(codes[i], len(keys) - 1)]
 
 

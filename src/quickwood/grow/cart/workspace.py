@@ -74,6 +74,7 @@ class Settings(NamedTuple):
     max_depth: int
     min_rows_to_split: int
     min_leaf_rows: int
+    min_level_rows: int
     min_weight_share: float
     min_impurity_decrease: float  # In the kernels' units.
     max_features: int
