@@ -106,6 +106,14 @@ def test_every_split_is_the_best_that_brute_force_finds(criterion, seed, leaf, n
     check_node(model, 0, 0, model.schema_.encode(table), y, weights, scan_is_exact)
 
 
+@pytest.mark.parametrize("n_values", [255, 256, 257])
+@pytest.mark.parametrize("gaps", [[], [np.nan]])
+def test_ranks_at_the_edge_of_a_byte_keep_every_value_apart(n_values, gaps):
+    column = np.array([*range(n_values), *gaps])[:, None]
+    y = np.arange(len(column))
+    assert_array_equal(qw.DecisionTreeRegressor().fit(column, y).predict(column), y)
+
+
 def test_ties_go_to_the_first_column_and_the_lowest_threshold():
     column = np.arange(4.0)
     table = np.column_stack([column, column, -column])
@@ -183,6 +191,31 @@ def test_monotonic_constraints_hold(kind):
     )
     for change in ({"a": frame.a + 0.3}, {"b": frame.b - 0.3}):
         assert (predict(frame.assign(**change)) >= predict(frame) - 1e-12).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"min_samples_leaf": 20}, {"max_leaf_nodes": 30}])
+def test_a_column_of_many_thin_levels_does_not_crowd_out_real_ones(options):
+    rng = np.random.default_rng(0)
+    table = np.column_stack([rng.normal(size=(8000, 2)), rng.integers(1000, size=8000)])
+    y = table[:, 0] * table[:, 1] + table[:, 0] + rng.normal(size=8000) / 2
+
+    def error(**declared):
+        model = qw.DecisionTreeRegressor(**options, **declared).fit(table[:4000], y[:4000])
+        return np.std(model.predict(table[4000:]) - y[4000:])
+
+    assert error(categorical_features=[2]) < 1.03 * error()
+
+
+@pytest.mark.parametrize("rows_a_level", [1, 2, 10])
+def test_many_levels_that_decide_the_target_are_split_at_once(rows_a_level):
+    rng = np.random.default_rng(0)
+    level = np.arange(500).repeat(rows_a_level)
+    y = rng.integers(2, size=500)[level]
+    table = np.column_stack([level, rng.normal(size=len(y)) if rows_a_level > 1 else 0 * y])
+    model = qw.DecisionTreeClassifier(
+        categorical_features=[0], min_category_rows=min(rows_a_level, 2)
+    ).fit(table, y)
+    assert (model.get_depth(), model.score(table, y)) == (1, 1)
 
 
 def test_a_multiway_node_answers_for_values_with_no_branch():

@@ -60,5 +60,14 @@ def test_the_commonest_categories_get_the_bins():
     )
 
 
+def test_a_long_table_gets_the_bins_of_its_sample_in_any_layout():
+    rng, n_rows = np.random.default_rng(0), SAMPLE_ROWS + 5000
+    X = np.column_stack([rng.normal(size=n_rows), rng.integers(300, size=n_rows)])
+    weights, rows = rng.uniform(1, 2, n_rows), sample_rows(n_rows)
+    expected = binned(X[rows], 255, weights[rows], [0, 300])
+    for table in (X, np.asfortranarray(X)):
+        assert_equal(tuple(binned(table, 255, weights, [0, 300])), tuple(expected))
+
+
 def test_a_long_table_is_sampled_from_end_to_end():
     assert_array_equal(sample_rows(7 * SAMPLE_ROWS) // 7, np.arange(SAMPLE_ROWS))

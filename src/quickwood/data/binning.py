@@ -116,29 +116,40 @@ def _mark_columns(
         n_marks += n_edges + 1
 
 
-def _number_marks(start: Ints, values: Floats, weights: Floats, limits: Ints) -> list[Floats]:
-    lengths = np.diff(start)
-    counts, marks = np.empty(len(lengths), np.int64), np.empty(len(values) + len(lengths))
-    mass = np.empty(lengths.max())
+def _number_marks(
+    start: Ints, values: Floats, weights: Floats, limits: Ints, mass: Floats
+) -> list[Floats]:
+    """`mass` is scratch, as long as the longest column."""
+    counts = np.minimum(np.diff(start), limits[: len(start) - 1]) + 1
+    marks = np.empty(counts.sum())
     _mark_columns(start, values, weights, limits, mass, marks, counts)
     return np.split(marks[: counts.sum()].copy(), np.cumsum(counts)[:-1])
 
 
-def _dense_marks(matrix: Matrix, weights: Floats, limits: Ints, n_threads: int) -> list[Floats]:
-    cells, n_rows = cells_of(matrix), len(matrix)
+def _dense_marks(
+    matrix: Matrix, rows: Ints | None, weights: Floats, limits: Ints, n_threads: int
+) -> list[Floats]:
+    cells, n_rows = cells_of(matrix), len(weights)
     blocks = column_blocks(n_rows, matrix.shape[1], n_threads)
     is_weighted = bool((weights != 1).any())
+    # Made on this thread, so that what it allocates next can reuse the memory.
+    scratch = np.empty((min(n_threads, len(blocks)), 2, len(blocks[0]), n_rows))
 
-    def mark_block(number: int, _: int) -> list[Floats]:
-        values, ordered_weights = np.empty((len(blocks[number]), n_rows)), np.zeros(0)
-        read_columns(cells, blocks[number].start, n_rows, values)
+    def mark_block(number: int, worker: int) -> list[Floats]:
+        block, ordered_weights = blocks[number], np.zeros(0)
+        values, mass = scratch[worker, :, : len(block)]
+        if rows is None:
+            read_columns(cells, block.start, n_rows, values)
+        else:
+            for column, own in zip(block, values, strict=True):
+                own[:] = matrix[:, column].take(rows)
         if is_weighted:
             order = np.argsort(values, axis=1)
             values, ordered_weights = np.take_along_axis(values, order, 1), weights[order].ravel()
         else:
             values.sort(axis=1)
         start = np.arange(len(values) + 1) * n_rows
-        return _number_marks(start, values.ravel(), ordered_weights, limits[blocks[number].start :])
+        return _number_marks(start, values.ravel(), ordered_weights, limits[block.start :], mass[0])
 
     return [marks for block in run_tasks(mark_block, len(blocks), n_threads) for marks in block]
 
@@ -154,7 +165,7 @@ def _sparse_marks(matrix: Matrix, weights: Floats, limits: Ints) -> list[Floats]
     order = np.lexsort((values, owner))
     start = np.searchsorted(owner[order], np.arange(len(counts) + 1))
     ordered_weights = np.append(entry_weights, zero_weights)[order]
-    return _number_marks(start, values[order], ordered_weights, limits)
+    return _number_marks(start, values[order], ordered_weights, limits, np.empty(counts.max() + 1))
 
 
 def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
@@ -167,15 +178,24 @@ def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
 
 
 def choose_bins(
-    sample: Matrix, weights: Floats, n_levels: Ints, limits: Ints, n_threads: int
+    matrix: Matrix, weights: Floats, n_levels: Ints, limits: Ints, n_threads: int
 ) -> Binning:
     """From the `sample_rows` of the table. A column within its limit gets a bin for each value."""
+    is_dense, rows = isinstance(matrix, np.ndarray), None
+    if len(weights) > SAMPLE_ROWS:
+        rows = sample_rows(len(weights))
+        weights = weights[rows]
+        if not (is_dense and matrix.flags.f_contiguous):  # Otherwise a column is sampled at a time.
+            matrix, rows = matrix[rows], None
     weights, limits = for_kernel(weights, np.float64), for_kernel(limits, np.int64)
-    if isinstance(sample, np.ndarray):
-        marks = _dense_marks(sample, weights, limits, n_threads if sample.size > 20_000 else 1)
+    if is_dense:
+        marks = _dense_marks(
+            matrix, rows, weights, limits, n_threads if matrix.size > 20_000 else 1
+        )
     else:
-        marks = _sparse_marks(sample, weights, limits)
+        marks = _sparse_marks(matrix, weights, limits)
     for column in np.flatnonzero(n_levels).tolist():
-        marks[column] = _commonest_codes(sample[:, [column]], weights, limits[column])
+        codes = matrix[:, [column]] if rows is None else matrix[:, column].take(rows)
+        marks[column] = _commonest_codes(codes, weights, limits[column])
     start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
     return Binning(start, np.concatenate(marks), np.asarray(n_levels) > 0)

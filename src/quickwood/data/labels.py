@@ -90,6 +90,10 @@ def _distinct_labels(column: Any) -> tuple[Ints, Array]:
         codes, distinct = column.factorize()
         return codes, np.asarray(distinct)
     array = np.asarray(column)
+    if array.dtype.kind == "i" and array.min() >= 0 and array.max() < MAX_CLASSES:
+        is_used = np.bincount(array) > 0
+        codes = array if is_used.all() else (np.cumsum(is_used) - 1)[array]
+        return codes, np.flatnonzero(is_used).astype(array.dtype)
     if array.dtype.kind in "OT":
         codes, labels = factorize(array.tolist())
         distinct = np.fromiter(labels, object)

@@ -1,21 +1,22 @@
 """Replaces each value by its rank in its column, which is all that a CART grower compares."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quickwood.data.cells import Cells, cells_of, column_blocks, read_columns
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type, reserve
 from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.machine import bit_length
+from quickwood.runtime.machine import atomic_add, bit_length
 from quickwood.runtime.span import view
 from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import larger, reinterpret, smaller, where
 
-# A rank is the four bytes at `offset + row * stride`, under `mask`.
+# A rank is the four bytes at `offset + row * stride`, under `mask`. Its key is `bias` less.
 COLUMN = record_type(
     offset=np.int64, width=np.int64, mask=np.int32, row_offset=np.int32, n_levels=np.int32,
-    zero_rank=np.int32,
+    zero_rank=np.int32, bias=np.int32,
 )  # fmt: skip
 _UNRANKED = 0
 _PADDING = 4
@@ -25,6 +26,7 @@ _MAX_COUNTED = 1 << 17
 class RankTable(NamedTuple):
     """Rank 0 is missing. A category's rank is its code plus 1; a number's counts distinct values.
 
+    Whole numbers with none missing start from rank 0 instead, so that 256 values fit in a byte.
     Dense ranks take as few bytes as their column needs and are held twice: by column for nodes
     with a good share of the rows, and by row for the rest. Sparse ranks are held as in CSC.
     """
@@ -40,6 +42,13 @@ class RankTable(NamedTuple):
     entry_rank: Ints
 
 
+class _Store(NamedTuple):
+    """Columns are packed in the order that they are finished, and the rest is never touched."""
+
+    by_column: Array
+    n_used: Ints
+
+
 @inline
 def _set_width(column: Any, largest_rank: int) -> None:
     column.width = larger((bit_length(largest_rank) + 7) >> 3, 1)
@@ -47,8 +56,10 @@ def _set_width(column: Any, largest_rank: int) -> None:
 
 
 @inline
-def _store_ranks(column: Any, ranks: Ints, by_column: Array) -> None:
-    target, width = by_column[column.offset :], column.width
+def _store_ranks(column: Any, ranks: Ints, store: _Store) -> None:
+    width = column.width
+    column.offset = atomic_add(store.n_used, 0, len(ranks) * width + _PADDING)
+    target = store.by_column[column.offset :]
     for row in range(len(ranks)):
         view(target[row * width :], np.int32)[0] = ranks[row]
 
@@ -74,7 +85,7 @@ def _rank_whole_numbers(column: Any, values: Floats, ranks: Ints, seen: Ints) ->
             seen[number] = 0
         for row in range(len(values)):
             seen[ranks[row]] = 1
-        seen[0] = 0
+        column.bias, seen[0] = seen[0], seen[0] - 1
         for number in range(largest):
             seen[number + 1] += seen[number]
         for row in range(len(values)):
@@ -86,7 +97,7 @@ def _rank_whole_numbers(column: Any, values: Floats, ranks: Ints, seen: Ints) ->
 
 @kernel
 def _rank_or_key(
-    columns: Array, values: Floats, keys: Ints, ranks: Ints, seen: Ints, by_column: Array
+    columns: Array, values: Floats, keys: Ints, ranks: Ints, seen: Ints, store: _Store
 ) -> None:
     """Rank the easy columns. For the others make keys to sort: high bits of the value, then row."""
     n_rows = len(ranks)
@@ -94,7 +105,7 @@ def _rank_or_key(
     for number in range(len(columns)):
         own = values[number * n_rows :][:n_rows]
         if _rank_whole_numbers(columns[number], own, ranks, seen):
-            _store_ranks(columns[number], ranks, by_column)
+            _store_ranks(columns[number], ranks, store)
             continue
         for row in range(n_rows):
             bits = reinterpret(own[row] + 0.0, np.int64)
@@ -103,7 +114,7 @@ def _rank_or_key(
 
 
 @kernel
-def _rank_sorted(columns: Array, values: Floats, keys: Ints, ranks: Ints, by_column: Array) -> bool:
+def _rank_sorted(columns: Array, values: Floats, keys: Ints, ranks: Ints, store: _Store) -> bool:
     """Rank one column, unless its keys lost so many bits that finishing the sort would be slow."""
     row_mask, budget = (1 << bit_length(len(ranks))) - 1, 8 * len(ranks)
     for i in range(1, len(keys)):
@@ -121,7 +132,7 @@ def _rank_sorted(columns: Array, values: Floats, keys: Ints, ranks: Ints, by_col
         rank += (value != previous) & (value == value)
         ranks[keys[i] & row_mask], previous = where(value == value, rank, 0), value
     _set_width(columns[0], rank)
-    _store_ranks(columns[0], ranks, by_column)
+    _store_ranks(columns[0], ranks, store)
     return True
 
 
@@ -141,28 +152,34 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
     n_rows, n_columns = matrix.shape
     columns = table.columns
     widest = (max(n_rows, int(columns["n_levels"].max()) + 1).bit_length() + 7) // 8
-    columns["offset"] = np.arange(n_columns) * (n_rows * widest + _PADDING)
-    by_column = np.empty(n_columns * (n_rows * widest + _PADDING), np.uint8)
+    by_column = reserve(n_columns * (n_rows * widest + _PADDING), np.uint8)
+    store = _Store(by_column, np.zeros(1, np.int64))
     blocks = column_blocks(n_rows, n_columns, n_threads)
     by_columns = None if isinstance(matrix, np.ndarray) else matrix.tocsc()
 
-    def rank_block(number: int, _: int) -> None:
+    @functools.cache
+    def scratch(_: int) -> tuple[Array, ...]:
+        n_cells, n_seen = len(blocks[0]) * n_rows, min(_MAX_COUNTED, 8 * n_rows)
+        values, keys = reserve(n_cells, np.float64), reserve(n_cells, np.int64)
+        return values, keys, reserve(n_rows, np.int32), reserve(n_seen, np.int32)
+
+    def rank_block(number: int, worker: int) -> None:
         block = slice(blocks[number].start, blocks[number].stop)
         own = columns[block]
-        values = np.empty((len(own), n_rows))
+        values, keys, ranks, seen = scratch(worker)
+        values, keys = (cells.reshape(-1, n_rows)[: len(own)] for cells in (values, keys))
         if by_columns is None:
             read_columns(table.cells, block.start, n_rows, values)
         else:
             values[:] = by_columns[:, block].toarray().T
-        keys, ranks = np.empty(values.shape, np.int64), np.empty(n_rows, np.int32)
-        seen = np.empty(min(_MAX_COUNTED, 8 * n_rows), np.int32)
-        _rank_or_key(own, values, keys, ranks, seen, by_column)
+        _rank_or_key(own, values, keys, ranks, seen, store)
         for i in np.flatnonzero(own["width"] == _UNRANKED).tolist():
             keys[i].sort()
-            if not _rank_sorted(own[i:], values[i], keys[i], ranks, by_column):
-                _rank_sorted(own[i:], values[i], np.argsort(values[i]), ranks, by_column)
+            if not _rank_sorted(own[i:], values[i], keys[i], ranks, store):
+                _rank_sorted(own[i:], values[i], np.argsort(values[i]), ranks, store)
 
     run_tasks(rank_block, len(blocks), n_threads)
+    scratch.cache_clear()
     columns["row_offset"] = np.cumsum(columns["width"]) - columns["width"]
     # Each rank is written as four bytes, which must not spill into the next row.
     row_width = int(columns["row_offset"][-1]) + _PADDING
@@ -200,7 +217,7 @@ def _rank_sparse(matrix: Matrix, table: RankTable) -> RankTable:
 def rank_table(matrix: Matrix, n_levels: Ints, n_threads: int) -> RankTable:
     n_rows, n_columns = matrix.shape
     columns = np.zeros(n_columns, COLUMN)
-    columns["n_levels"] = n_levels
+    columns["n_levels"], columns["bias"] = n_levels, 1
     no_bytes, no_entries = np.zeros(0, np.uint8), np.zeros(0, np.int32)
     table = RankTable(
         cells_of(matrix), n_rows, columns, no_bytes, no_bytes, 0,

@@ -276,11 +276,20 @@ def _arrow_values(column: Any) -> Values:
 
     kind, types = column.type, pa.types
     if kind in (pa.string(), pa.large_string()) or types.is_dictionary(kind):
-        coded = column.dictionary_encode()
+        import pyarrow.compute as pc
+
+        # Arrow's own pool would keep megabytes for each thread, which NumPy cannot reuse.
+        pool = pa.system_memory_pool()
+        coded = pc.dictionary_encode(column, memory_pool=pool)
         if isinstance(coded, pa.ChunkedArray):
-            coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
+            coded = (
+                coded.chunk(0) if coded.num_chunks == 1 else pa.concat_arrays(coded.chunks, pool)
+            )
         codes = coded.indices.cast(pa.int32())
-        codes = codes.fill_null(-1) if codes.null_count else codes
+        if codes.null_count:
+            codes = pc.coalesce(
+                codes, pa.scalar(-1, pa.int32(), memory_pool=pool), memory_pool=pool
+            )
         levels = coded.dictionary.to_numpy(zero_copy_only=False)
         return Values("ordered" if coded.type.ordered else "category", codes.to_numpy(), levels)
     if types.is_boolean(kind):

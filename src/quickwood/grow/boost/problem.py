@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.binning import Binning, choose_bins, sample_rows
+from quickwood.data.binning import Binning, choose_bins
 from quickwood.data.bins import BinTable, bin_table
 from quickwood.grow.boost.booster import Booster, ThreadBooster
 from quickwood.grow.boost.objective import Loss, make_objective
@@ -70,12 +70,11 @@ class Problem:
     def _bin(
         self, parts: list[Matrix], derived: tuple[DerivedColumn, ...]
     ) -> tuple[Binning, BinTable]:
-        rows = sample_rows(parts[0].shape[0])
-        sample = parts[0] if len(rows) == parts[0].shape[0] else parts[0][rows]
         is_pair = [False] * len(self.n_levels) + [len(column.sources) > 1 for column in derived]
         limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
         n_levels = np.pad(self.n_levels, (0, len(derived)))
-        binning = choose_bins(sample, self.weights[rows], n_levels, limits, self.n_threads)
+        weights = self.weights[: parts[0].shape[0]]
+        binning = choose_bins(parts[0], weights, n_levels, limits, self.n_threads)
         return binning, bin_table(binning, parts, self.n_threads)
 
     def features(self, held_out: Array | None, seed: int) -> Features:

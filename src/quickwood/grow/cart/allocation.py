@@ -78,7 +78,7 @@ def allocate(
     is_sparse, is_absolute = len(table.entry_start) > 0, rules.criterion == "absolute_error"
     n_short = (n_rows + n_pairs) * (is_sparse and settings.n_entries == 1 and not is_absolute)
     sorting = ws.Sorting(
-        np.empty(ws.LANES * (n_rows + n_pairs), np.int64), np.empty(n_rows + n_pairs, np.int64)
+        reserve(ws.LANES * (n_rows + n_pairs), np.int64), reserve(n_rows + n_pairs, np.int64)
     )
     counts = table.columns["n_levels"]
     level_start = np.cumsum(np.append(0, counts + (counts > 0)), dtype=np.int64)
@@ -89,7 +89,7 @@ def allocate(
         nodes=reserve(n_nodes, ws.NODE),
         node_values=reserve(n_nodes * n_targets, np.float64),
         bounds=np.empty((n_nodes if len(settings.direction) else 1, 2)),
-        pending=np.empty(n_nodes + 4, np.int32),
+        pending=reserve(n_nodes + 4, np.int32),
         waiting=np.empty(n_nodes if settings.max_leaves else 0, np.int32),
         row_ids=np.empty(2 * n_rows, np.int32),
         items=reserve(4 * n_rows, np.float64),

@@ -81,7 +81,7 @@ class TreeGrower:
                 n_to_come = len(seeds) - number
                 room = shelf.needed * (n_to_come + n_to_come // 4)
                 shelf = make_shelf(self._work, room, self._keeps_gain)
-        self._shelf = shelf
+        self._shelf = self._no_shelf._replace(needed=shelf.needed, leaf_node=shelf.leaf_node)
         return [*parts, shelved_trees(shelf)]
 
     def grow(self, weights: Floats, seed: int) -> Trees:

@@ -63,11 +63,12 @@ def fetch_dense(work: Work, node: Record, n_lanes: int) -> None:
     a, b, c, d = lanes[0].column, lanes[1].column, lanes[2].column, lanes[3].column
     columns = table.columns
     masks = vector(columns[a].mask, columns[b].mask, columns[c].mask, columns[d].mask)
+    biases = vector(columns[a].bias, columns[b].bias, columns[c].bias, columns[d].bias)
     ranks_a, step_a = _place(table, a, by_row)
     if n_lanes == 1:
         for i in range(len(row_ids)):
             ranks = splat(_rank_at(ranks_a, row_ids[i] * step_a), LANES)
-            store(keys, i * LANES, (ranks & masks[0]) - 1 & MISSING)
+            store(keys, i * LANES, (ranks & masks[0]) - biases[0] & MISSING)
         return
     ranks_b, step_b = _place(table, b, by_row)
     ranks_c, step_c = _place(table, c, by_row)
@@ -78,7 +79,7 @@ def fetch_dense(work: Work, node: Record, n_lanes: int) -> None:
             _rank_at(ranks_a, row * step_a), _rank_at(ranks_b, row * step_b),
             _rank_at(ranks_c, row * step_c), _rank_at(ranks_d, row * step_d),
         )  # fmt: skip
-        store(keys, i * LANES, (ranks & masks) - 1 & MISSING)
+        store(keys, i * LANES, (ranks & masks) - biases & MISSING)
 
 
 @inline
