@@ -229,5 +229,15 @@ SUITES: dict[str, list[Case]] = {
         Case(Made(5, 20_000, 16), forest(30), SKLEARN, jobs.save_and_load, "files"),
         *(_command(name, Made(2, 200_000, 12, "text")) for name in ("predict", "evaluate")),
         *(_command(name, Made(2, 20_000, 12, "text")) for name in ("cv", "explain")),
+        *(_command(name, Made(2, 5_000, 12, "text")) for name in ("show", "export")),
+        _command("convert", Made(2, 5_000, 12, "text"), peers=()),
+        _command("report", Made(2, 20_000, 12, "text"), peers=()),
+        Case(
+            Made(2, 10_000, 12, "text"),
+            Model("", {"n_estimators": 20}, "six models of up to 20 trees"),
+            SKLEARN,
+            partial(commands.command, "compare"),
+            "quickwood compare",
+        ),
     ],
 }

@@ -49,23 +49,39 @@ def fit_penguins(run: Run) -> Figures:
     yield run.library, {"fit penguins": _python(run, fit, repeats=3)["command"]}
 
 
+def _script(run: Run, name: str, file: str) -> list:
+    if name == "compare":
+        return [ROOT / "benchmarks/sklearn_script.py", file, repr(run.settings)]
+    return [ROOT / "benchmarks/lightgbm_script.py", name, file, repr(run.settings)]
+
+
 def _command_line(run: Run, name: str, file: str) -> list:
     if run.library != "quickwood":
-        return [ROOT / "benchmarks/lightgbm_script.py", name, file, repr(run.settings)]
-    if name in ("fit", "cv"):
-        options = [f"--set={key}={value}" for key, value in (PLAIN_BOOSTER | run.settings).items()]
-        output = ["--output", "model.qw"] if name == "fit" else []
-        return [*QUICKWOOD, name, file, "--target=target", "--model=boosting", *options, *output]
-    output = [] if name == "evaluate" else ["--output", "output.csv"]
-    return [*QUICKWOOD, name, "model.qw", file, *output]
+        return _script(run, name, file)
+    settings = run.settings if name == "compare" else PLAIN_BOOSTER | run.settings
+    training = [file, "--target=target", *(f"--set={k}={v}" for k, v in settings.items())]
+    arguments = {
+        "fit": [*training, "--model=boosting", "--output=model.qw"],
+        "cv": [*training, "--model=boosting"],
+        "compare": training,
+        "predict": ["model.qw", file, "--output=output.csv"],
+        "explain": ["model.qw", file, "--output=output.csv"],
+        "evaluate": ["model.qw", file],
+        "report": ["model.qw", file],
+        "show": ["model.qw"],
+        "export": ["model.qw", "--output=model.onnx"],
+        "convert": ["model.txt", "--output=model.qw"],
+    }
+    return [*QUICKWOOD, name, *arguments[name]]
 
 
 def command(name: str, run: Run, copies: int = 1) -> Figures:
     """A command on the table as CSV, after a small one that compiles what it needs."""
     sample = _write_csv(run, "sample.csv", rows=5_000)
-    steps = [] if name in ("fit", "cv") else ["fit"]
-    for step in [*steps, name] if run.library == "quickwood" else steps:
-        _python(run, _command_line(run, step, sample))
+    if name not in ("fit", "cv", "compare"):
+        _python(run, (_script if name == "convert" else _command_line)(run, "fit", sample))
+    if run.library == "quickwood":
+        _python(run, _command_line(run, name, sample))
     file = _write_csv(run, "table.csv", copies=copies)
     yield run.library, _python(run, _command_line(run, name, file))
 
