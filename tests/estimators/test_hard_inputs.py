@@ -285,6 +285,31 @@ def test_a_tree_can_be_thousands_of_levels_deep(tmp_path):
     assert qw.export_text(model, max_depth=5000).count("\n") >= 10_000
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        qw.RandomForestClassifier(2, bootstrap=False, max_features=1),
+        qw.ExtraTreesRegressor(2, max_features=1),
+        qw.GradientBoostingRegressor(
+            n_estimators=1, learning_rate=1, max_leaf_nodes=None, max_depth=None,
+            min_samples_leaf=1, l2_regularization=0, subsample=1, max_features=1.0,
+            colsample_bytree=1.0, early_stopping=False,
+        ),
+    ],
+    ids=lambda model: type(model).__name__,
+)  # fmt: skip
+def test_an_ensemble_s_trees_can_be_thousands_of_levels_deep(model, tmp_path):
+    # Each column marks one row, so a split can only take off that row.
+    X, y = sparse.eye_array(10_000, 5000, format="csr"), np.repeat([1, 0], 5000)
+    model.set_params(random_state=0).fit(X, y).save(tmp_path / "deep.qw")
+    assert node_table(model.ensemble_, 0).max_depth == 5000
+    some = slice(None, None, 20)
+    for fitted in (model, qw.load(tmp_path / "deep.qw")):
+        for rows in (X[some], X[some].toarray()):
+            assert_allclose(fitted.predict(rows), y[some], atol=0.01)
+    assert qw.export_text(model, tree=0, max_depth=5000).count("\n") >= 10_000
+
+
 def test_noise_with_ids_and_rare_levels_scores_at_chance_out_of_bag():
     frame = pd.DataFrame({"id": np.arange(10_000), "level": RNG.integers(0, 5000, 10_000)})
     model = qw.RandomForestClassifier(10, oob_score=True, random_state=0)
