@@ -133,7 +133,6 @@ class TreeParameters:
             max_depth=self.max_depth and rows(self.max_depth),
             min_samples_split=max(2, rows(self.min_samples_split)),
             min_samples_leaf=rows(self.min_samples_leaf),
-            min_category_rows=rows(self.min_category_rows),
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
             max_features=self._columns_per_split(n_columns),

@@ -1,6 +1,6 @@
 """Single decision trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -59,6 +59,7 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
         table = self._read_table(X, y, sample_weight, multi_output=True)
         splitter = "exact" if self.splitter == "best" else "random"
         rules = self._rules(table, splitter, table.matrix.shape[1])
+        rules = replace(rules, min_level_rows=self.min_category_rows)
         [grower] = make_growers(table, rules, 1, thread_count())
         return table, rules, grower, draw_seeds(self.random_state, 1)[0]
 

@@ -29,7 +29,7 @@ def _settings(
         max_depth=limit if rules.max_depth is None else min(int(rules.max_depth), limit),
         min_rows_to_split=max(min(int(rules.min_samples_split), limit), 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,
-        min_level_rows=min(int(rules.min_category_rows), limit),
+        min_level_rows=min(int(rules.min_level_rows), limit),
         min_weight_share=float(rules.min_weight_fraction_leaf),
         min_impurity_decrease=float(rules.min_impurity_decrease) / max(impurity_scale, 5e-324),
         max_features=int(rules.max_features or len(table.columns)),

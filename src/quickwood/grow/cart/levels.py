@@ -1,7 +1,7 @@
 """Gives categories an order, by their mean target, so that they split as numbers do.
 
 An exact tree orders the levels afresh in every node. Some order of many levels fits any target, so
-there a column of many must beat chance, and is given up once its levels have too few rows.
+in a single tree a column of many must beat chance, and is given up once they have too few rows.
 
 An ensemble's tree orders them once, at its root: that is several times faster, and a handful of
 rows cannot find a flattering order. Where there are many levels, half the trees keep them in the
@@ -114,8 +114,9 @@ def order_lane(work: Work, node: Record, lane: int) -> None:
     keys, codes, optimism = level_keys(work, column), work.rows.keys, work.optimism[column]
     if work.settings.splitter == EXACT:
         work.state[0].n_levels = n_levels = _key_by_mean(work, node, lane, node.focus, 0.0)
-        if work.table.columns[column].n_levels > _TRUSTED_LEVELS:
-            if n_levels * work.settings.min_level_rows > n_rows:
+        min_rows = work.settings.min_level_rows
+        if min_rows > 0 and work.table.columns[column].n_levels > _TRUSTED_LEVELS:
+            if n_levels * min_rows > n_rows:
                 for i in range(lane, n_rows * LANES, LANES):
                     codes[i] = 0  # As if constant.
                 return

@@ -14,7 +14,7 @@ class TreeRules:
     max_depth: int | None = None
     min_samples_split: int = 2
     min_samples_leaf: int = 1
-    min_category_rows: int = 1
+    min_level_rows: int = 0  # Above 0, an exact tree's columns of many levels must beat chance.
     min_weight_fraction_leaf: float = 0.0
     min_impurity_decrease: float = 0.0
     max_features: int | None = None
