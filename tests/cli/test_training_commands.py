@@ -1,5 +1,8 @@
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +10,7 @@ import polars as pl
 import pytest
 from hypothesis import given, strategies as st
 from sklearn import model_selection
-from terminal import PENGUINS, SMALL, noisy_table
+from terminal import PENGUINS, ROOT, SMALL, noisy_table
 
 import quickwood as qw
 from quickwood.cli import folds, trials
@@ -100,6 +103,29 @@ def test_folds_side_by_side_score_as_in_turn(run, monkeypatch, family):
     together = run.json(f"cv p.csv -t species -m {family} {SMALL}")
     monkeypatch.setattr(trials, "SMALL_CELLS", 0)
     assert run.json(f"cv p.csv -t species -m {family} {SMALL}") == together
+
+
+ENDLESS_FOLDS = """
+import os, signal, sys, threading, quickwood.cli
+from quickwood.cli import trials
+
+def fit(self, model, rows):
+    if 0 not in rows:  # True of one fold.
+        os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+trials.Trials.fit = fit
+trials.thread_count = lambda n_jobs: 5
+sys.exit(quickwood.cli.main())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+def test_ctrl_c_waits_for_no_fold(run):
+    command = [sys.executable, "-c", ENDLESS_FOLDS, "cv", "p.csv", "-t", "species"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    assert subprocess.run(command, env=environment, timeout=120).returncode == 130
 
 
 @pytest.mark.parametrize("odd", [" a", "a\xa0", "gap", ""])

@@ -1,7 +1,8 @@
 """Training on some rows of a dataset and scoring on others."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,21 @@ REFITTED_BELOW = 200_000
 MOST_HELD_OUT = 10_000
 # A fit of up to this many cells cannot keep several threads busy, and needs little memory.
 SMALL_CELLS = 1_000_000
+
+
+def _side_by_side(task: Callable[[int], Floats], n_tasks: int, at_once: int) -> list[Floats]:
+    """Unlike `run_tasks`, it waits for no task after Ctrl-C, since a task is a whole fit."""
+    if at_once == 1:
+        return list(map(task, range(n_tasks)))
+    pool, results = ThreadPoolExecutor(at_once), []
+    try:
+        for future in [pool.submit(task, number) for number in range(n_tasks)]:
+            while not future.done():  # Under Polars' signal handler, Ctrl-C ends no wait.
+                wait([future], timeout=0.1)
+            results.append(future.result())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return results
 
 
 class Trials:
@@ -83,11 +99,7 @@ class Trials:
             return found
 
         with progress_bar(label, len(folds), sys.stderr.isatty()) as advance:
-            pool = ThreadPoolExecutor(at_once)
-            try:
-                return list((pool.map if at_once > 1 else map)(predict_fold, range(len(folds))))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no fit.
+            return _side_by_side(predict_fold, len(folds), at_once)
 
     def folds(self, count: int) -> tuple[str, Folds]:
         """How the rows are split, in words, and the splits."""
