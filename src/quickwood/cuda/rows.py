@@ -44,6 +44,7 @@ class DeviceRows:
             n_rows, len(columns), _upload_bins(table), upload(columns["slot"]),
             allocate(2 * n_rows, np.int32), allocate(3 * n_rows, np.int64),
         )  # fmt: skip
+        objective = objective._replace(weights=np.ascontiguousarray(objective.row_weights()))
         self._objective, self._tiles = upload(objective), upload(_tiles(columns))
         self._tree = upload(allocation.make_tree(rules, columns, 1))
         self._size, self._buffers = allocation.histogram_size(columns), Buffers()

@@ -40,9 +40,9 @@ def _as_numbers(column: Any, name: str) -> Floats:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Floats:
-    """A new array of finite weights that are not negative."""
+    """Finite weights that are not negative: a new array, or a read-only 1 broadcast."""
     if sample_weight is None:
-        return np.ones(n_rows)
+        return np.broadcast_to(1.0, n_rows)
     given = as_array(sample_weight)
     if given.ndim > 1:
         raise ValueError(f"sample_weight must be 1D, but has the shape {given.shape}")

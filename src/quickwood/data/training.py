@@ -25,12 +25,12 @@ from quickwood.runtime.threads import run_tasks
 
 
 class TrainingTable(NamedTuple):
-    """The rows that have weight. `targets` and `weights` are new C-contiguous arrays."""
+    """The rows that have weight. `targets` is a new C-contiguous array."""
 
     schema: Schema
     matrix: Matrix
     targets: Floats  # Shape (rows, targets): numbers or class numbers.
-    weights: Floats  # Positive, with the class weights applied.
+    weights: Floats  # Positive, with the class weights applied. A broadcast 1 if none is given.
     classes: tuple[Array, ...]  # Of each target, dropped rows included. Empty for regression.
     kept: Ints | None  # Where the rows are in the caller's table; None if none was dropped.
     n_given_rows: int

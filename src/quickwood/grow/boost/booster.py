@@ -155,7 +155,7 @@ class ThreadBooster:
 
     def _rows_and_weight(self, held_out: bool) -> tuple[Ints, float]:
         if held_out not in self._rows:
-            marks, weights = self._objective.held_out, self._objective.weights
+            marks, weights = self._objective.held_out, self._objective.row_weights()
             rows = np.flatnonzero(marks == held_out) if len(marks) else np.arange(len(weights))
             self._rows[held_out] = rows.astype(np.int32), float(weights[rows].sum())
         return self._rows[held_out]
@@ -164,7 +164,7 @@ class ThreadBooster:
         self._prepare()
         rows, weight = self._rows_and_weight(held_out)
         if self._loss.function is not None:
-            return float((self._own_losses * self._objective.weights)[rows].sum()) / weight
+            return float((self._own_losses * self._objective.row_weights())[rows].sum()) / weight
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
         sum_losses(self._objective, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight

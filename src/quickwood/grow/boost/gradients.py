@@ -89,7 +89,10 @@ def _derive_block(objective: Objective, output: int, start: int, stop: int, out:
     scores = objective.scores[output * n_rows :]
     for row in range(start, stop, WIDTH):
         target, score = _load_rows(objective.targets, row, stop), _load_rows(scores, row, stop)
-        weight = _load_rows(objective.weights, row, stop)
+        if len(objective.weights) > 0:
+            weight = _load_rows(objective.weights, row, stop)
+        else:
+            weight = where(_row_numbers(row) < stop, 1.0, 0.0)
         if len(objective.held_out) > 0:
             weight *= 1 - _load_rows(objective.held_out, row, stop)
         if loss == SOFTMAX:
@@ -224,7 +227,8 @@ def sum_losses(objective: Objective, rows: Ints, first: int, stop: int, sums: Fl
                 if objective.loss == SOFTMAX:
                     score = objective.scores[int(target) * n_rows + row] - objective.log_totals[row]
                 chunk[lane], chunk[WIDTH + lane] = target, score
-                chunk[2 * WIDTH + lane] = objective.weights[row] * (start + lane < len(own))
+                weight = objective.weights[row] if len(objective.weights) > 0 else 1.0
+                chunk[2 * WIDTH + lane] = weight * (start + lane < len(own))
             targets, scores = load(chunk, 0, WIDTH), load(chunk, WIDTH, WIDTH)
             total += load(chunk, 2 * WIDTH, WIDTH) * loss_value(
                 objective.loss, objective.parameter, targets, scores

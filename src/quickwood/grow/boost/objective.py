@@ -211,7 +211,7 @@ def make_objective(
         loss=loss.code,
         parameter=float(loss.parameter),
         targets=for_kernel(targets, np.float64),
-        weights=for_kernel(weights, np.float64),
+        weights=for_kernel(weights if weights.strides[0] else (), np.float64),
         held_out=for_kernel(() if held_out is None else held_out, np.uint8),
         scores=scores,
         log_totals=np.zeros((n_rows + WIDTH) * (loss.link == "softmax")),

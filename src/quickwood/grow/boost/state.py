@@ -99,7 +99,7 @@ class Objective(NamedTuple):
     loss: int
     parameter: float
     targets: Floats
-    weights: Floats
+    weights: Floats  # Empty if none were given.
     held_out: Array  # Rows that only follow the trees; empty if there are none.
     scores: Floats  # (outputs, rows).
     log_totals: Floats  # Of each row's exponentiated scores, for SOFTMAX.
@@ -109,6 +109,9 @@ class Objective(NamedTuple):
     total_rows: int  # and the bits of a gradient depend on that table's size.
     weight_quantum: float  # 0 if all weights are 1.
     has_wide_weights: bool
+
+    def row_weights(self) -> Floats:
+        return self.weights if len(self.weights) else np.broadcast_to(1.0, len(self.targets))
 
 
 class Rows(NamedTuple):
