@@ -17,7 +17,8 @@ _BYTE = np.dtype(np.uint8)
 
 class Cells(NamedTuple):
     data: Array  # The values' bytes.
-    item_size: int  # Of float64, float32 or uint8.
+    is_single: bool
+    is_byte: bool  # With neither, the values are float64.
     row_stride: int
     column_stride: int
     row_start: Ints  # As in CSR, and empty for a dense table.
@@ -37,9 +38,9 @@ def cells_of(matrix: Matrix) -> Cells:
         values, row_stride, column_stride = matrix.ravel(), matrix.shape[1], 1
     if values.dtype not in CELL_TYPES:
         values = values.astype(np.float64)
-    data = values.view(_BYTE)
+    data, size = values.view(_BYTE), values.itemsize
     data.setflags(False)
-    return Cells(data, values.itemsize, row_stride, column_stride, row_start, columns)
+    return Cells(data, size == 4, size == 1, row_stride, column_stride, row_start, columns)
 
 
 @inline
@@ -49,11 +50,11 @@ def is_sparse(cells: Cells) -> bool:
 
 @inline
 def stored_value(cells: Cells, position: int) -> float:
-    if cells.item_size == 4:
+    if cells.is_single:
         return np.float64(view(cells.data, np.float32)[position])
-    if cells.item_size == 8:
-        return view(cells.data, np.float64)[position]
-    return np.float64(cells.data[position])
+    if cells.is_byte:
+        return np.float64(cells.data[position])
+    return view(cells.data, np.float64)[position]
 
 
 @inline

@@ -1,6 +1,5 @@
 """Replaces each value by its rank in its column, which is all that a CART grower compares."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,22 +151,20 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
     n_rows, n_columns = matrix.shape
     columns = table.columns
     widest = (max(n_rows, int(columns["n_levels"].max()) + 1).bit_length() + 7) // 8
-    by_column = reserve(n_columns * (n_rows * widest + _PADDING), np.uint8)
+    by_column = np.empty(n_columns * (n_rows * widest + _PADDING), np.uint8)
     store = _Store(by_column, np.zeros(1, np.int64))
     blocks = column_blocks(n_rows, n_columns, n_threads)
     by_columns = None if isinstance(matrix, np.ndarray) else matrix.tocsc()
-
-    @functools.cache
-    def scratch(_: int) -> tuple[Array, ...]:
-        n_cells, n_seen = len(blocks[0]) * n_rows, min(_MAX_COUNTED, 8 * n_rows)
-        values, keys = reserve(n_cells, np.float64), reserve(n_cells, np.int64)
-        return values, keys, reserve(n_rows, np.int32), reserve(n_seen, np.int32)
+    n_workers, n_seen = min(n_threads, len(blocks)), min(_MAX_COUNTED, 8 * n_rows)
+    wide = reserve(n_workers * 2 * len(blocks[0]) * n_rows, np.float64)
+    wide = wide.reshape(n_workers, 2, -1, n_rows)
+    narrow = np.empty((n_workers, n_rows + n_seen), np.int32)
 
     def rank_block(number: int, worker: int) -> None:
         block = slice(blocks[number].start, blocks[number].stop)
         own = columns[block]
-        values, keys, ranks, seen = scratch(worker)
-        values, keys = (cells.reshape(-1, n_rows)[: len(own)] for cells in (values, keys))
+        values, keys = wide[worker, 0, : len(own)], wide[worker, 1, : len(own)].view(np.int64)
+        ranks, seen = narrow[worker, :n_rows], narrow[worker, n_rows:]
         if by_columns is None:
             read_columns(table.cells, block.start, n_rows, values)
         else:
@@ -179,13 +176,17 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
                 _rank_sorted(own[i:], values[i], np.argsort(values[i]), ranks, store)
 
     run_tasks(rank_block, len(blocks), n_threads)
-    scratch.cache_clear()
+    return table._replace(by_column=by_column)
+
+
+def _with_rows(table: RankTable, n_threads: int) -> RankTable:
+    columns, n_rows = table.columns, table.n_rows
     columns["row_offset"] = np.cumsum(columns["width"]) - columns["width"]
     # Each rank is written as four bytes, which must not spill into the next row.
     row_width = int(columns["row_offset"][-1]) + _PADDING
     by_row = np.empty(n_rows * row_width, np.uint8)
-    table = table._replace(by_column=by_column, by_row=by_row, row_width=row_width)
-    step = max(128, 2**19 // n_columns)
+    table = table._replace(by_row=by_row, row_width=row_width)
+    step = max(128, 2**19 // len(columns))
     run_tasks(
         lambda part, _: _copy_to_rows(table, part * step, min(n_rows, (part + 1) * step)),
         -(-n_rows // step),
@@ -225,4 +226,5 @@ def rank_table(matrix: Matrix, n_levels: Ints, n_threads: int) -> RankTable:
     )  # fmt: skip
     if not isinstance(matrix, np.ndarray) and n_rows * n_columns > 16 * matrix.nnz:
         return _rank_sparse(matrix, table)
-    return _rank_dense(matrix, table, n_threads if n_rows * n_columns > 20_000 else 1)
+    n_threads = n_threads if n_rows * n_columns > 20_000 else 1
+    return _with_rows(_rank_dense(matrix, table, n_threads), n_threads)

@@ -41,7 +41,9 @@ def as_ensemble(
 
 
 def _bag_weights(table: TrainingTable, counts: Ints, balanced: bool) -> Floats:
-    weights = table.weights * counts
+    weights = counts.astype(np.float64)
+    if table.weights.strides[0]:  # Otherwise a broadcast 1.
+        weights *= table.weights
     if balanced:
         weights *= np.prod([balancing_weights(codes, weights) for codes in table.targets.T], axis=0)
     return weights
