@@ -6,7 +6,7 @@ import scipy.sparse
 from random_ensembles import random_ensemble, random_table, slow_leaves
 
 from quickwood.data.cells import cells_of
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.model.ensemble import CategoryLookup
 from quickwood.predict import blend
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import inverse_link
@@ -39,8 +39,11 @@ def test_every_path_gives_the_slow_walk_bit_for_bit(seed):
     for form in [table, np.asfortranarray(table), strided, scipy.sparse.csr_array(table)]:
         np.testing.assert_array_equal(predict_raw(ensemble, form), sums + ensemble.base_score)
     np.testing.assert_array_equal(predict_raw(ensemble, table[:1]), sums[:1] + ensemble.base_score)
-    blended = np.empty_like(sums)
-    blend.Blender(ensemble.trees).run(0, len(table), cells_of(table), blended)
+    blended, blender = (
+        np.zeros_like(sums),
+        blend.Blender(ensemble.trees, ensemble.trees.values, table.shape[1]),
+    )
+    blender.run(0, len(table), cells_of(table), blended)
     np.testing.assert_array_equal(blended, sums)
 
 
@@ -93,8 +96,8 @@ def test_derived_columns_are_looked_up():
     table = np.zeros((4, 6))
     table[:, :2] = [[0, 1], [1, 1], [np.nan, 0], [4, np.nan]]
     derived = (
-        DerivedColumn((0,), np.array([0, 2]), np.array([10.0, 11.0]), -1.0),
-        DerivedColumn((0, 1), np.array([1, 2**32 + 2, 5 * 2**32]), np.array([1.0, 2.0, 3.0]), 9.0),
+        CategoryLookup((0,), np.array([0, 2]), np.array([10.0, 11.0]), -1.0),
+        CategoryLookup((0, 1), np.array([1, 2**32 + 2, 5 * 2**32]), np.array([1.0, 2.0, 3.0]), 9.0),
     )
     ensemble = dataclasses.replace(random_ensemble(rng, table, 1, 1), derived=derived)
     expected = np.hstack([table, [[-1, 2], [11, 9], [10, 1], [-1, 3]]])

@@ -12,6 +12,7 @@ from quickwood.cuda.device import DeviceArray, DeviceKernel, allocate, blocks_fo
 from quickwood.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble
+from quickwood.predict.derived import in_parts
 from quickwood.predict.scores import Plan, median_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
@@ -62,15 +63,16 @@ def _lookups(tables: Sequence[tuple[Any, Any, float]], dtype: type) -> SortedLoo
 
 
 def _device_model(ensemble: Ensemble) -> DeviceModel:
-    values, derived = ensemble.layout(Plan).values, ensemble.derived
+    values, (sources, factors, tables) = ensemble.layout(Plan).values, in_parts(ensemble.derived)
     none: Array = np.zeros(0)
     trees = ensemble.trees._replace(
         values=values, gain=none, leaf_weight=none, leaf_rows=none, leaf_impurity=none
     )
-    sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
-    lookups = _lookups([(d.keys, d.values, d.default) for d in derived], np.int64)
+    lookups = _lookups([(d.keys, d.values, d.default) for d in tables], np.int64)
     width = ensemble.trees.values.shape[1]
-    return upload(DeviceModel(trees, width, values.shape[1], ensemble.n_columns, sources, lookups))
+    return upload(
+        DeviceModel(trees, width, values.shape[1], ensemble.n_columns, sources, factors, lookups)
+    )
 
 
 def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int]:

@@ -23,6 +23,7 @@ class DeviceModel(NamedTuple):
     stride: int  # From one row of `trees.values` to the next.
     n_columns: int
     sources: Ints  # Two for each derived column; the first is -1 if it has one source.
+    factors: Floats  # Of a weighted sum, and 0 for a lookup.
     derived: SortedLookups
 
 
@@ -38,12 +39,16 @@ def look_up(lookups: SortedLookups, index: int, key: float) -> float:
 @inline
 def _derive(model: DeviceModel, cells: Floats, n_rows: int, row: int) -> None:
     for index in range(len(model.sources) // 2):
-        key = 0
+        cell, key = (model.n_columns + index) * n_rows + row, 0
+        if model.factors[index] != 0:
+            first, second = model.sources[2 * index] * n_rows, model.sources[2 * index + 1] * n_rows
+            cells[cell] = cells[first + row] + model.factors[index] * cells[second + row]
+            continue
         for place in range(2 * index, 2 * index + 2):
             source = model.sources[place]
             code = cells[source * n_rows + row] if source >= 0 else -1.0
             key = key << 32 | (int(code) + 1 if 0 <= code < 2**30 else 0)
-        cells[(model.n_columns + index) * n_rows + row] = look_up(model.derived, index, key)
+        cells[cell] = look_up(model.derived, index, key)
 
 
 @inline

@@ -17,6 +17,8 @@ from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.boosting_fit import SEARCH_SHARE
 from quickwood.grow.boost import objective
+from quickwood.grow.boost.extension import KINDS
+from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run, Stopping, boost
 from quickwood.model.ensemble import Ensemble
@@ -25,10 +27,10 @@ from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import thread_count
 
 
-def _choose(model: Any, reader: Reader, n_outputs: int, has_validation: bool) -> dict[str, Any]:
+def _choose(model: Any, reader: Reader, loss: Loss, has_validation: bool) -> dict[str, Any]:
     n_columns = len(reader.schema.columns)
-    chosen = model._choose(reader.n_rows, n_columns, n_outputs, has_validation)
-    return chosen | {"derived_columns": False, "n_folds": 1}
+    chosen = model._choose(reader.n_rows, n_columns, loss, has_validation)
+    return chosen | dict.fromkeys(("derived_columns", "has_trials", *KINDS), False) | {"n_folds": 1}
 
 
 class ClusterFit:
@@ -42,7 +44,7 @@ class ClusterFit:
         loss = model._loss(outline)
         target_range = np.concatenate([own.target_range for _, own in tables])
         objective.check_domain(loss, target_range)
-        self._chosen = chosen = _choose(model, reader, loss.n_outputs, len(tables) > 1)
+        self._chosen = chosen = _choose(model, reader, loss, len(tables) > 1)
         self._unit = objective.target_unit(loss, target_range)
         rules = model._rules(chosen, outline, loss.max_step)
         self._loss, self._rules = objective.in_units(loss, rules, self._unit)

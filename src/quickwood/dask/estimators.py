@@ -75,6 +75,9 @@ class _Forest(_OnDask):
 
 
 class _Boosting(_OnDask):
+    def _may_share_trees(self, loss: Any) -> bool:
+        return False
+
     def fit(
         self,
         X: Any,
@@ -99,6 +102,7 @@ class _Boosting(_OnDask):
             f"scoring={self.scoring!r}": self.scoring != "loss",
             f"device={self.device!r}": self.device != "cpu",
             "derived_columns=True": self.derived_columns not in ("auto", False),
+            "shared_trees=True": self.shared_trees not in ("auto", False),
             "offset": offset is not None or offset_val is not None,
             "groups": groups is not None,
         })  # fmt: skip

@@ -28,11 +28,11 @@ class Binning(NamedTuple):
     is_category: np.ndarray
 
 
-def sample_rows(n_rows: int) -> Ints:
+def sample_rows(n_rows: int, count: int = SAMPLE_ROWS) -> Ints:
     """The rows that bins are chosen from: one from each of equal stretches of the table."""
-    if n_rows <= SAMPLE_ROWS:
+    if n_rows <= count:
         return np.arange(n_rows)
-    bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
+    bounds = np.arange(count + 1) * n_rows // count
     return np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
 
 

@@ -153,7 +153,7 @@ def _bin_sparse(binning: Binning, matrix: Matrix, table: BinTable) -> BinTable:
 
 
 def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinTable:
-    """The rows of all the parts, one part after another."""
+    """The rows of all the parts, one part after another. A part need only give slices of rows."""
     columns = describe_columns(binning)
     n_rows, counts = sum(part.shape[0] for part in parts), columns["missing_bin"]
     no_bins = np.zeros(0, np.uint8 if counts.max() <= MAX_EDGES else np.uint16)
@@ -161,9 +161,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     table = BinTable(
         n_rows, columns, no_bins, no_starts, no_bins, no_starts, no_entries, no_starts, no_entries
     )
-    if not isinstance(parts[0], np.ndarray) and parts[0].nnz < _SPARSE_BELOW * np.prod(
-        parts[0].shape
-    ):
+    if getattr(parts[0], "nnz", np.inf) < _SPARSE_BELOW * np.prod(parts[0].shape):
         import scipy.sparse
 
         stacked = scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts])
@@ -175,7 +173,8 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     index = index_edges(binning.marks[fits], owner[fits], position[fits], len(counts))
     step, shift, tasks = max(TILE, 2**17 // len(columns)), 0, []
     for part in parts:
-        source = cells_of(part) if isinstance(part, np.ndarray) else part.tocsr()
+        source = cells_of(part) if isinstance(part, np.ndarray) else part
+        source = source.tocsr() if hasattr(source, "nnz") else source
         n_part = part.shape[0]
         tasks += [(source, row, min(row + step, n_part), shift) for row in range(0, n_part, step)]
         shift += n_part
@@ -183,7 +182,8 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     def bin_rows(task: int, _: int) -> None:
         source, start, stop, shift = tasks[task]
         if not isinstance(source, Cells):
-            source = cells_of(source[start:stop].toarray())
+            block = source[start:stop]
+            source = cells_of(block.toarray() if hasattr(block, "nnz") else block)
             start, stop, shift = 0, stop - start, shift + start
         _bin_rows(binning, index, source, start, stop, shift, table)
 

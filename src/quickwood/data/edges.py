@@ -55,6 +55,16 @@ def _guides_below(guides: Array, keys: Vector) -> tuple[Vector, Vector]:
     return node - _GUIDES, is_tied
 
 
+@inline
+def bin_of(index: EdgeIndex, number: int, value: float) -> int:
+    """As `find_bins`, for one value and with `MAX_EDGES` for missing."""
+    edges, below = index.exact[number * _ROW :], 0
+    for level in range(8):
+        step = _ROW // 2 >> level
+        below += where(edges[below + step - 1] < value, step, 0)
+    return where(value == value, below, MAX_EDGES)
+
+
 @subroutine
 def find_bins(
     index: EdgeIndex, number: int, tile: Floats, count: int, missing: int, bins: Array

@@ -15,8 +15,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from quickwood.data.labels import refuse_rows
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor, draw_seeds
-from quickwood.estimators.boosting_fit import BoostingFit, Part
+from quickwood.estimators.boosting_fit import fit_booster
 from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
+from quickwood.estimators.boosting_setup import BoostingSetup, Part
 from quickwood.grow.boost import objective
 from quickwood.grow.boost.objective import Loss
 from quickwood.model.ensemble import Ensemble
@@ -93,18 +94,21 @@ class GradientBoosting(BoostingParameters, TreeModel):
             validation = self._read(X_val, y_val, sample_weight_val, **known)
             parts.append(self._part(validation, offset_val, loss))
         n_rows, n_columns = table.matrix.shape
-        chosen = self._choose(n_rows, n_columns, loss.n_outputs, X_val is not None)
+        chosen = self._choose(n_rows, n_columns, loss, X_val is not None)
         if groups is not None:
             is_too_small = self.early_stopping == "auto" and self.n_estimators == "auto"
             if parts[1:] or not (chosen["early_stopping"] or is_too_small):
                 raise ValueError("groups only guide the internal split for early stopping")
             groups = _read_groups(groups, table)
+        if earlier is not None:
+            chosen["shared_trees"] = self._goes_on_sharing(earlier, loss)
+            chosen["number_pairs"] = bool(earlier.derived)
         n_new = self._rounds_to_add(chosen["n_estimators"], loss, earlier)
         if n_new == 0:
             return self
-        rules, (seed,) = self._rules(chosen, table, loss.max_step), draw_seeds(self.random_state, 1)
-        fitting = BoostingFit(self, parts, loss, rules, chosen, seed, earlier)
-        return self._set_fitted(table, **fitting.run(n_new, groups, started))
+        (seed,) = draw_seeds(self.random_state, 1)
+        setup = BoostingSetup(self, parts, groups, loss, chosen, seed, earlier)
+        return self._set_fitted(table, **fit_booster(setup, n_new, started))
 
     @property
     def n_iter_(self) -> int:
@@ -120,11 +124,18 @@ class GradientBoosting(BoostingParameters, TreeModel):
     def _rounds_to_add(self, n_rounds: int, loss: Loss, earlier: Ensemble | None) -> int:
         if earlier is None:
             return n_rounds
-        if earlier.derived or (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs):
-            raise ValueError("warm_start needs a model of the same loss, with no derived columns")
+        if (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs):
+            raise ValueError("warm_start needs a model of the same loss")
         if n_rounds < self.n_iter_:
             raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
         return n_rounds - self.n_iter_
+
+    def _goes_on_sharing(self, earlier: Ensemble, loss: Loss) -> bool:
+        is_shared = earlier.trees.values.shape[1] > 1
+        is_asked = self.shared_trees in ("auto", is_shared) or loss.n_outputs == 1
+        if not is_asked or (is_shared and not self._may_share_trees(loss)):
+            raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")
+        return is_shared
 
     def _known_classes(self) -> tuple[Array, ...]:
         return (self.classes_,) if is_classifier(self) else ()

@@ -1,4 +1,4 @@
-"""A booster's parameters, and the rules that choose those left to "auto"."""
+"""A booster's parameters, and what they come to on a given table."""
 
 import itertools
 from dataclasses import dataclass
@@ -10,9 +10,19 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
+from quickwood.estimators.boosting_defaults import (
+    MIN_VALIDATED_ROWS,
+    PLAIN,
+    REFIT_ROWS,
+    Settings,
+    tuned,
+)
 from quickwood.estimators.parameters import CONSTRAINTS, monotonic_signs
+from quickwood.grow.boost.losses import SOFTMAX
+from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.state import Rules
 
+_ALL_BINS = 1 << 19
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
@@ -37,6 +47,7 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "colsample_bytree": [_SHARE],
     "max_bins": [Interval(Integral, 2, 65535, closed="both"), _AUTO],
     "derived_columns": ["boolean", _AUTO],
+    "shared_trees": ["boolean", _AUTO],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
     "early_stopping": ["boolean", _AUTO],
     "scoring": [str, callable, None],
@@ -46,49 +57,6 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "max_time": [_POSITIVE, None],
     "device": [StrOptions({"cpu", "cuda"})],
 }
-
-# What "auto" means once the user has fixed the rounds: as in scikit-learn's HistGradientBoosting.
-_PLAIN = {
-    "n_estimators": 100, "learning_rate": 0.1, "max_leaf_nodes": 31, "min_samples_leaf": 20,
-    "l2_regularization": 0.0, "subsample": 1.0, "max_features": 1.0,
-    "derived_columns": False, "validation_fraction": 0.1, "n_iter_no_change": 10,
-}  # fmt: skip
-_SPLIT_BUDGET = 50_000  # Bounds the size of a default model, and so its prediction time.
-_SLOWDOWN = 4
-_ALL_BINS = 1 << 19
-_MIN_VALIDATED_ROWS = 30
-
-
-def _tuned(n_rows: int, n_outputs: int) -> dict[str, Any]:
-    """Settings for a model whose rounds are found by validation. docs/tuning.md has the reasons."""
-    n_leaves = int(np.clip(n_rows**0.5 / 3.5, 10, 255))
-    most_splits = _SPLIT_BUDGET * (n_outputs * max(n_rows / 100_000, 1)) ** 0.5
-    most_rounds = int(np.clip(most_splits / (n_leaves * n_outputs), 100, 2000))
-    return {
-        "n_estimators": most_rounds,
-        "learning_rate": float(np.clip(round(45 / most_rounds, 2), 0.07, 0.2)),
-        "max_leaf_nodes": n_leaves,
-        "min_samples_leaf": int(np.clip(n_rows // 20, 1, 3)),
-        "l2_regularization": 0.5,
-        "subsample": 0.9 if n_rows >= _MIN_VALIDATED_ROWS else 1.0,
-        "max_features": 0.5,
-        "derived_columns": True,
-        "validation_fraction": 0.15,
-        "n_folds": 4 if n_rows < 5000 else 1,
-    }
-
-
-def refit_schedule(chosen: dict[str, Any], best_round: int, share_seen: float) -> tuple[int, float]:
-    """The rounds and rate of the model on all rows, from what validation on a share of them found.
-
-    It goes as far, or a little further as more rows bear that, and if it may, in smaller steps.
-    """
-    rate, most_rounds = chosen["learning_rate"], chosen["n_estimators"]
-    n_rounds = min(round(best_round / share_seen), most_rounds)
-    if not chosen["slows_down"]:
-        return n_rounds, rate
-    n_steps = min(_SLOWDOWN * n_rounds, most_rounds)
-    return n_steps, rate * n_rounds / n_steps
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -103,7 +71,9 @@ class BoostingParameters:
     l1_regularization : float
         The penalty on the size of a leaf's value.
     derived_columns : bool
-        Whether to add counts and mean targets of categories and their pairs.
+        Whether to add counts and mean targets of categories, and combine pairs of columns.
+    shared_trees : bool
+        Whether three or more classes share one tree a round, rather than have one each.
     min_category_rows : int
         A category with fewer training rows is treated as missing.
     max_time : float
@@ -127,6 +97,7 @@ class BoostingParameters:
     categorical_features: Any = None
     min_category_rows: int = 2
     derived_columns: bool | str = "auto"
+    shared_trees: bool | str = "auto"
     monotonic_cst: Any = None
     interaction_cst: Any = None
     early_stopping: bool | str = "auto"
@@ -141,19 +112,19 @@ class BoostingParameters:
     verbose: int = 0
     random_state: Any = None
 
-    def _choose(
-        self, n_rows: int, n_columns: int, n_outputs: int, has_validation: bool
-    ) -> dict[str, Any]:
-        """Every "auto" made definite. `n_estimators` is the most rounds; `refit` says whether a
-        last model on all rows follows the ones that find the rounds."""
+    def _may_share_trees(self, loss: Loss) -> bool:
+        return loss.code == SOFTMAX and self.device == "cpu"
+
+    def _choose(self, n_rows: int, n_columns: int, loss: Loss, has_validation: bool) -> Settings:
+        """Every "auto" made definite. `n_estimators` is the most rounds; `has_trials` says whether
+        validation may change some, and `refit` whether a last model on all rows follows it."""
         is_tuned = self.n_estimators == "auto" and not self.warm_start
-        chosen = {
-            **_PLAIN,
-            "n_folds": 1,
-            **(_tuned(n_rows, n_outputs) if is_tuned else {}),
-        }
+        shares_trees = bool(self.shared_trees) and self._may_share_trees(loss)
+        if self.shared_trees not in ("auto", False) and loss.n_outputs > 1 and not shares_trees:
+            raise ValueError("shared_trees=True needs loss='log_loss' and device='cpu'")
+        chosen = PLAIN | (tuned(n_rows, loss.n_outputs, shares_trees) if is_tuned else {})
         chosen["max_bins"] = int(np.clip(_ALL_BINS // n_columns, 15, 255))
-        chosen["early_stopping"] = has_validation or (is_tuned and n_rows >= _MIN_VALIDATED_ROWS)
+        chosen["early_stopping"] = has_validation or (is_tuned and n_rows >= MIN_VALIDATED_ROWS)
         if self.max_depth is not None:
             chosen["max_leaf_nodes"] = None
         given = {name: value for name in chosen if (value := getattr(self, name, "auto")) != "auto"}
@@ -170,7 +141,14 @@ class BoostingParameters:
             )
         if has_validation or "validation_fraction" in given:
             chosen["n_folds"] = 1
-        chosen["refit"] = is_tuned and chosen["early_stopping"] and not has_validation
+        chosen["shared_trees"] &= shares_trees
+        is_validated = is_tuned and chosen["early_stopping"]
+        chosen["has_trials"] = is_validated and not loss.function
+        chosen["category_means"] = chosen["derived_columns"]
+        chosen["category_pairs"] = chosen["derived_columns"] and not chosen["has_trials"]
+        chosen["number_pairs"] = False
+        is_small = n_rows <= REFIT_ROWS or "validation_fraction" in given
+        chosen["refit"] = is_validated and is_small and not has_validation
         chosen["slows_down"] = chosen["refit"] and "learning_rate" not in given
         if has_validation and not chosen["early_stopping"]:
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
@@ -178,7 +156,7 @@ class BoostingParameters:
             raise ValueError("derived_columns=True cannot be combined with warm_start")
         return chosen
 
-    def _rules(self, chosen: dict[str, Any], table: TrainingTable, max_step: float) -> Rules:
+    def _rules(self, chosen: Settings, table: TrainingTable, max_step: float) -> Rules:
         signs, groups = monotonic_signs(self.monotonic_cst, table), self._groups(table.schema)
         limits = {"no_interactions": 1, "pairwise": 2}
         return Rules(

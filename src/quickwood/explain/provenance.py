@@ -11,6 +11,7 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import Subject, keep_rows
+from quickwood.model.ensemble import CategoryLookup
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
@@ -19,18 +20,23 @@ from quickwood.runtime.arrays import Array, Ints, Matrix
 Origin = Literal["training", "out_of_bag", "new", "unknown"]
 
 
+def _looked_up(subject: Subject) -> set[int]:
+    derived = enumerate(subject.ensemble.derived, subject.ensemble.n_columns)
+    return {number for number, column in derived if isinstance(column, CategoryLookup)}
+
+
 def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:
     """Two rows: how many training rows reached each leaf, and how many of the table's do."""
     trees = slice_trees(subject.ensemble.trees, tree, tree + 1)
     alone = dataclasses.replace(subject.ensemble, trees=trees)
     found = np.bincount(apply(alone, matrix, subject.n_jobs)[:, 0], minlength=len(trees.leaf_rows))
-    if not alone.derived:
+    if not (looked_up := _looked_up(subject)):
         return np.array([trees.leaf_rows, found])
-    # Derived columns had other values during the fit, so all below such a split counts as one leaf.
+    # Looked-up columns had other values during the fit, so all below such a split is one leaf.
     nodes = node_table(alone, 0)
     top = np.arange(nodes.node_count)
     for node in nodes.split_nodes:
-        if top[node] != node or nodes.feature[node] >= alone.n_columns:
+        if top[node] != node or nodes.feature[node] in looked_up:
             top[[nodes.children_left[node], nodes.children_right[node]]] = top[node]
     starts = np.unique(top[nodes.leaf_nodes], return_index=True)[1]
     return np.add.reduceat([trees.leaf_rows, found], starts, axis=1)
@@ -74,7 +80,7 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
         return "unknown"
     if out_of_bag_problem(subject, data) is None:
         return "out_of_bag"
-    trees = _some_trees(subject, 60 if subject.ensemble.derived else 12)  # Each tells less then.
+    trees = _some_trees(subject, 60 if _looked_up(subject) else 12)  # Each tells less then.
     counts = [_leaf_counts(subject, tree, data.matrix) for tree in trees]
     fitted, found = np.concatenate(counts, axis=1)
     if (found < fitted).any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from quickwood.data.schema import Column, Schema
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.model.ensemble import Ensemble
+from quickwood.model.ensemble import Ensemble, WeightedSum
 from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
@@ -100,8 +100,12 @@ class Subject:
         columns = self.schema.columns
         if number < len(columns):
             return columns[number]
-        sources = self.ensemble.derived[number - len(columns)].sources
-        return Column(f"encoded({', '.join(columns[source].name for source in sources)})")
+        derived = self.ensemble.derived[number - len(columns)]
+        names = [columns[source].name for source in derived.sources]
+        if isinstance(derived, WeightedSum):
+            sign = "+" if derived.factor > 0 else "-"
+            return Column(f"({names[0]} {sign} {abs(derived.factor):g} * {names[1]})")
+        return Column(f"encoded({', '.join(names)})")
 
     def position(self, column: str | int) -> int:
         names = self.schema.names

@@ -14,7 +14,7 @@ Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
 Layout = TypeVar("Layout")
 
 
-class DerivedColumn(NamedTuple):
+class CategoryLookup(NamedTuple):
     """A lookup table from one or two category columns to a number.
 
     A row's key is `digit(first)`, or `digit(first) * 2**32 + digit(second)`, where a digit is the
@@ -25,6 +25,16 @@ class DerivedColumn(NamedTuple):
     keys: Ints  # Ascending int64.
     values: Floats
     default: float  # For every other key.
+
+
+class WeightedSum(NamedTuple):
+    """`first + factor * second` of two number columns, rounded after each operation."""
+
+    sources: tuple[int, ...]
+    factor: float  # Finite, and not 0.
+
+
+DerivedColumn = CategoryLookup | WeightedSum
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ import numpy as np
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.files import FilePath, atomic_write
 
-VERSION = 1
+VERSION = 2
 _SIGNATURE = re.compile(
     rb'.{8}\{"__metadata__":\{"format":"quickwood","version":"(\d+)"', re.DOTALL
 )

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from quickwood.data.schema import Column, Schema
 from quickwood.model.convert.schema import holds_codes
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.model.ensemble import DerivedColumn, WeightedSum
 from quickwood.runtime.arrays import Array
 
 MAX_BYTES = 2**31 - 1  # Of a protocol buffer.
@@ -129,6 +129,10 @@ def _codes(graph: Graph, column: Column, given: str) -> str:
 
 
 def _derived_column(graph: Graph, codes: list[str], table: DerivedColumn) -> str:
+    if isinstance(table, WeightedSum):
+        first, second = (codes[source] for source in table.sources)
+        return graph.add("Add", first, graph.add("Mul", second, table.factor))
+
     def digit(source: int) -> str:
         shifted = graph.add("Add", codes[source], 1.0)
         return graph.cast(graph.add("Where", graph.add("IsNaN", shifted), 0.0, shifted), np.int64)
@@ -146,7 +150,7 @@ def encoded_table(graph: Graph, schema: Schema, derived: Sequence[DerivedColumn]
         given = [graph.input(c.name, object if _takes_text(c) else np.float64) for c in columns]
     else:
         matrix = graph.input("X", np.float64, len(columns))
-        if not any(column.is_coded for column in columns):
+        if not (derived or any(column.is_coded for column in columns)):
             return matrix
         given = [graph.add("Gather", matrix, [index], axis=1) for index in range(len(columns))]
     encoded = [

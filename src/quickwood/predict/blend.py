@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.cells import Cells, read_column
-from quickwood.data.edges import TILE, EdgeIndex, find_bins, index_edges
+from quickwood.data.cells import Cells, is_sparse, read_column, stored_value
+from quickwood.data.edges import TILE, EdgeIndex, bin_of, find_bins, index_edges
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
 from quickwood.runtime.arrays import Array, Floats, Ints, record_type
 from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
@@ -41,9 +41,11 @@ TEST = record_type(plane=np.int32, answer=np.int32, mask=np.int8, keep=np.int8)
 class Program(NamedTuple):
     steps: Array
     split_start: Ints
-    leaf_values: Floats
+    leaf_values: Floats  # (leaves, width).
+    width: int  # 1, or a multiple of 4.
     output: Ints
     pair_column: Ints  # The first plane of a pair has missing values last, the second first.
+    first_pair: Ints  # Of each column.
     edges: EdgeIndex
     # Each category in use has a bit in some plane, which is set for the rows that hold it.
     category_column: Ints
@@ -130,7 +132,7 @@ def _test_categories(
     return columns.astype(np.int64), code_start, code_bit, tests[is_gathered], test_start, n_bytes
 
 
-def _compile_program(trees: Trees) -> Program:
+def _compile_program(trees: Trees, values: Floats, n_columns: int) -> Program:
     steps = np.zeros(len(trees.column), STEP)
     _link_steps(trees, steps)
     is_category = trees.flags & CATEGORICAL != 0
@@ -138,8 +140,30 @@ def _compile_program(trees: Trees) -> Program:
     first_plane = _FIRST_BINS + 2 * len(pair_column) * ROWS
     categories = _test_categories(trees, np.flatnonzero(is_category), steps, first_plane)
     weights = np.repeat(trees.weight, np.diff(trees.split_start) + 1)
-    values = weights * trees.values[trees.leaf_value, 0]
-    return Program(steps, trees.split_start, values, trees.output, pair_column, edges, *categories)
+    first_pair = np.searchsorted(pair_column, np.arange(n_columns + 1))
+    return Program(
+        steps, trees.split_start, weights[:, None] * values[trees.leaf_value], values.shape[1],
+        trees.output, pair_column, first_pair, edges, *categories,
+    )  # fmt: skip
+
+
+@subroutine
+def _fill_sparse(program: Program, cells: Cells, start: int, n_rows: int, planes: Array) -> None:
+    """As `_fill_planes`, for a model with no categories."""
+    bins = planes[_FIRST_BINS:]
+    for pair in range(len(program.pair_column)):
+        signed = splat(np.uint8(bin_of(program.edges, pair, 0.0) ^ 128), ROWS)
+        store(bins, 2 * pair * ROWS, signed)
+        store(bins, (2 * pair + 1) * ROWS, signed + 1)
+    for row in range(n_rows):
+        for entry in range(cells.row_start[start + row], cells.row_start[start + row + 1]):
+            column = cells.columns[entry]
+            for pair in range(program.first_pair[column], program.first_pair[column + 1]):
+                shifted = bin_of(program.edges, pair, stored_value(cells, entry)) ^ 128
+                bins[2 * pair * ROWS + row], bins[(2 * pair + 1) * ROWS + row] = (
+                    shifted,
+                    shifted + 1,
+                )
 
 
 @subroutine
@@ -197,15 +221,31 @@ def _add_leaves(leaves: Array, values: Floats, sums: Floats, n_rows: int) -> Non
         store(sums, row, load(sums, row, 4) + vector(values[a], values[b], values[c], values[d]))
 
 
+@inline
+def _add_vectors(leaves: Array, values: Floats, width: int, sums: Floats, stride: int) -> None:
+    for lane in range(0, width, 4):
+        own, totals = values[lane:], sums[lane:]
+        for row in range(len(leaves)):
+            store(
+                totals,
+                row * stride,
+                load(totals, row * stride, 4) + load(own, leaves[row] * width, 4),
+            )
+
+
 @kernel
 def _blend_rows(
     program: Program, cells: Cells, start: int, stop: int, planes: Array, sums: Floats, out: Floats
 ) -> None:
-    n_outputs, planes = len(sums) // ROWS, aligned(planes)
+    """Leaves of one number are added in `sums`, by output, and vectors in `out` itself."""
+    n_outputs, planes, width = len(sums) // ROWS, aligned(planes), program.width
     store(planes, 0, splat(np.uint8(0), ROWS))
     for block in range(start, stop, ROWS):
         n_rows = smaller(ROWS, stop - block)
-        _fill_planes(program, cells, block, n_rows, planes)
+        if is_sparse(cells):
+            _fill_sparse(program, cells, block, n_rows, planes)
+        else:
+            _fill_planes(program, cells, block, n_rows, planes)
         for cell in range(len(sums)):
             sums[cell] = 0.0
         for tree in range(len(program.output)):
@@ -219,20 +259,25 @@ def _blend_rows(
             else:
                 _run_steps(program.steps[first:last], n_rows, signed)
             leaves = planes[_FIRST_RESULT if last > first else 0 :]
-            values = program.leaf_values[first + tree :]
-            _add_leaves(leaves, values, sums[program.output[tree] * ROWS :], n_rows)
-        for output in range(n_outputs):
+            values, output = program.leaf_values[(first + tree) * width :], program.output[tree]
+            if width == 1:
+                _add_leaves(leaves, values, sums[output * ROWS :], n_rows)
+            else:
+                totals = out[block * n_outputs + output :]
+                _add_vectors(leaves[:n_rows], values, width, totals, n_outputs)
+        for output in range(n_outputs if width == 1 else 0):
             for row in range(n_rows):
                 out[(block + row) * n_outputs + output] = sums[output * ROWS + row]
 
 
 class Blender:
-    """For trees of one number a leaf and at most `MAX_LEAVES` leaves."""
+    """For trees of at most `MAX_LEAVES` leaves, and a dense table if they have category splits."""
 
-    def __init__(self, trees: Trees) -> None:
-        self._program, self._blend_rows = _compile_program(trees), FixedTypes(_blend_rows)
+    def __init__(self, trees: Trees, values: Floats, n_columns: int) -> None:
+        self._program = _compile_program(trees, values, n_columns)
+        self._blend_rows = FixedTypes(_blend_rows)
 
     def run(self, start: int, stop: int, cells: Cells, out: Floats) -> None:
-        """Write the sums of the trees for these rows of a dense table to `out`."""
+        """Write the sums of the trees for these rows to `out`, which starts as zeros."""
         planes, sums = np.empty(self._program.n_bytes + 64, np.uint8), np.empty(out.shape[1] * ROWS)
         self._blend_rows.call((self._program, cells, start, stop, planes, sums, out))

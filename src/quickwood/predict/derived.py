@@ -1,4 +1,4 @@
-"""Computes the columns that a model looks up from its category columns."""
+"""Computes the columns that a model derives from those of the table."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,18 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import Cells, any_value, cells_of
-from quickwood.model.ensemble import DerivedColumn, Ensemble
+from quickwood.model.ensemble import CategoryLookup, DerivedColumn, Ensemble, WeightedSum
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw
 
 _EMPTY = -1
+_NO_TABLE = CategoryLookup((), np.zeros(0, np.int64), np.zeros(0), 0.0)
 
 
 class Lookups(NamedTuple):
     """An open-addressed hash table a column, a power of two long, with defaults in empty cells."""
 
     sources: Ints  # Two a column; the first is -1 if it has one source.
+    factors: Floats  # Of a weighted sum, and 0 for a lookup.
     start: Ints
     keys: Ints
     values: Floats
@@ -38,16 +40,27 @@ def _insert(keys: Ints, values: Floats, new_keys: Ints, new_values: Floats) -> N
         keys[cell], values[cell] = new_keys[i], new_values[i]
 
 
+def in_parts(derived: Sequence[DerivedColumn]) -> tuple[Ints, Floats, list[CategoryLookup]]:
+    """`sources` and `factors` as in `Lookups`, and each column's table, which may be empty."""
+    sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
+    factors = np.array([d.factor if isinstance(d, WeightedSum) else 0 for d in derived], np.float64)
+    return (
+        sources.reshape(-1, 2),
+        factors,
+        [_NO_TABLE if isinstance(d, WeightedSum) else d for d in derived],
+    )
+
+
 def make_lookups(derived: Sequence[DerivedColumn]) -> Lookups:
-    sizes = [4 << len(column.keys).bit_length() for column in derived]
+    sources, factors, tables = in_parts(derived)
+    sizes = [4 << len(column.keys).bit_length() for column in tables]
     start = np.cumsum([0, *sizes], dtype=np.int64)
     keys = np.full(start[-1], _EMPTY, np.int64)
-    values = np.repeat([float(column.default) for column in derived], sizes)
-    for column, low, high in zip(derived, start, start[1:], strict=False):
+    values = np.repeat([float(column.default) for column in tables], sizes)
+    for column, low, high in zip(tables, start, start[1:], strict=False):
         new = np.array(column.keys, np.int64), np.array(column.values, np.float64)
         _insert(keys[low:high], values[low:high], *new)
-    sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
-    return Lookups(sources, start, keys, values)
+    return Lookups(sources, factors, start, keys, values)
 
 
 @inline
@@ -62,7 +75,11 @@ def _look_up(lookups: Lookups, cells: Cells, n_rows: int, derived: Floats) -> No
         start = lookups.start[column]
         keys = lookups.keys[start : lookups.start[column + 1]]
         first, second = lookups.sources[2 * column], lookups.sources[2 * column + 1]
-        for row in range(n_rows):
+        factor = lookups.factors[column]
+        for row in range(n_rows if factor != 0 else 0):
+            total = any_value(cells, row, first) + factor * any_value(cells, row, second)
+            derived[column * n_rows + row] = total
+        for row in range(n_rows if factor == 0 else 0):
             key = _digit(cells, row, first) << 32 | _digit(cells, row, second)
             derived[column * n_rows + row] = lookups.values[start + _find(keys, key)]
 
@@ -78,7 +95,7 @@ def append_derived(lookups: Lookups, matrix: Matrix) -> Matrix:
         return scipy.sparse.hstack([matrix, scipy.sparse.csr_array(derived.T)], format="csr")
     by_column = np.empty((n_columns + n_derived, n_rows))
     by_column[:n_columns] = matrix.T
-    _look_up(lookups, cells_of(matrix), n_rows, by_column[n_columns:])
+    _look_up(lookups, cells_of(by_column[:n_columns].T), n_rows, by_column[n_columns:])
     return by_column.T
 
 

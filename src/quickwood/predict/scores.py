@@ -21,6 +21,7 @@ _NO_VALUES = np.zeros((0, 1))
 _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
 _BLOCK_CELLS = 1 << 19
+_BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
 
 
 class Plan:
@@ -41,15 +42,14 @@ class Plan:
         step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
         self.blend_cost = step_cost + 1.5 * len(n_splits) + 10 * n_used + 1
         # Blending pays for whole vectors of rows.
-        saving, is_scalar = self.walk_cost - self.blend_cost, values is trees.values
-        self.blend_from = math.inf
-        if (
-            is_scalar
-            and values.shape[1] == 1
-            and saving > 0
-            and n_splits.max(initial=0) < blend.MAX_LEAVES
-        ):
+        saving, self.blend_from = self.walk_cost - self.blend_cost, math.inf
+        self.has_categories = len(trees.set_start) > 1
+        n_values = len(trees.leaf_value) * values.shape[1]
+        is_small = n_splits.max(initial=0) < blend.MAX_LEAVES and n_values <= _BLENDED_VALUES
+        if saving > 0 and is_small:
             self.blend_from = max(2.0, 1.5 * blend.LANES * step_cost / saving)
+        adding = len(n_splits) * (self.values.shape[1] // 4) * 2
+        self.walk_cost, self.blend_cost = self.walk_cost + adding, self.blend_cost + adding
 
 
 def _value_walker(ensemble: Ensemble) -> Walker:
@@ -61,7 +61,8 @@ def _leaf_walker(ensemble: Ensemble) -> Walker:
 
 
 def _blender(ensemble: Ensemble) -> blend.Blender:
-    return blend.Blender(ensemble.trees)
+    plan = ensemble.layout(Plan)
+    return blend.Blender(ensemble.trees, plan.values, plan.n_columns)
 
 
 def _in_blocks(
@@ -86,7 +87,7 @@ def _sums(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
     plan = ensemble.layout(Plan)
     n_rows, cells = matrix.shape[0], cells_of(matrix)
     out = np.zeros((n_rows, plan.stride))
-    if n_rows >= plan.blend_from and isinstance(matrix, np.ndarray):
+    if n_rows >= plan.blend_from and (isinstance(matrix, np.ndarray) or not plan.has_categories):
         _in_blocks(ensemble.layout(_blender).run, (cells, out), n_rows, plan.blend_cost, 32, n_jobs)
     else:
         walker, arguments = ensemble.layout(_value_walker), (cells, plan.values, out, _NO_LABELS)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ from quickwood.grow.boost.losses import QUANTILE, SOFTMAX
 from quickwood.grow.boost.objective import Loss, weighted_quantile
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import Objective, Rules
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.random import draw
@@ -118,37 +118,43 @@ class ThreadBooster:
             self._last_scores[:] = scores
         given[0], given[1] = gradient, np.maximum(hessian, 0)
 
-    def _refit_quantiles(self, engine: Engine) -> None:
+    def _leaf_quantiles(self, nodes: Array) -> Floats:
         """Quantile gradients say only which way to go, so each leaf takes its own quantile."""
-        objective, rows, progress = self._objective, engine.rows, engine.tree.progress[0]
-        nodes = engine.tree.nodes[: progress["n_nodes"]]
-        quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
+        objective, (engine,) = self._objective, self._engines
+        rows = engine.rows
         residuals = objective.targets - objective.scores[0]
         order, ranges = rows.order.reshape(2, -1), rows.ranges[:, : len(nodes)].tolist()
         values, buffers = np.zeros(len(nodes)), nodes["buffer"].tolist()
         for leaf in np.flatnonzero(~nodes["is_chosen"] & (nodes["count"] > 0)).tolist():
             own = np.concatenate([order[buffers[leaf], slice(*shard[leaf])] for shard in ranges])
             weights = objective.weights[own] if objective.weight_quantum else None
-            values[leaf] = weighted_quantile(residuals[own], weights, objective.parameter) * quanta
+            values[leaf] = weighted_quantile(residuals[own], weights, objective.parameter)
         if len(engine.tree.rules.direction):
             _restore_order(nodes, values, engine.tree.rules.direction)
-        nodes["value"] = values
+        return values
 
-    def _add_tree(self, engine: Engine, output: int, key: int) -> Notes:
-        finishes = self._loss.code != QUANTILE
+    def _add_tree(
+        self, engine: Engine, output: int, key: int, values_of: Callable[[Array], Floats] | None
+    ) -> Notes:
+        """`values_of(nodes)`, if given, replaces the Newton steps of the grown tree."""
+        finishes = values_of is None
         result = work_on_tree(engine, engines.START, output, key, finishes)
         while result[0] == engines.PAUSED:
             result = work_on_tree(engine, engines.CONTINUE, output, key, finishes)
-        if not finishes:
-            self._refit_quantiles(engine)
+        if values_of is not None:
+            progress = engine.tree.progress[0]
+            nodes = engine.tree.nodes[: progress["n_nodes"]]
+            quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
+            nodes["value"] = values_of(nodes) * quanta
             result = work_on_tree(engine, engines.FINISH, output, key, True)
         return engine.notes.copy(*result)
 
     def add_round(self, keys: list[int]) -> list[Notes]:
         self._prepare()
         self._is_prepared = False
+        values_of = self._leaf_quantiles if self._loss.code == QUANTILE else None
         return run_tasks(
-            lambda output, worker: self._add_tree(self._engines[worker], output, keys[output]),
+            lambda i, worker: self._add_tree(self._engines[worker], i, keys[i], values_of),
             len(keys),
             len(self._engines),
         )
@@ -160,11 +166,17 @@ class ThreadBooster:
             self._rows[held_out] = rows.astype(np.int32), float(weights[rows].sum())
         return self._rows[held_out]
 
+    def _mean(self, values: Floats, held_out: bool) -> float:
+        rows, weight = self._rows_and_weight(held_out)
+        if self._objective.weight_quantum:
+            values = values * self._objective.weights
+        return float(values.take(rows).sum()) / weight
+
     def mean_loss(self, held_out: bool) -> float:
         self._prepare()
-        rows, weight = self._rows_and_weight(held_out)
         if self._loss.function is not None:
-            return float((self._own_losses * self._objective.row_weights())[rows].sum()) / weight
+            return self._mean(self._own_losses, held_out)
+        rows, weight = self._rows_and_weight(held_out)
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
         sum_losses(self._objective, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight

@@ -8,9 +8,11 @@ import numpy as np
 
 from quickwood.grow.boost import losses
 from quickwood.grow.boost.gradients import WIDTH
+from quickwood.grow.boost.losses import loss_value
 from quickwood.grow.boost.state import Objective, Rules
 from quickwood.model.ensemble import Link
 from quickwood.runtime.arrays import Array, Floats, binary_scale, for_kernel
+from quickwood.runtime.jit import kernel
 
 Derivatives = Callable[[Array, Floats], tuple[Array, Array]]
 _LOG_RANGE = 50.0  # Holds the logarithm of any likely target.
@@ -183,6 +185,22 @@ def own_first_score(loss: Loss, targets: Floats, weights: Floats, offset: Floats
         return np.array([_mean(residuals, weights)])
     tolerance = 1e-9 * min(np.ptp(residuals[weights > 0]) or 1, 1)
     return np.array([brentq(slope, low, high, xtol=tolerance, maxiter=200, disp=False)])
+
+
+@kernel
+def _fill_losses(loss: int, parameter: float, targets: Floats, scores: Floats) -> None:
+    for row in range(len(scores)):
+        scores[row] = loss_value(loss, parameter, targets[row], scores[row])
+
+
+def row_losses(loss: Loss, targets: Floats, scores: Floats) -> Floats:
+    """Under a built-in loss, from scores of shape (rows, outputs)."""
+    if loss.code == losses.SOFTMAX:
+        own = scores[np.arange(len(scores)), targets.astype(np.intp)]
+        return np.logaddexp.reduce(scores, axis=1) - own
+    values = scores.flatten()
+    _fill_losses(loss.code, float(loss.parameter), for_kernel(targets, np.float64), values)
+    return values
 
 
 def weight_format(

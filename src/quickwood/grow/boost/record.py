@@ -24,6 +24,7 @@ class Notes(NamedTuple):
     splits: Array
     leaves: Array
     in_set: Array  # For each category split, which bins go the opposite way to missing values.
+    vectors: Array = np.zeros(0)  # (leaves, outputs), where each leaf has a value for every output.
 
     def copy(self, n_splits: int, n_set_bins: int) -> "Notes":
         # As bytes, since NumPy is slow to copy and join arrays of records.
@@ -68,7 +69,7 @@ def write_notes(tree: Tree, stack: Ints, notes: Notes) -> tuple[int, int]:
 
 
 def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -> Trees:
-    """Each round has a tree for each output, in order."""
+    """Each round has `n_outputs` trees, one for each output in order."""
     parts = [
         np.concatenate([np.zeros(0, np.uint8), *(tree[i] for tree in notes)]) for i in range(3)
     ]
@@ -80,7 +81,9 @@ def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -
     bin_start = np.cumsum(np.append(0, np.diff(binning.start)[splits["column"][is_set]]))
     set_start = np.searchsorted(in_set, bin_start)
     marks = in_set + np.repeat(first_mark[is_set] - bin_start[:-1], np.diff(set_start))
-    number = np.arange(len(notes))
+    number, values = np.arange(len(notes)), leaves["value"][:, None]
+    if notes and len(notes[0].vectors):
+        values = np.concatenate([tree.vectors for tree in notes])
     return make_trees(
         split_start=np.cumsum([0, *(len(tree.splits) // SPLIT.itemsize for tree in notes)]),
         weight=np.ones(len(notes)),
@@ -96,15 +99,18 @@ def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -
         leaf_weight=leaves["weight"],
         leaf_rows=leaves["rows"],
         leaf_impurity=[],
-        values=leaves["value"][:, None],
+        values=values,
         set_start=set_start,
         set_codes=binning.marks[marks],
     )
 
 
 def model_trees(notes: Sequence[Notes], binning: Binning, n_outputs: int, unit: float) -> Trees:
-    """Checked, and scaled back from targets that were divided by `unit`."""
+    """Checked, and with their values multiplied by `unit`."""
     trees = trees_from_notes(notes, binning, n_outputs)
     if not np.isfinite(trees.values).all():
         raise ValueError("Boosting diverged: lower learning_rate or raise l2_regularization")
-    return trees._replace(values=trees.values * unit, gain=np.nan_to_num(trees.gain))
+    values = trees.values * unit
+    if values.shape[1] > 1:  # Rounded, which halves the file of a model that is mostly values.
+        values = values.astype(np.float32).astype(np.float64)
+    return trees._replace(values=values, gain=np.nan_to_num(trees.gain))

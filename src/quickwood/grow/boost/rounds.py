@@ -11,8 +11,6 @@ from quickwood.grow.boost.booster import Booster, tree_keys
 from quickwood.grow.boost.record import Notes
 from quickwood.runtime.threads import run_tasks
 
-_SECONDS_A_TURN = 0.02  # Of folds that run side by side, between looks at their mean score.
-
 
 @dataclasses.dataclass
 class Run:
@@ -51,23 +49,25 @@ class Stopping:
 
 
 def boost(
-    runs: Sequence[Run], stopping: Stopping, n_threads: int, advance: Callable[[], None]
+    runs: Sequence[Run],
+    stopping: Stopping,
+    n_threads: int,
+    advance: Callable[[], None],
+    turn: int = 1,
 ) -> int:
     """Grow the runs in step, and return the best number of rounds: at least one.
 
-    Several runs are folds, judged by their mean score. They share the threads, one each.
+    Several runs are folds, judged by their mean score. They share the threads, one each, and
+    take a `turn` of so many rounds between looks at that score.
     """
     done = best = 0
-    best_score, turn = -math.inf, 1
+    best_score = -math.inf
     with runs[0].booster.running():
         for run in runs:
             run.measure()
         while done < stopping.max_rounds and (done == 0 or time.monotonic() < stopping.deadline):
-            started, goal = time.monotonic(), min(done + turn, stopping.max_rounds)
+            goal = min(done + turn, stopping.max_rounds)
             run_tasks(lambda i, _, goal=goal: runs[i].grow_to(goal), len(runs), n_threads)  # type: ignore[misc]
-            if len(runs) > 1:
-                seconds = time.monotonic() - started + 1e-6
-                turn = min(int(turn * _SECONDS_A_TURN / seconds), 20) + 1
             while done < goal:
                 done += 1
                 advance()
@@ -78,7 +78,7 @@ def boost(
                 if best == 0 or score > best_score + stopping.tolerance:
                     best, best_score = done, score
                 elif done - best >= stopping.patience:
-                    for run in runs:  # How far folds ran ahead depends on the clock.
+                    for run in runs:
                         del run.train_scores[done + 1 :], run.validation_scores[done + 1 :]
                     return best
     return best

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.model.ensemble import CategoryLookup
 from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
 from quickwood.runtime.threads import run_tasks
 
@@ -26,7 +26,7 @@ _SIGNIFICANCE = 3.0
 
 
 class _Rows(NamedTuple):
-    digits: dict[int, Array]  # As in `DerivedColumn`.
+    digits: dict[int, Array]  # As in `CategoryLookup`.
     targets: list[Floats]  # Centred, and at most about 1.
     weights: Floats
     fold: Ints
@@ -126,10 +126,10 @@ def derive_columns(
     singles: list[int],
     targets: list[Floats],
     weights: Floats,
-    may_pair: Callable[[int, int], bool],
+    may_pair: Callable[[int, int], bool] | None,
     seed: int,
     n_threads: int,
-) -> tuple[tuple[DerivedColumn, ...], list[Floats]]:
+) -> tuple[tuple[CategoryLookup, ...], list[Floats]]:
     """The lookup tables, and their values for the training rows, whose category `codes` are given.
 
     `targets` are the numbers to average: the target itself, or whether a row is of some class.
@@ -146,17 +146,17 @@ def derive_columns(
         [target[some] for target in targets], weights[some], rows.fold[some],
     )  # fmt: skip
     n_pairs = min(_MAX_PAIR_MEANS, _MAX_PAIR_CELLS // n_rows) // len(targets)
-    pairs = _useful_pairs(studied, may_pair, n_threads) if len(codes) > 1 else []
+    pairs = _useful_pairs(studied, may_pair, n_threads) if may_pair and len(codes) > 1 else []
     chosen = [*((column,) for column in singles), *pairs[:n_pairs]]
 
-    def columns_of(number: int, _: int) -> list[tuple[DerivedColumn, Floats]]:
+    def columns_of(number: int, _: int) -> list[tuple[CategoryLookup, Floats]]:
         grouping = _group_by(rows, chosen[number])
         # A new row is one more than those counted, so a training row leaves itself out.
         sizes = grouping.sizes.astype(np.float64)
         counts = sizes, sizes[grouping.group] - 1
         found = [*(_means(rows, grouping, target) for target in targets), counts]
         return [
-            (DerivedColumn(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
+            (CategoryLookup(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
         ]
 
     columns = list(itertools.chain(*run_tasks(columns_of, len(chosen), n_threads)))

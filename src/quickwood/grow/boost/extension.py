@@ -1,0 +1,45 @@
+"""Derived columns as a booster learns from them, which differs from what a new row gets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.model.ensemble import DerivedColumn, WeightedSum
+from quickwood.predict.derived import append_derived, make_lookups
+from quickwood.runtime.arrays import Floats, Ints, Matrix
+
+KINDS = ("category_means", "category_pairs", "number_pairs")
+
+
+def kind_of(column: DerivedColumn) -> str:
+    return KINDS[2 if isinstance(column, WeightedSum) else len(column.sources) - 1]
+
+
+class Extension(NamedTuple):
+    columns: tuple[DerivedColumn, ...] = ()
+    # The first columns' values for each training row; NaN where a row looks its value up.
+    own: tuple[Floats, ...] = ()
+    hidden: tuple[int, ...] = ()  # Columns of the table that the means stand in for.
+
+    def only(self, numbers: list[int]) -> "Extension":
+        columns = tuple(self.columns[i] for i in numbers)
+        own = tuple(self.own[i] for i in numbers if i < len(self.own))
+        return Extension(columns, own, self.hidden if KINDS[0] in map(kind_of, columns) else ())
+
+
+class Extended:
+    """A table and its extension, made a few rows at a time so that the table is never copied."""
+
+    def __init__(self, matrix: Matrix, extension: Extension) -> None:
+        self._matrix, self._extension = matrix, extension
+        self._lookups = make_lookups(extension.columns)
+        self.shape = matrix.shape[0], matrix.shape[1] + len(extension.columns)
+
+    def __getitem__(self, rows: slice | Ints) -> Floats:
+        block = self._matrix[rows]
+        block = append_derived(self._lookups, block.toarray() if hasattr(block, "nnz") else block)
+        for column, values in enumerate(self._extension.own, self._matrix.shape[1]):
+            own = values[rows]
+            np.copyto(block[:, column], own, where=own == own)
+        block[:, self._extension.hidden] = np.nan
+        return block

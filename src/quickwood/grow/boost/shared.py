@@ -1,0 +1,185 @@
+"""Boosts many classes with one tree a round, whose leaves move every class.
+
+Each round splits the classes into two random halves, and grows the tree that a booster of those
+two would. Its leaves then take a Newton step for each class. So all classes learn from every tree,
+and a round costs little more than one tree of a single class.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost.booster import ThreadBooster
+from quickwood.grow.boost.gains import best_value
+from quickwood.grow.boost.losses import LOGISTIC
+from quickwood.grow.boost.objective import Loss
+from quickwood.grow.boost.record import LEAF, Notes
+from quickwood.grow.boost.state import Objective, Rules
+from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.elementary import exp, log
+from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.random import draw_below
+from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.vectors import Vector, convert, larger, load, shuffle, smaller, splat, store
+
+_LANES = 8
+_LEAST_SHARE = 1e-25  # So that no class is lost for good to underflow.
+_LARGEST_STEP = 20.0  # With the least share, it keeps float32 in range.
+_BLOCK_ROWS = 1 << 16  # Fixed, so that sums do not depend on the threads.
+
+
+class _Classes(NamedTuple):
+    """Classes are padded to `width`, a whole number of vectors."""
+
+    n_classes: int
+    width: int
+    labels: Ints
+    weights: Floats  # 0 where held out.
+    shares: Array  # (rows, width) float32: each row's probabilities.
+    is_class: Array
+    in_half: Array
+    losses: Floats
+    # The problem of the two halves. Once its tree is grown, a score is the number of a leaf.
+    half_targets: Floats
+    half_scores: Floats
+
+
+@inline
+def _total(lanes: Vector) -> float:
+    lanes += shuffle(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3)
+    lanes += shuffle(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5)
+    return lanes[0] + lanes[1]
+
+
+@kernel
+def _sum_leaves(classes: _Classes, start: int, stop: int, sums: Floats) -> None:
+    """Add to each leaf's gradients, which its hessians follow."""
+    width = classes.width
+    for row in range(start, stop):
+        own, weight = sums[2 * width * int(classes.half_scores[row]) :], classes.weights[row]
+        for lane in range(0, width, _LANES):
+            share = convert(load(classes.shares, row * width + lane, _LANES), np.float64)
+            gradient = share * weight
+            store(own, lane, load(own, lane, _LANES) + gradient)
+            store(own, width + lane, load(own, width + lane, _LANES) + gradient * (1 - share))
+    for row in range(start, stop):
+        sums[2 * width * int(classes.half_scores[row]) + classes.labels[row]] -= classes.weights[
+            row
+        ]
+
+
+@kernel
+def _take_steps(
+    classes: _Classes, rules: Rules, sums: Floats, key: int, steps: Floats, factors: Array
+) -> None:
+    """Fill the leaves' steps and their exponentials, and draw the next round's halves."""
+    width, limit = classes.width, rules.max_step
+    for leaf in range(len(steps) // width):
+        for label in range(width):
+            gradient = sums[2 * leaf * width + label]
+            hessian = larger(sums[(2 * leaf + 1) * width + label] + rules.l2, 1e-30)
+            step = best_value(gradient, hessian, rules.l1, -limit, limit) * rules.learning_rate
+            step = smaller(larger(step, -_LARGEST_STEP), _LARGEST_STEP)
+            steps[leaf * width + label], factors[leaf * width + label] = step, exp(step)
+    in_half = classes.in_half
+    for label in range(classes.n_classes):
+        pick = label + draw_below(key, 2 + label, classes.n_classes - label)
+        in_half[label], in_half[pick] = in_half[pick], in_half[label]
+
+
+@kernel
+def _move_rows(classes: _Classes, start: int, stop: int, factors: Array) -> None:
+    """Scale each row's shares by its leaf's factors, and pose the next problem of two halves."""
+    width, scores, losses = classes.width, classes.half_scores, classes.losses
+    for row in range(start, stop):
+        shares, own = classes.shares[row * width :], factors[width * int(scores[row]) :]
+        inside = outside = splat(np.float32(0), _LANES)
+        for lane in range(0, width, _LANES):
+            share = larger(load(shares, lane, _LANES) * load(own, lane, _LANES), _LEAST_SHARE)
+            share *= load(classes.is_class, lane, _LANES)
+            store(shares, lane, share)
+            part = share * load(classes.in_half, lane, _LANES)
+            inside, outside = inside + part, outside + (share - part)
+        one, other = _total(inside), _total(outside)
+        scale = np.float32(1) / (one + other)
+        for lane in range(0, width, _LANES):
+            store(shares, lane, load(shares, lane, _LANES) * scale)
+        label = classes.labels[row]
+        classes.half_targets[row] = classes.in_half[label]
+        scores[row], losses[row] = np.float64(one) / other, shares[label]
+    for row in range(start, stop):
+        scores[row], losses[row] = log(scores[row]), -log(losses[row])
+
+
+def _classes_of(objective: Objective) -> _Classes:
+    n_classes, n_rows = objective.scores.shape
+    width = n_classes + -n_classes % _LANES
+    shares = np.zeros((n_rows, width), np.float32)
+    shares[:, :n_classes] = np.exp(objective.scores - objective.scores.max(axis=0)).T
+    is_class = (np.arange(width) < n_classes).astype(np.float32)
+    weights = objective.row_weights() * (objective.held_out == 0 if len(objective.held_out) else 1)
+    return _Classes(
+        n_classes, width, objective.targets.astype(np.int32), weights, shares, is_class,
+        is_class * (np.arange(width, dtype=np.float32) % 2), np.zeros(n_rows), np.zeros(n_rows),
+        np.zeros((1, n_rows)),
+    )  # fmt: skip
+
+
+class SharedBooster(ThreadBooster):
+    """For log loss over three or more classes. `objective.scores` is only read, at the start."""
+
+    def __init__(
+        self, table: BinTable, loss: Loss, objective: Objective, rules: Rules, n_threads: int
+    ) -> None:
+        self._classes = classes = _classes_of(objective)
+        self._rules = rules
+        halves = objective._replace(
+            loss=LOGISTIC, targets=classes.half_targets, scores=classes.half_scores
+        )
+        super().__init__(
+            table, dataclasses.replace(loss, code=LOGISTIC, n_outputs=1), halves,
+            rules._replace(learning_rate=1.0, max_step=np.inf), n_threads,
+        )  # fmt: skip
+        self._move(np.ones(classes.width, np.float32))
+
+    def _by_block(self, task: Callable[[int, int], Any]) -> list[Any]:
+        n_rows = len(self._classes.labels)
+        return run_tasks(
+            lambda i, _: task(i * _BLOCK_ROWS, min(n_rows, (i + 1) * _BLOCK_ROWS)),
+            -(-n_rows // _BLOCK_ROWS),
+            self._task_threads(),
+        )
+
+    def _move(self, factors: Array) -> None:
+        self._by_block(lambda start, stop: _move_rows(self._classes, start, stop, factors))
+
+    def _number_leaves(self, nodes: Array) -> Floats:
+        self._classes.half_scores.fill(0)
+        return np.cumsum(~nodes["is_chosen"]) - 1.0
+
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        classes, (key,) = self._classes, keys
+        notes = self._add_tree(self._engines[0], 0, key, self._number_leaves)
+        numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
+
+        def block_sums(start: int, stop: int) -> Floats:
+            sums = np.zeros(2 * len(numbers) * classes.width)
+            _sum_leaves(classes, start, stop, sums)
+            return sums
+
+        steps = np.empty((len(numbers), classes.width))
+        factors = np.empty(steps.shape, np.float32)
+        _take_steps(classes, self._rules, sum(self._by_block(block_sums)), key, steps, factors)
+        self._move(factors)
+        return [notes._replace(vectors=steps[numbers, : classes.n_classes])]
+
+    def mean_loss(self, held_out: bool) -> float:
+        return self._mean(self._classes.losses, held_out)
+
+    def scores(self, held_out: bool) -> Floats:
+        """Up to a constant in each row."""
+        rows = self._rows_and_weight(held_out)[0]
+        return np.log(self._classes.shares[rows, : self._classes.n_classes], dtype=np.float64)
