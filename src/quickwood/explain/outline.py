@@ -38,6 +38,7 @@ class Outline:
     tree: int
     threshold_text: Callable[[float], str] = exact
     most_levels: int | None = None  # Listed in one test.
+    factor_text: Callable[[float], str] = exact  # Of a weighted sum.
 
     def __post_init__(self) -> None:
         check_count("tree", self.tree, 0)
@@ -66,7 +67,7 @@ class Outline:
         return bool(self.nodes.children_left[node] < 0)
 
     def column_name(self, node: int) -> str:
-        return one_line(self.subject.column(self.nodes.feature[node]).name)
+        return one_line(self.subject.column(self.nodes.feature[node], self.factor_text).name)
 
     @cached_property
     def gains(self) -> Floats:
@@ -150,14 +151,29 @@ class Outline:
         return [(int(group.argmax()), float(group.max())) for group in groups]
 
     def outcome(self, node: int, width: int | None = None) -> str:
-        """What a node predicts, such as "Adelie (96%)" or "3.25"."""
+        """What a node predicts, such as "Adelie (96%)" or "3.25", or adds to each class's score.
+
+        Given a `width` for labels, only the class that gains most is named.
+        """
         if winners := self.winners(node):
             pairs = zip(self.subject.classes, winners, strict=True)
             return ", ".join(f"{one_line(labels[i], width)} ({p:.0%})" for labels, (i, p) in pairs)
         ensemble = self.subject.ensemble
         scale = ensemble.trees.weight[self.tree] if ensemble.combiner == "sum" else 1.0
         # Enough digits to tell the leaves apart, however far from 0 they are.
-        return ", ".join(rounded(scale * value, self._digits) for value in self.nodes.values[node])
+        texts = [rounded(scale * value, self._digits) for value in self.nodes.values[node]]
+        if not self.moves_every_class:
+            return ", ".join(texts)
+        names = self.subject.output_names(len(texts))
+        shown = range(len(texts)) if width is None else [int(self.nodes.values[node].argmax())]
+        signs = ["" if text.startswith("-") else "+" for text in texts]
+        return ", ".join(f"{one_line(names[i], width)} {signs[i]}{texts[i]}" for i in shown)
+
+    @property
+    def moves_every_class(self) -> bool:
+        """Whether this is a booster's tree that the classes share."""
+        is_wide = self.nodes.values.shape[1] > 1
+        return is_wide and bool(self.subject.classes) and not self.nodes.output_sizes
 
     @cached_property
     def _digits(self) -> int:

@@ -82,19 +82,20 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
         return "out_of_bag"
     trees = _some_trees(subject, 60 if _looked_up(subject) else 12)  # Each tells less then.
     counts = [_leaf_counts(subject, tree, data.matrix) for tree in trees]
-    fitted, found = np.concatenate(counts, axis=1)
-    if (found < fitted).any():
+    if any((found < fitted).any() for fitted, found in counts):
         return "new"
-    # Each tree may have seen only a share of the rows. Its counts then scatter about that share
+    shares = np.array([fitted.sum() / found.sum() for fitted, found in counts])
+    if shares.min() == 1:
+        return "training"
+    # Each tree may have seen its own share of the rows. Its counts then scatter about that share
     # of the table's, with a relative variance of 1 - share if it is theirs, or else 1 + share.
-    share = fitted.sum() / found.sum()
-    fitted, found = fitted[found > 0], found[found > 0]
-    is_clear = share == 1 or (share >= 0.4 and len(found) >= 30)
-    return (
-        "training"
-        if is_clear and np.mean((fitted - share * found) ** 2 / (share * found)) < 1 - share / 2
-        else "unknown"
+    freedom = np.array([np.count_nonzero(found) - 1 for _, found in counts])
+    scatter = sum(
+        ((fitted - share * found) ** 2 / np.maximum(share * found, 1e-9)).sum()
+        for share, (fitted, found) in zip(shares, counts, strict=True)
     )
+    is_clear = shares.mean() >= 0.4 and freedom.sum() >= 20
+    return "training" if is_clear and scatter < freedom @ (1 - shares / 2) else "unknown"
 
 
 def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:

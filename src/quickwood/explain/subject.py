@@ -8,6 +8,7 @@ import numpy as np
 
 from quickwood.data.schema import Column, Schema
 from quickwood.data.training import TrainingTable, training_table
+from quickwood.explain.wording import exact
 from quickwood.model.ensemble import Ensemble, WeightedSum
 from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
@@ -95,7 +96,7 @@ class Subject:
             raise ValueError("X has no rows")
         return matrix
 
-    def column(self, number: int) -> Column:
+    def column(self, number: int, factor_text: Callable[[float], str] = exact) -> Column:
         """A column of the table or, past those, a derived one."""
         columns = self.schema.columns
         if number < len(columns):
@@ -104,7 +105,7 @@ class Subject:
         names = [columns[source].name for source in derived.sources]
         if isinstance(derived, WeightedSum):
             sign = "+" if derived.factor > 0 else "-"
-            return Column(f"({names[0]} {sign} {abs(derived.factor):g} * {names[1]})")
+            return Column(f"({names[0]} {sign} {factor_text(abs(derived.factor))} * {names[1]})")
         return Column(f"encoded({', '.join(names)})")
 
     def position(self, column: str | int) -> int:

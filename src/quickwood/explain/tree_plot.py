@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 from quickwood.explain.figures import BLUE, GREY, INK, ORANGE, axes_or_new, finished, literal
 from quickwood.explain.outline import Branch, Outline
 from quickwood.explain.subject import check_count, subject_of
-from quickwood.explain.wording import one_line
+from quickwood.explain.wording import one_line, rounded
 
 _LEGIBLE_ENDS, _LEGIBLE_DEPTH = 48, 6
 _MOST_ENDS, _MOST_DEPTH = 1024, 64
@@ -92,13 +92,21 @@ def _place(root: _Box, below: dict[_Box, list[_Box]], pitch: float) -> float:
     return used
 
 
+def _class_hues(classes: Any, n_classes: int) -> Any:
+    palette = colormaps["tab10" if n_classes <= 10 else "tab20"]
+    return palette(classes.astype(int) % palette.N)[:, :3]
+
+
 def _colours(outline: Outline, nodes: list[int]) -> Any:
     """Each node's class, stronger when purer; or its value, from low to high."""
     if sizes := outline.nodes.output_sizes:
         winners, shares = np.transpose([outline.winners(node)[0] for node in nodes])
-        palette = colormaps["tab10" if sizes[0] <= 10 else "tab20"]
-        hues = palette(winners.astype(int) % palette.N)[:, :3]
+        hues = _class_hues(winners, sizes[0])
         strength = (shares * sizes[0] - 1) / max(1, sizes[0] - 1)
+    elif outline.moves_every_class:
+        values = outline.nodes.values[nodes]
+        hues, rise = _class_hues(values.argmax(axis=1), values.shape[1]), values.max(axis=1).clip(0)
+        strength = rise / (rise.max() or 1)
     else:
         rise = outline.nodes.values[nodes, 0] - outline.nodes.values[0, 0]
         hues = np.where(rise[:, None] > 0, to_rgb(ORANGE), to_rgb(BLUE))
@@ -121,7 +129,8 @@ def plot_tree(
     A line's thickness is its share of the training weight. Missing values follow the thicker line,
     unless a box says otherwise.
     """
-    outline = Outline(subject_of(model, feature_names, class_names), tree, _threshold_text, 3)
+    subject = subject_of(model, feature_names, class_names)
+    outline = Outline(subject, tree, _threshold_text, 3, rounded)
     levels = _levels(outline, max_depth)
     boxes = [box for level in levels for box in level]
     below: dict[_Box, list[_Box]] = {box: [] for box in boxes}
