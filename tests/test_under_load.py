@@ -55,15 +55,15 @@ def test_fits_agree_side_by_side_and_in_a_child_forked_meanwhile(model):
 @pytest.mark.parametrize("y", [Y > 0, np.digitize(Y, [-1, 1])], ids=["two", "three"])
 def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeypatch):
     model = qw.GradientBoostingClassifier(n_estimators=2, n_jobs=3, random_state=0)
-    expected, add_round, once = model.fit(X, y).predict_proba(X), ThreadBooster.add_round, [1]
+    expected, add_tree, once = model.fit(X, y).predict_proba(X), ThreadBooster._add_tree, [1]
 
     def interrupting(*arguments):
-        notes = add_round(*arguments)
+        notes = add_tree(*arguments)
         if threading.current_thread() is threading.main_thread() and once and once.pop():
             _thread.interrupt_main()
         return notes
 
-    monkeypatch.setattr(ThreadBooster, "add_round", interrupting)
+    monkeypatch.setattr(ThreadBooster, "_add_tree", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_estimators=n_estimators).fit(X, y)
     for thread in threads._idle_threads():

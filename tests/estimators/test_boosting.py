@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 import quickwood as qw
-from quickwood.estimators import boosting, boosting_fit
+from quickwood.estimators import boosting, boosting_setup, boosting_trials
 from quickwood.grow.boost import rounds
 from quickwood.model.nodes import node_table
 
@@ -294,7 +294,7 @@ def test_defaults_are_refitted_on_all_rows_and_repeat_on_any_threads():
 def test_max_time_ends_the_rounds(n_estimators, monkeypatch):
     ticks = itertools.count()
     clock = type("Clock", (), {"monotonic": lambda: next(ticks)})
-    for module in (boosting, rounds):
+    for module in (boosting, boosting_trials, rounds):
         monkeypatch.setattr(module, "time", clock)
     model = booster(VALUES, n_estimators=n_estimators, learning_rate=0.001, max_time=60)
     assert 1 < model.fit(X, VALUES).n_iter_ <= 60
@@ -332,7 +332,7 @@ def test_derived_columns_find_a_pair_unless_it_is_forbidden():
 def test_validation_rows_feed_neither_derived_columns_nor_trees(is_given, monkeypatch):
     frame, y = paired_categories()
     is_held_out = np.arange(3000) >= 2500
-    monkeypatch.setattr(boosting_fit.BoostingFit, "_held_out_sets", lambda *_: [is_held_out])
+    monkeypatch.setattr(boosting_setup.BoostingSetup, "held_out_sets", lambda *_: [is_held_out])
     models = []
     for targets in (y, np.where(is_held_out, -y, y)):
         model = booster(y, n_estimators=1, derived_columns=True, early_stopping=True)

@@ -30,7 +30,8 @@ from quickwood.runtime.threads import thread_count
 def _choose(model: Any, reader: Reader, loss: Loss, has_validation: bool) -> dict[str, Any]:
     n_columns = len(reader.schema.columns)
     chosen = model._choose(reader.n_rows, n_columns, loss, has_validation)
-    return chosen | dict.fromkeys(("derived_columns", "has_trials", *KINDS), False) | {"n_folds": 1}
+    lacking = dict.fromkeys(("derived_columns", "has_trials", "slows_down", *KINDS), False)
+    return chosen | lacking | {"n_folds": 1, "averaged_with": []}
 
 
 class ClusterFit:

@@ -174,7 +174,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     step, shift, tasks = max(TILE, 2**17 // len(columns)), 0, []
     for part in parts:
         source = cells_of(part) if isinstance(part, np.ndarray) else part
-        source = source.tocsr() if hasattr(source, "nnz") else source
+        source = part.tocsr() if hasattr(part, "nnz") else source
         n_part = part.shape[0]
         tasks += [(source, row, min(row + step, n_part), shift) for row in range(0, n_part, step)]
         shift += n_part

@@ -102,7 +102,6 @@ class GradientBoosting(BoostingParameters, TreeModel):
             groups = _read_groups(groups, table)
         if earlier is not None:
             chosen["shared_trees"] = self._goes_on_sharing(earlier, loss)
-            chosen["number_pairs"] = bool(earlier.derived)
         n_new = self._rounds_to_add(chosen["n_estimators"], loss, earlier)
         if n_new == 0:
             return self
@@ -133,8 +132,10 @@ class GradientBoosting(BoostingParameters, TreeModel):
     def _goes_on_sharing(self, earlier: Ensemble, loss: Loss) -> bool:
         is_shared = earlier.trees.values.shape[1] > 1
         is_asked = self.shared_trees in ("auto", is_shared) or loss.n_outputs == 1
-        if not is_asked or (is_shared and not self._may_share_trees(loss)):
+        if not is_asked:
             raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")
+        if is_shared and not self._may_share_trees(loss):
+            raise ValueError("warm_start of shared trees needs loss='log_loss' and device='cpu'")
         return is_shared
 
     def _known_classes(self) -> tuple[Array, ...]:

@@ -113,7 +113,7 @@ class BoostingParameters:
     random_state: Any = None
 
     def _may_share_trees(self, loss: Loss) -> bool:
-        return loss.code == SOFTMAX and self.device == "cpu"
+        return loss.code == SOFTMAX and loss.n_outputs > 1 and self.device == "cpu"
 
     def _choose(self, n_rows: int, n_columns: int, loss: Loss, has_validation: bool) -> Settings:
         """Every "auto" made definite. `n_estimators` is the most rounds; `has_trials` says whether

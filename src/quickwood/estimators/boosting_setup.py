@@ -12,8 +12,8 @@ from quickwood.data.schema import Encoded
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.boosting_defaults import Settings
 from quickwood.estimators.gpu import booster_for
-from quickwood.grow.boost.booster import Booster
-from quickwood.grow.boost.derivation import derive, may_keep
+from quickwood.grow.boost.booster import Booster, tree_keys
+from quickwood.grow.boost.derivation import derive, may_pair
 from quickwood.grow.boost.extension import KINDS, Extension, kind_of
 from quickwood.grow.boost.objective import (
     Loss,
@@ -29,7 +29,7 @@ from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run, Stopping, assign_folds, boost
 from quickwood.grow.boost.shared import SharedBooster
 from quickwood.grow.boost.state import Rules
-from quickwood.model.ensemble import Ensemble
+from quickwood.model.ensemble import Ensemble, WeightedSum
 from quickwood.model.trees import Trees, join_trees
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats
@@ -72,6 +72,7 @@ class BoostingSetup:
     ) -> None:  # fmt: skip
         self.model, self.parts, self.chosen = model, parts, chosen
         self.groups = groups
+        self.n_done = 0 if earlier is None else int(earlier.trees.round[-1]) + 1
         self.loss, self.seed, self.earlier = loss, seed, earlier
         targets = _joined([part.table.targets[:, 0] for part in parts])
         weights = _joined([part.table.weights for part in parts])
@@ -91,11 +92,12 @@ class BoostingSetup:
             loss, chosen["max_bins"], thread_count(model.n_jobs),
             SharedBooster if chosen["shared_trees"] else booster_for(model.device, loss),
         )  # fmt: skip
-        if earlier is not None and not may_keep(rules, earlier.derived):
-            raise ValueError(
-                "warm_start cannot continue a model with derived columns from categories, "
-                "or from columns that are now constrained"
-            )
+        if earlier is not None and earlier.derived:
+            # A lookup would leak the targets of the rows that it was made from.
+            if not all(isinstance(column, WeightedSum) for column in earlier.derived):
+                raise ValueError("warm_start cannot continue a model with derived category columns")
+            are_allowed = all(may_pair(rules, *column.sources) for column in earlier.derived)
+            self.chosen = self.chosen | {"number_pairs": are_allowed}
 
     def held_out_sets(self) -> list[Array]:
         groups = self.groups
@@ -197,20 +199,14 @@ class BoostingSetup:
         rules = self.model._rules(chosen, self.parts[0].table, self.loss.max_step)
         return in_units(self.loss, rules, self.unit)[1]
 
-    def fold(self, held_out: Array | None, wanted: list[Settings]) -> Fold:
+    def fold(self, held_out: Array | None, wanted: list[Settings], deadline: float) -> Fold:
         """With the derived columns for models of all these settings."""
         base = self._base_score(held_out)
         kinds = [kind for kind in KINDS if any(chosen[kind] for chosen in wanted)]
         extension = Extension(self.earlier.derived if self.earlier else ())
         if kinds and self.is_dense and not self.earlier:
-            extension = derive(
-                self.problem,
-                self._rules(self.chosen),
-                kinds,
-                held_out,
-                self._first_scores(base),
-                self.seed,
-            )
+            rules, scores = self._rules(self.chosen), self._first_scores(base)
+            extension = derive(self.problem, rules, kinds, held_out, scores, self.seed, deadline)
         return Fold(held_out, base, extension)
 
     def start(self, chosen: Settings, fold: Fold, seed: int, n_threads: int) -> Model:
@@ -221,13 +217,11 @@ class BoostingSetup:
             features, self._rules(chosen), chosen["subsample"], held_out, scores, n_threads
         )
         score = None if held_out is None else self._scorer(held_out)
-        first_round = 0 if self.earlier is None else int(self.earlier.trees.round[-1]) + 1
-        n_trees, n_columns = (
-            1 if chosen["shared_trees"] else self.loss.n_outputs,
-            len(problem.n_levels),
-        )
-        run = Run(booster, n_trees, seed, score, first_round)
-        notes, binning = run.notes, features.binning
+        if isinstance(booster, SharedBooster) and self.n_done:
+            booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self.n_done)])
+        n_trees = 1 if chosen["shared_trees"] else self.loss.n_outputs
+        run = Run(booster, n_trees, seed, score, self.n_done)
+        notes, binning, n_columns = run.notes, features.binning, len(problem.n_levels)
 
         def trees(n_rounds: int, share: float) -> Trees:
             found = model_trees(notes[: n_rounds * n_trees], binning, n_trees, self.unit * share)

@@ -69,7 +69,12 @@ def _columns_from_sample(setup: BoostingSetup, stopping: Stopping) -> Settings:
     stopping = dataclasses.replace(
         stopping, max_rounds=small.chosen["n_estimators"], deadline=deadline
     )
-    best = run_trials(small, small.held_out_sets(), stopping)[0]
+    try:
+        best = run_trials(small, small.held_out_sets(), stopping)[0]
+    except ValueError:
+        # The sample lacks what is rare: a positive count, a group, or a class for the scorer.
+        # Whatever is wrong with the whole table is raised by its own search.
+        return {}
     return {kind: best.chosen[kind] for kind in KINDS[1:]}
 
 
@@ -80,7 +85,8 @@ def run_trials(setup: BoostingSetup, sets: list[Array], stopping: Stopping) -> l
     if setup.n_rows > TRIAL_ROWS:
         chosen = chosen | (_columns_from_sample(setup, stopping) if changes else {})
         changes, has_trials = [], False
-    folds = [setup.fold(held_out, [chosen, *(chosen | c for c in changes)]) for held_out in sets]
+    wanted = [chosen, *(chosen | change for change in changes)]
+    folds = [setup.fold(held_out, wanted, stopping.deadline) for held_out in sets]
     trials = [_validate(setup, chosen, folds, stopping)]
 
     def attempt(changed: Settings) -> None:
@@ -97,6 +103,5 @@ def run_trials(setup: BoostingSetup, sets: list[Array], stopping: Stopping) -> l
         change := {k: v for k, v in cautious.items() if getattr(setup.model, k) == "auto"}
     ):
         attempt(best | change)
-    return [trials[0], *(trial for trial in trials[1:] if _is_close(trial, trials[0]))][
-        :_MOST_AVERAGED
-    ]
+    close = [trial for trial in trials[1:] if _is_close(trial, trials[0])]
+    return [trials[0], *close][:_MOST_AVERAGED]

@@ -54,6 +54,7 @@ class Trees(NamedTuple):
     set_codes: Ints
 
 
+_TREE_FIELDS = ("weight", "output", "round", "seed")
 SPLIT_FIELDS = ("column", "threshold", "children", "flags", "gain")
 LEAF_FIELDS = ("leaf_value", "leaf_weight", "leaf_rows", "leaf_impurity")
 FIELD_TYPES: dict[str, type] = {
@@ -174,6 +175,11 @@ def join_trees(parts: Iterable[Trees]) -> Trees:
     return collector.finish()
 
 
+def _runs(starts: Ints, sizes: Ints) -> Ints:
+    """So many consecutive numbers from each start."""
+    return np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+
+
 def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
     """Trees `start` to `stop`, with only the values and category sets that they use."""
     splits = slice(trees.split_start[start], trees.split_start[stop])
@@ -184,18 +190,29 @@ def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
     sets = threshold[is_set].astype(np.int64)
     threshold[is_set] = np.arange(len(sets))
     sizes = trees.set_start[sets + 1] - trees.set_start[sets]
-    set_start = np.concatenate([[0], np.cumsum(sizes)])
-    codes = np.repeat(trees.set_start[sets] - set_start[:-1], sizes) + np.arange(set_start[-1])
     return make_trees(
         split_start=trees.split_start[start : stop + 1] - splits.start,
-        **{
-            name: getattr(trees, name)[start:stop] for name in ("weight", "output", "round", "seed")
-        },
+        **{name: getattr(trees, name)[start:stop] for name in _TREE_FIELDS},
         **{name: getattr(trees, name)[splits] for name in ("column", "children", "flags", "gain")},
         **{n: getattr(trees, n)[leaves] for n in ("leaf_weight", "leaf_rows", "leaf_impurity")},
         threshold=threshold,
         leaf_value=leaf_value,
         values=trees.values[used_values],
-        set_start=set_start,
-        set_codes=trees.set_codes[codes],
+        set_start=np.append(0, np.cumsum(sizes)),
+        set_codes=trees.set_codes[_runs(trees.set_start[sets], sizes)],
     )
+
+
+def reorder_trees(trees: Trees, order: Ints) -> Trees:
+    """A booster's trees in another order. The caller numbers the rounds afresh."""
+    starts, sizes = trees.split_start[order], np.diff(trees.split_start)[order]
+    splits, leaves = _runs(starts, sizes), _runs(starts + order, sizes + 1)
+    moved = trees._replace(
+        split_start=np.append(0, np.cumsum(sizes)),
+        **{name: getattr(trees, name)[order] for name in _TREE_FIELDS},
+        **{name: getattr(trees, name)[splits] for name in SPLIT_FIELDS},
+        **{name: getattr(trees, name)[leaves] for name in ("leaf_weight", "leaf_rows")},
+        leaf_value=np.arange(len(leaves)),
+        values=trees.values[trees.leaf_value[leaves]],
+    )
+    return slice_trees(moved, 0, len(order))

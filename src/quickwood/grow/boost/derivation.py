@@ -20,7 +20,6 @@ from quickwood.grow.boost.statistics import (
     derive_columns,
     statistic_targets,
 )
-from quickwood.model.ensemble import DerivedColumn, WeightedSum
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 THIN_ROWS = 100  # A level, on average.
@@ -29,20 +28,15 @@ _SCOUT_ROWS, _SCOUT_BINS, _SCOUT_ROUNDS = 10_000, 63, 40
 _SCOUT_RULES = Rules(learning_rate=0.2, max_leaves=16, column_share_by_split=0.5, l2=0.5)
 
 
-def _may_pair(rules: Rules, *columns: int) -> bool:
+def may_pair(rules: Rules, *columns: int) -> bool:
     if rules.max_path_columns or (len(rules.direction) and rules.direction[list(columns)].any()):
         return False
     groups = np.split(rules.group_columns, rules.group_start[1:-1])
     return len(rules.group_start) == 0 or any(np.isin(columns, group).all() for group in groups)
 
 
-def may_keep(rules: Rules, derived: tuple[DerivedColumn, ...]) -> bool:
-    """For further rounds. A lookup would leak the targets of the rows that it was made from."""
-    return all(isinstance(d, WeightedSum) and _may_pair(rules, *d.sources) for d in derived)
-
-
 def _category_columns(
-    problem: Problem, rows: Ints, may_pair: Callable[[int, int], bool] | None, seed: int
+    problem: Problem, rows: Ints, allows: Callable[[int, int], bool] | None, seed: int
 ) -> Extension:
     matrix, n_levels = problem.parts[0], problem.n_levels
     many_levels = np.flatnonzero(n_levels > NATIVE_LEVELS).tolist()
@@ -51,7 +45,7 @@ def _category_columns(
         many_levels,
         statistic_targets(problem.targets[rows], problem.loss.n_outputs),
         problem.weights[rows],
-        may_pair,
+        allows,
         seed,
         problem.n_threads,
     )
@@ -64,51 +58,48 @@ def _category_columns(
 
 
 def _scout(
-    problem: Problem, rows: Ints, scores: Floats, seed: int, matrix: Floats, n_levels: Ints
-) -> Floats:
+    problem: Problem, rows: Ints, scores: Floats, seed: int, deadline: float, matrix: Floats,
+    n_levels: Ints,
+) -> Floats:  # fmt: skip
     """Each column's gain in a small model of these rows, which `matrix` holds."""
-    is_softmax = problem.loss.link == "softmax"
+    is_softmax = problem.loss.n_outputs > 1
     small = Problem(
         [matrix], n_levels, problem.targets[rows], problem.weights[rows], problem.loss,
         _SCOUT_BINS, problem.n_threads, SharedBooster if is_softmax else ThreadBooster,
     )  # fmt: skip
-    rules, features = (
-        _SCOUT_RULES._replace(max_step=problem.loss.max_step),
-        small.features(Extension()),
-    )
+    rules = _SCOUT_RULES._replace(max_step=problem.loss.max_step)
+    features = small.features(Extension())
     run = Run(
         small.booster(features, rules, 1.0, None, scores.take(rows, 1), small.n_threads), 1, seed
     )
-    boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_softmax)), 1, lambda: None)
+    boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_softmax), deadline=deadline), 1, lambda: None)
     splits = np.concatenate([tree.splits for tree in run.notes]).view(SPLIT)
     gains: Array = np.bincount(splits["column"], splits["gain"], len(n_levels))
     return gains
 
 
 def derive(
-    problem: Problem,
-    rules: Rules,
-    kinds: list[str],
-    held_out: Array | None,
-    scores: Floats,
-    seed: int,
-) -> Extension:
+    problem: Problem, rules: Rules, kinds: list[str], held_out: Array | None, scores: Floats,
+    seed: int, deadline: float,
+) -> Extension:  # fmt: skip
     """Of these `KINDS`, for a dense table. `scores` are those before the first tree."""
     matrix, extension = problem.parts[0], Extension()
     rows = np.arange(len(matrix)) if held_out is None else np.flatnonzero(~held_out)
-    may_pair = functools.partial(_may_pair, rules)
+    allows = functools.partial(may_pair, rules)
     if problem.n_levels.any():
         extension = _category_columns(
-            problem, rows, may_pair if "category_pairs" in kinds else None, seed
+            problem, rows, allows if "category_pairs" in kinds else None, seed
         )
-    if "number_pairs" not in kinds:
+    # A constrained column must not take the place of one that can be summed.
+    numbers = [c for c in np.flatnonzero(problem.n_levels == 0).tolist() if allows(c)]
+    if "number_pairs" not in kinds or len(numbers) < 2:
         return extension
     rows = rows[sample_rows(len(rows), _SCOUT_ROWS)]
     sums = choose_sums(
         Extended(matrix, extension)[rows],
         np.pad(problem.n_levels, (0, len(extension.columns))),
-        np.flatnonzero(problem.n_levels == 0).tolist(),
-        may_pair,
-        functools.partial(_scout, problem, rows, scores, seed),
+        numbers,
+        allows,
+        functools.partial(_scout, problem, rows, scores, seed, deadline),
     )
     return extension._replace(columns=extension.columns + sums)

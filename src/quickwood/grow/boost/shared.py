@@ -66,9 +66,8 @@ def _sum_leaves(classes: _Classes, start: int, stop: int, sums: Floats) -> None:
             store(own, lane, load(own, lane, _LANES) + gradient)
             store(own, width + lane, load(own, width + lane, _LANES) + gradient * (1 - share))
     for row in range(start, stop):
-        sums[2 * width * int(classes.half_scores[row]) + classes.labels[row]] -= classes.weights[
-            row
-        ]
+        cell = 2 * width * int(classes.half_scores[row]) + classes.labels[row]
+        sums[cell] -= classes.weights[row]
 
 
 @kernel
@@ -156,6 +155,18 @@ class SharedBooster(ThreadBooster):
     def _move(self, factors: Array) -> None:
         self._by_block(lambda start, stop: _move_rows(self._classes, start, stop, factors))
 
+    def skip_rounds(self, keys: list[int]) -> None:
+        """Draw the halves as these earlier rounds did. Otherwise a model that is continued a
+        round at a time would only ever part the odd classes from the even."""
+        for key in keys:
+            _take_steps(self._classes, self._rules, np.zeros(0), key, *self._leaf_scratch(0))
+        self._classes.half_scores.fill(0)
+        self._move(np.ones(self._classes.width, np.float32))
+
+    def _leaf_scratch(self, n_leaves: int) -> tuple[Floats, Array]:
+        shape = n_leaves, self._classes.width
+        return np.empty(shape), np.empty(shape, np.float32)
+
     def _number_leaves(self, nodes: Array) -> Floats:
         self._classes.half_scores.fill(0)
         return np.cumsum(~nodes["is_chosen"]) - 1.0
@@ -170,9 +181,9 @@ class SharedBooster(ThreadBooster):
             _sum_leaves(classes, start, stop, sums)
             return sums
 
-        steps = np.empty((len(numbers), classes.width))
-        factors = np.empty(steps.shape, np.float32)
-        _take_steps(classes, self._rules, sum(self._by_block(block_sums)), key, steps, factors)
+        steps, factors = self._leaf_scratch(len(numbers))
+        sums, *others = self._by_block(block_sums)
+        _take_steps(classes, self._rules, sum(others, sums), key, steps, factors)
         self._move(factors)
         return [notes._replace(vectors=steps[numbers, : classes.n_classes])]
 
