@@ -1,6 +1,7 @@
 """The saved models in tests/fixtures, which every later release must open.
 
-`python tests/saved_models.py` adds those of `recipes` that have no file yet. It never replaces one.
+`python tests/saved_models.py` adds those of `recipes` that have no file, of any version.
+It never replaces one.
 """
 
 import json
@@ -51,6 +52,8 @@ def recipes():
         "binary-booster": (qw.GradientBoostingClassifier(**small, derived_columns=True), "binary"),
         "multiclass-booster": (qw.GradientBoostingClassifier(**small), "multiclass"),
         "poisson-booster": (qw.GradientBoostingRegressor(**small, loss="poisson"), "regression"),
+        "shared-booster": (qw.GradientBoostingClassifier(**small, shared_trees=True), "multiclass"),
+        "summing-booster": (qw.GradientBoostingRegressor(learning_rate=0.7, max_depth=2), "slant"),
         "soft-voting": (qw.VotingClassifier(members("Classifier"), voting="soft"), "multiclass"),
         "mean-voting": (qw.VotingRegressor(members("Regressor"), weights=[1, 0, 2]), "regression"),
         "class-stacking": (qw.StackingClassifier(members("Classifier"), cv=2), "binary"),
@@ -64,13 +67,14 @@ def recipes():
 
 
 def add_missing():
-    X, targets = mixed_table(150)
     if not (FOLDER / "rows.json").exists():
         mixed_table(12, seed=1)[0].to_json(FOLDER / "rows.json", orient="records")
     for name, (model, task) in recipes().items():
         path = FOLDER / f"v{VERSION}-{name}.qw"
-        if path.exists():
+        if any(FOLDER.glob(f"v?-{name}.qw")):
             continue
+        X, targets = mixed_table(600 if task == "slant" else 150)
+        targets["slant"] = np.sign(X["the length"].fillna(0) - (X["time"] - 1_700_000_500) / 300)
         model.set_params(random_state=0)
         if name.startswith("from-"):
             model = qw.convert(model.fit(X, targets[task]))

@@ -141,10 +141,20 @@ def test_defaults_hold_out_rows_and_then_use_all(client):
         "GradientBoostingClassifier", make_frame(6000), "label", learning_rate=0.8, random_state=0
     )
     assert found.params_["early_stopping"] and not found.params_["derived_columns"]
+    assert found.params_.keys() == expected.params_.keys() and not found.params_["has_trials"]
     assert len(found.validation_score_) > found.params_["n_iter_no_change"]
     assert found.ensemble_.base_score == expected.ensemble_.base_score
     test = make_frame(3000, seed=1)
     assert found.score(test, test.label) > expected.score(test, test.label) - 0.02
+
+
+def test_a_large_table_is_not_fitted_again(client, monkeypatch):
+    monkeypatch.setattr("quickwood.estimators.boosting_parameters.REFIT_ROWS", 1000)
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    model = qd.GradientBoostingClassifier(learning_rate=0.8, tol=0.02, random_state=0)
+    model.fit(da.from_array(X, chunks=1000), da.from_array(np.digitize(X.sum(1), [-1, 1])))
+    assert not model.params_["refit"] and model.n_trees_per_iteration_ == 3
+    assert len(model.validation_score_) == 1 + model.n_iter_ + model.params_["n_iter_no_change"]
 
 
 def test_no_class_is_held_out_whole(client):
@@ -236,6 +246,7 @@ def test_rows_are_shared_by_threads_and_move_only_if_they_must():
         (qd.GradientBoostingRegressor(loss="huber"), "loss='huber' is not supported on Dask"),
         (qd.GradientBoostingRegressor(scoring="r2"), "scoring='r2'"),
         (qd.GradientBoostingRegressor(derived_columns=True), "derived_columns"),
+        (qd.GradientBoostingClassifier(shared_trees=True), "shared_trees"),
         (qd.RandomForestRegressor(oob_score=True), "oob_score"),
         (qd.RandomForestRegressor(warm_start=True), "warm_start"),
         (qd.RandomForestClassifier(), r"Partition \d+: Unknown label type: continuous"),

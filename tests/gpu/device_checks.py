@@ -24,7 +24,7 @@ from quickwood.cuda import GPUError, device, prediction
 from quickwood.cuda.device import IS_SIMULATED
 from quickwood.cuda.prediction import DeviceEnsemble
 from quickwood.grow.boost import batched
-from quickwood.model.ensemble import CategoryLookup
+from quickwood.model.ensemble import CategoryLookup, WeightedSum
 from quickwood.predict.scores import predict_raw
 
 SIZES = [80] if IS_SIMULATED else [80, 60_000]
@@ -155,6 +155,7 @@ def test_a_scorer_sees_the_devices_scores():
     "options",
     [
         {"n_outputs": 3},
+        {"width": 3},
         {"width": 3, "combiner": "mean"},
         {"width": 5, "combiner": "vote", "output_sizes": (2, 3)},
         {"width": 2, "combiner": "median"},
@@ -179,11 +180,12 @@ def test_derived_columns_are_looked_up_on_the_device():
         CategoryLookup((0,), np.array([0, 2, 3]), rng.normal(size=3), 0.5),
         CategoryLookup((0, 1), np.arange(6).repeat(20) << 32 | np.tile(np.arange(20) * 75 + 1, 6),
                       rng.normal(size=120), -1.0),
+        WeightedSum((2, 4), -0.3),
     ]  # fmt: skip
     ensemble = random_ensemble(rng, table, 20, 12)
     column = ensemble.trees.column
     is_number = np.flatnonzero(ensemble.trees.flags & 2 == 0)
-    column[is_number], ensemble.trees.threshold[is_number] = 6 + is_number % 2, 0.1
+    column[is_number], ensemble.trees.threshold[is_number] = 6 + is_number % 3, 0.1
     ensemble = type(ensemble)(ensemble.trees, 6, ensemble.base_score, derived=tuple(derived))
     expected = predict_raw(ensemble, table)
     np.testing.assert_allclose(predict_raw(DeviceEnsemble.of(ensemble), table), expected, 1e-12)
