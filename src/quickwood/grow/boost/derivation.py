@@ -96,7 +96,7 @@ def derive(
         return extension
     rows = rows[sample_rows(len(rows), _SCOUT_ROWS)]
     sums = choose_sums(
-        Extended(matrix, extension)[rows],
+        (Extended(matrix, extension) if extension.columns else matrix)[rows],
         np.pad(problem.n_levels, (0, len(extension.columns))),
         numbers,
         allows,

@@ -19,7 +19,7 @@ def _spreads(sample: Floats, columns: list[int]) -> dict[int, float]:
     """Between the 5th and 95th percentiles, of the columns that are fine enough to sum."""
     spreads = {}
     for column in columns:
-        values = np.sort(sample[:, column])
+        values = np.sort(sample[:, column]).astype(np.float64, copy=False)
         values = values[np.isfinite(values)]
         if np.count_nonzero(values[1:] != values[:-1]) + 1 >= _FEWEST_VALUES:
             tail = len(values) // 20

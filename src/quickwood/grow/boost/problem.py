@@ -1,6 +1,7 @@
 """Sets up boosters on a table in memory."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from quickwood.model.ensemble import DerivedColumn
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 PAIR_BINS = 64
+_BLOCK_CELLS = 1 << 18
 
 
 class Features(NamedTuple):
@@ -52,24 +54,39 @@ class Problem:
     make_booster: Callable[[BinTable, Loss, Objective, Rules, int], Booster] = ThreadBooster
     _plain: Features | None = None
 
-    def _bin(self, parts: list[Matrix], derived: tuple[DerivedColumn, ...]) -> Features:
-        is_pair = [False] * len(self.n_levels) + [kind_of(d) == "category_pairs" for d in derived]
+    @functools.cached_property
+    def _own_bins(self) -> Binning:
+        matrix, limits = self.parts[0], np.full(len(self.n_levels), self.max_bins)
+        weights = self.weights[: matrix.shape[0]]
+        return choose_bins(matrix, weights, self.n_levels, limits, self.n_threads)
+
+    def _extended_bins(self, extension: Extension) -> Binning:
+        """Only the derived columns are sampled, as a copy of a wide table would be large."""
+        table, own = Extended(self.parts[0], extension), self._own_bins
+        rows, step = sample_rows(table.shape[0]), 1 + _BLOCK_CELLS // table.shape[1]
+        sample = np.empty((len(rows), len(extension.columns)), order="F")
+        for first in range(0, len(rows), step):
+            block = slice(first, first + step)
+            sample[block] = table[rows[block]][:, len(self.n_levels) :]
+        is_pair = [kind_of(column) == "category_pairs" for column in extension.columns]
         limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
-        n_levels = np.pad(self.n_levels, (0, len(derived)))
-        matrix, weights = parts[0], self.weights[: parts[0].shape[0]]
-        if derived:
-            rows = sample_rows(len(weights))
-            matrix, weights = matrix[rows], weights[rows]
-        binning = choose_bins(matrix, weights, n_levels, limits, self.n_threads)
-        return Features(binning, bin_table(binning, parts, self.n_threads), derived)
+        more = choose_bins(sample, self.weights[rows], 0 * limits, limits, self.n_threads)
+        marks = [*np.split(own.marks, own.start[1:-1]), *np.split(more.marks, more.start[1:-1])]
+        for column in extension.hidden:
+            marks[column] = np.zeros(1)
+        start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
+        return Binning(start, np.concatenate(marks), np.append(own.is_category, more.is_category))
 
     def features(self, extension: Extension) -> Features:
         if not extension.columns:
-            self._plain = self._plain or self._bin(self.parts, ())
+            self._plain = self._plain or Features(
+                self._own_bins, bin_table(self._own_bins, self.parts, self.n_threads), ()
+            )
             return self._plain
         parts = [Extended(self.parts[0], extension)]
         parts += [Extended(part, extension._replace(own=())) for part in self.parts[1:]]
-        return self._bin(parts, extension.columns)
+        binning = self._extended_bins(extension)
+        return Features(binning, bin_table(binning, parts, self.n_threads), extension.columns)
 
     def booster(
         self, features: Features, rules: Rules, subsample: float, held_out: Array | None,
