@@ -137,14 +137,16 @@ def test_early_stopping_on_a_validation_table(client):
 
 
 def test_defaults_hold_out_rows_and_then_use_all(client):
+    settings = {"learning_rate": 0.8, "random_state": 0}
     found, expected = fit_both(
-        "GradientBoostingClassifier", make_frame(6000), "label", learning_rate=0.8, random_state=0
+        "GradientBoostingClassifier", frame := make_frame(6000), "label", **settings
     )
     assert found.params_["early_stopping"] and not found.params_["derived_columns"]
     assert found.params_.keys() == expected.params_.keys() and not found.params_["has_trials"]
     assert len(found.validation_score_) > found.params_["n_iter_no_change"]
     assert found.ensemble_.base_score == expected.ensemble_.base_score
     test = make_frame(3000, seed=1)
+    expected.set_params(derived_columns=False).fit(frame[found.feature_names_in_], frame.label)
     assert found.score(test, test.label) > expected.score(test, test.label) - 0.02
 
 
