@@ -43,6 +43,12 @@ def outline(value):
     return np.empty((2,) * value.ndim, value.dtype, "C" if value.is_c_contiguous() else "F")
 
 
+def shared_array(memory, shape, dtype):
+    """The simulator's own has a race, in which two threads of a block get different arrays."""
+    caller = sys._getframe(1)
+    return memory._allocations.setdefault((caller.f_code, caller.f_lineno), np.empty(shape, dtype))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def recorded_launches():
     """Leave the arguments of each kind of launch where `compile_ptx.py` will read them."""
@@ -58,6 +64,9 @@ def recorded_launches():
         patch.setattr(device.DeviceKernel, "__call__", record)
         if IS_SIMULATED:
             patch.setattr(cuda, "as_cuda_array", lambda given: given.array, raising=False)
+            patch.setattr(
+                sys.modules["numba.cuda.simulator.kernelapi"].FakeCUDAShared, "array", shared_array
+            )
         yield
     if path := os.environ.get("QUICKWOOD_LAUNCHES"):
         Path(path).write_bytes(pickle.dumps(launches))
