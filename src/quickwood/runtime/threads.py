@@ -7,7 +7,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -21,18 +21,54 @@ def _usable_cores() -> int:
     return int(joblib.cpu_count())
 
 
+class _Job:
+    """Run by a helper thread, unless its caller withdraws it first.
+
+    An executor's futures take several times as long, which shows in every small prediction.
+    """
+
+    def __init__(self, work: Callable[[int], Any], number: int) -> None:
+        self._work: Any = work
+        self._number, self._claim, self._running = number, threading.Lock(), threading.Lock()
+        self._running.acquire()
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        if self._claim.acquire(blocking=False):
+            try:
+                self._work(self._number)
+            except BaseException as error:
+                self.error = error
+            self._work = None
+            self._running.release()
+
+    def withdraw_or_await(self) -> None:
+        if self._claim.acquire(blocking=False):
+            self._work = None
+            return
+        # In turns, as a library's signal handler can keep Ctrl-C from ending an endless wait.
+        while not self._running.acquire(timeout=0.1):
+            pass
+
+
+def _serve(jobs: "SimpleQueue[_Job]") -> None:
+    while True:
+        jobs.get().run()
+
+
 @functools.cache
-def _idle_threads() -> list[ThreadPoolExecutor]:
-    """One executor a thread: a shared one loses count of its idle threads on a busy machine, and
-    starts ever more."""
+def _idle_threads() -> "list[SimpleQueue[_Job]]":
+    """The queue of each helper that is not in use."""
     return []
 
 
-def _borrow(idle: list[ThreadPoolExecutor]) -> ThreadPoolExecutor:
+def _borrow(idle: "list[SimpleQueue[_Job]]") -> "SimpleQueue[_Job]":
     try:
         return idle.pop()
     except IndexError:
-        return ThreadPoolExecutor(1, thread_name_prefix="quickwood")
+        jobs: SimpleQueue[_Job] = SimpleQueue()
+        threading.Thread(target=_serve, args=(jobs,), name="quickwood", daemon=True).start()
+        return jobs
 
 
 if hasattr(os, "register_at_fork"):
@@ -60,20 +96,25 @@ def assisted(
 
     A helper that has not started when the block ends is never waited for.
     """
-    idle = _idle_threads()
-    threads = [_borrow(idle) for _ in range(1, n_threads)]
-    helpers: list[Future[Any]] = []
+    idle, queues, jobs = _idle_threads(), [], []
     try:
-        # At interpreter exit they take no work, and the caller does all of it.
+        # At interpreter exit no thread can start, and the caller does all the work.
         with contextlib.suppress(RuntimeError):
-            helpers.extend(thread.submit(assist, i) for i, thread in enumerate(threads, 1))
+            for number in range(1, n_threads):
+                queues.append(_borrow(idle))
+                jobs.append(_Job(assist, number))
+                queues[-1].put(jobs[-1])
         yield
     finally:
         stop()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-        idle.extend(reversed(threads))
+        try:
+            for job in jobs:
+                job.withdraw_or_await()
+        finally:
+            idle.extend(reversed(queues))
+    for job in jobs:
+        if job.error is not None:
+            raise job.error
 
 
 def run_tasks(task: Callable[[int, int], Result], n_tasks: int, n_threads: int) -> list[Result]:
@@ -86,15 +127,19 @@ def run_tasks(task: Callable[[int, int], Result], n_tasks: int, n_threads: int) 
         return [task(index, 0) for index in range(n_tasks)]
     results: list[Any] = [None] * n_tasks
     tickets = itertools.count()
-    stopped = threading.Event()
+    is_stopped = False
+
+    def stop() -> None:
+        nonlocal is_stopped
+        is_stopped = True
 
     def work(worker: int) -> None:
         try:
-            while not stopped.is_set() and (index := next(tickets)) < n_tasks:
+            while not is_stopped and (index := next(tickets)) < n_tasks:
                 results[index] = task(index, worker)
         finally:
-            stopped.set()  # Either every task is taken or one has failed.
+            stop()  # Either every task is taken or one has failed.
 
-    with assisted(work, min(n_threads, n_tasks), stopped.set):
+    with assisted(work, min(n_threads, n_tasks), stop):
         work(0)
     return results
