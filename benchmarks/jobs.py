@@ -68,17 +68,19 @@ def fit_and_predict(run: Run) -> Figures:
     if run.library in ("quickwood", "scikit-learn", "CatBoost") and run.kind in SAVED_KINDS:
         learner.save(run.scratch / "model")
         yield run.library, {"size": (run.scratch / "model").stat().st_size}
-    if run.library == "LightGBM" and (predict := _daal4py(learner)):
+    if run.library == "LightGBM" and (predict := _daal4py(learner, run.threads)):
         yield "daal4py", {"predict": seconds(lambda: predict(batch))}
 
 
-def _daal4py(learner: Learner) -> Callable[[Any], Any] | None:
+def _daal4py(learner: Learner, threads: int) -> Callable[[Any], Any] | None:
     """Prediction by daal4py from a peer's model, unless it has categories or sparse input."""
     import treelite
+    from daal4py import daalinit
     from daal4py.mb import convert_model
 
     if learner.encode.levels or hasattr(learner.table.X, "nnz"):
         return None
+    daalinit(threads)
     source = learner.model
     if isinstance(source, BaseEstimator):
         source = treelite.sklearn.import_model(source)
@@ -172,7 +174,7 @@ def serve(run: Run) -> Figures:
         learner.use_threads(1)
         figures = {name: min(figures[name], t) for name, t in timings(learner.predict).items()}
     yield run.library, figures
-    if run.library == "LightGBM" and (predict := _daal4py(learner)):
+    if run.library == "LightGBM" and (predict := _daal4py(learner, run.threads)):
         yield "daal4py", timings(predict)
     if run.library == "quickwood" and run.kind == "boosting" and "1 row" in batches:
         from onnxruntime import InferenceSession
@@ -192,7 +194,7 @@ def convert(source: str, run: Run) -> Figures:
         predict = model.predict_proba if run.table.classes else model.predict
         yield run.library, {"converted": seconds(lambda: predict(X))}
         return
-    daal4py = _daal4py(learner)
+    daal4py = _daal4py(learner, run.threads)
     learner.encode = lambda X: X
     yield source, {"converted": seconds(lambda: learner.predict(X))}
     if daal4py:
