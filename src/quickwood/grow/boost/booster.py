@@ -10,15 +10,16 @@ import numpy as np
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import engine as engines
 from quickwood.grow.boost.allocation import make_engine
-from quickwood.grow.boost.engine import Engine, work_on_tree
+from quickwood.grow.boost.engine import work_on_tree
 from quickwood.grow.boost.gradients import LOSS_BLOCK, sum_losses, total_exponents
 from quickwood.grow.boost.losses import QUANTILE, SOFTMAX
 from quickwood.grow.boost.objective import Loss, weighted_quantile
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import Objective, Rules
+from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
-from quickwood.runtime.jit import kernel
+from quickwood.runtime.jit import FixedTypes, kernel
 from quickwood.runtime.random import draw
 from quickwood.runtime.threads import assisted, run_tasks
 
@@ -64,6 +65,7 @@ class ThreadBooster:
         self._engines = [
             make_engine(table, objective, rules, n_threads // n_engines) for _ in range(n_engines)
         ]
+        self._frozen, self._work = list(map(Frozen, self._engines)), FixedTypes(work_on_tree)
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
         # A user's loss gives no values, so each row's is integrated along the path of its scores.
@@ -75,7 +77,10 @@ class ThreadBooster:
         engine = self._engines[0]
 
         def assist(worker: int) -> None:
-            while work_on_tree(engine, engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
+            while (
+                self._work.call((self._frozen[0], engines.ASSIST, worker, 0, False))[0]
+                != engines.CLOSED
+            ):
                 time.sleep(1e-4)
 
         with assisted(
@@ -134,19 +139,19 @@ class ThreadBooster:
         return values
 
     def _add_tree(
-        self, engine: Engine, output: int, key: int, values_of: Callable[[Array], Floats] | None
+        self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None
     ) -> Notes:
         """`values_of(nodes)`, if given, replaces the Newton steps of the grown tree."""
-        finishes = values_of is None
-        result = work_on_tree(engine, engines.START, output, key, finishes)
+        engine, frozen, finishes = self._engines[worker], self._frozen[worker], values_of is None
+        result = self._work.call((frozen, engines.START, output, key, finishes))
         while result[0] == engines.PAUSED:
-            result = work_on_tree(engine, engines.CONTINUE, output, key, finishes)
+            result = self._work.call((frozen, engines.CONTINUE, output, key, finishes))
         if values_of is not None:
             progress = engine.tree.progress[0]
             nodes = engine.tree.nodes[: progress["n_nodes"]]
             quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
             nodes["value"] = values_of(nodes) * quanta
-            result = work_on_tree(engine, engines.FINISH, output, key, True)
+            result = self._work.call((frozen, engines.FINISH, output, key, True))
         return engine.notes.copy(*result)
 
     def add_round(self, keys: list[int]) -> list[Notes]:
@@ -154,7 +159,7 @@ class ThreadBooster:
         self._is_prepared = False
         values_of = self._leaf_quantiles if self._loss.code == QUANTILE else None
         return run_tasks(
-            lambda i, worker: self._add_tree(self._engines[worker], i, keys[i], values_of),
+            lambda i, worker: self._add_tree(worker, i, keys[i], values_of),
             len(keys),
             len(self._engines),
         )

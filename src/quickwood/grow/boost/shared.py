@@ -173,7 +173,7 @@ class SharedBooster(ThreadBooster):
 
     def add_round(self, keys: list[int]) -> list[Notes]:
         classes, (key,) = self._classes, keys
-        notes = self._add_tree(self._engines[0], 0, key, self._number_leaves)
+        notes = self._add_tree(0, 0, key, self._number_leaves)
         numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
 
         def block_sums(start: int, stop: int) -> Floats:

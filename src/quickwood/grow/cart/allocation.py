@@ -102,7 +102,7 @@ def allocate(
         sparse_slot=np.zeros(n_short, np.int32),
         totals=reserve(n_pairs * ws.PAIR, np.float64),
         left=reserve(n_pairs * ws.PAIR, np.float64),
-        cells=reserve((ws.MAX_CELLS + 1) * n_pairs * ws.PAIR, np.float64),
+        cells=reserve((ws.MAX_CELLS + 1 + ws.SPARE_CELLS) * n_pairs * ws.PAIR, np.float64),
         class_slot=np.full(n_classes, -1, np.int32),
         class_weights=np.zeros(4 * n_classes),
         level_sums=np.zeros(2 * n_levels + 2),

@@ -1,6 +1,7 @@
 """Grows trees on one table, one after another."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
 from quickwood.grow.cart.packing import label_rows, make_shelf, shelve_tree, shelved_trees
 from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
-from quickwood.grow.cart.workspace import LEAF
+from quickwood.grow.cart.workspace import LEAF, Work
 from quickwood.model.trees import Trees
+from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel
 from quickwood.runtime.jit import FixedTypes
 
@@ -29,6 +31,7 @@ class TreeGrower:
     ) -> None:
         targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
         self._rules, self._work = rules, allocate(table, targets, output_sizes, rules)
+        self._frozen = Frozen(self._work)
         self._all_columns = self._work.columns.copy()
         self._grow, self._shelve = FixedTypes(grow_for_a_while), FixedTypes(shelve_tree)
         # Otherwise the leaves determine the gains.
@@ -41,20 +44,24 @@ class TreeGrower:
     def cancel(self) -> None:
         self._is_cancelled = True
 
+    def _replace(self, **arrays: Any) -> Work:
+        self._work = self._work._replace(**arrays)
+        self._frozen = Frozen(self._work)
+        return self._work
+
     def _grow_nodes(self, weights: Floats, seed: int, columns: Ints | None) -> None:
         work, order = self._work, self._all_columns if columns is None else columns
         if len(order) != len(work.columns):
-            work = work._replace(columns=np.empty(len(order), np.int32))
+            work = self._replace(columns=np.empty(len(order), np.int32))
         work.columns[:], is_new = order, True
-        while (status := self._grow.call((work, weights, int(seed), is_new))) != DONE:
+        while (status := self._grow.call((self._frozen, weights, int(seed), is_new))) != DONE:
             if status == NO_ROWS:
                 raise ValueError("Sample weights must contain at least one non-zero number.")
             if self._is_cancelled:
                 raise InterruptedError("The fit was cancelled")
             needed, is_new = work.set_start[work.state["n_sets"][0]] + len(work.level_sums), False
             if needed > len(work.set_codes):
-                work = work._replace(set_codes=np.resize(work.set_codes, 2 * needed))
-        self._work = work
+                work = self._replace(set_codes=np.resize(work.set_codes, 2 * needed))
 
     def _nodes_and_alpha_unit(self) -> tuple[Array, float]:
         nodes = self._work.nodes[: self._work.state["n_nodes"][0]]
@@ -76,7 +83,7 @@ class TreeGrower:
                 nodes, unit = self._nodes_and_alpha_unit()
                 links, _, prices = weakest_links(nodes)
                 nodes["left"][links[prices * unit <= self._rules.ccp_alpha]] = LEAF
-            while not self._shelve.call((self._work, weights, shelf)):
+            while not self._shelve.call((self._frozen, weights, shelf)):
                 parts += [shelved_trees(shelf)] if number else []
                 n_to_come = len(seeds) - number
                 room = shelf.needed * (n_to_come + n_to_come // 4)

@@ -19,6 +19,7 @@ from quickwood.grow.cart.workspace import (
     MISSING,
     PAIR,
     RANDOM,
+    SPARE_CELLS,
     Rows,
     Sorting,
     Work,
@@ -76,11 +77,17 @@ def _add_block(work: Work, rows: Rows, first: int, offsets: Ints, n_lanes: int) 
         amounts, pair_offset = rows.amounts[2 * entry :], rows.pair_offset[entry:]
         for i in range(len(offsets) >> 2):
             pairs, added = cells[pair_offset[i * n_entries] :], load(amounts, 2 * i * n_entries, 2)
-            _add(pairs, offsets[i * LANES], added)
-            if n_lanes > 1:
-                _add(pairs, offsets[i * LANES + 1] + 4, added)
-                _add(pairs, offsets[i * LANES + 2] + 2, added)
-                _add(pairs, offsets[i * LANES + 3] + 6, added)
+            own = offsets[i * LANES :]
+            if n_lanes == 1:
+                _add(pairs, own[0], added)
+                continue
+            # Loads before stores, which they would otherwise wait behind.
+            a, b, c, d = own[0], own[1] + 4, own[2] + 2, own[3] + 6
+            sums = load(pairs, a, 2), load(pairs, b, 2), load(pairs, c, 2), load(pairs, d, 2)
+            store(pairs, a, sums[0] + added)
+            store(pairs, b, sums[1] + added)
+            store(pairs, c, sums[2] + added)
+            store(pairs, d, sums[3] + added)
 
 
 @inline
@@ -139,6 +146,29 @@ def _merge_copies(cells: Floats, size: int, is_copied: Vector, last: Vector) -> 
         store(cells, offset, total)
 
 
+@inline
+def _row_in_four() -> Vector:
+    return vector(np.int32(0), 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3)
+
+
+@inline
+def _likely_key(keys: Ints, n_rows: int) -> Vector:
+    first, middle = load(keys, 0, LANES), load(keys, (n_rows >> 1) * LANES, LANES)
+    return where(first == middle, first, load(keys, (n_rows - 1) * LANES, LANES))
+
+
+@subroutine
+def _merge_spares(cells: Floats, size: int, homes: Vector) -> None:
+    spares = cells[(MAX_CELLS + 1) * size :]
+    for lane in range(LANES):
+        for offset in range(lane_offset(lane), size, PAIR):
+            total = splat(0.0, 2)
+            for spare in range(offset, SPARE_CELLS * size, size):
+                total += load(spares, spare, 2)
+                store(spares, spare, splat(0.0, 2))
+            _add(cells, homes[lane] * size + offset, total)
+
+
 @subroutine
 def _search_cells(
     work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector,
@@ -151,21 +181,24 @@ def _search_cells(
     # In a lane with few cells, neighbouring rows use different copies of them, since each add to
     # one cell must wait for the one before.
     is_copied = (last < _COPY) & live & (splat(n_rows, LANES) > 2 * BLOCK)
-    copies = where(
-        _four_times(is_copied),
-        vector(np.int32(0), 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3) * _COPY,
-        0,
-    )
+    copies = where(_four_times(is_copied), _row_in_four() * _COPY, 0)
+    # In any other lane only one key has copies, past the last cell: one that may be most rows'.
+    common = _likely_key(keys, n_rows) if n_rows > BLOCK else splat(np.int32(-1), LANES)
+    common = where(is_copied, -1, common)
+    commons, spares = _four_times(common), _row_in_four() + MAX_CELLS + 1
     origins, shifts, lasts = _four_times(origin), _four_times(shift), _four_times(last)
     for first in range(0, n_rows, BLOCK):
         count = smaller(BLOCK, n_rows - first)
         for i in range(0, 0 if is_counted else count, 4):
             key = load(keys, (first + i) * LANES, 16)
             cell = where(key == MISSING, 0, _even_cell(key, origins, shifts, lasts))
-            store(offsets, i * LANES, (cell + copies) * size)
+            store(offsets, i * LANES, where(key == commons, spares, cell + copies) * size)
         _add_block(work, rows, first, offsets[: count * LANES], n_lanes)
     if lane_bits(is_copied):
         _merge_copies(work.cells, size, is_copied, last)
+    if n_rows > BLOCK:
+        homes = where(common == MISSING, 0, _even_cell(common, origin, shift, last))
+        _merge_spares(work.cells, size, homes)
     n_cells = larger(larger(last[0], last[1]), larger(last[2], last[3]))
     best = scan_cells(work, node, n_cells, where(live, last, 0), has_missing)
     end_scan(work)

@@ -98,12 +98,14 @@ def _find_entries(work: Work, node: Record, lane: int) -> int:
     table, column, row_ids = work.table, work.lanes[lane].column, rows_of(work, node)
     first = table.entry_start[column]
     entry_rows = table.entry_row[first : table.entry_start[column + 1]]
-    found, n_found = work.sorting.spare, 0
-    if len(entry_rows) < 2 * len(row_ids) * bit_length(len(entry_rows)):
+    found, n_found, positions, start = work.sorting.spare, 0, work.position, node.start
+    if len(entry_rows) < 4 * len(row_ids) * bit_length(len(entry_rows)):
         for entry in range(len(entry_rows)):
-            position = work.position[entry_rows[entry]] - node.start
-            found[n_found] = (table.entry_rank[first + entry] - 1 & MISSING) << 32 | position
-            n_found += (position >= 0) & (position < len(row_ids))
+            found[n_found] = entry
+            n_found += np.uint64(positions[entry_rows[entry]] - start) < np.uint64(len(row_ids))
+        for i in range(n_found):
+            position = int(positions[entry_rows[found[i]]]) - start
+            found[i] = (table.entry_rank[first + found[i]] - 1 & MISSING) << 32 | position
     else:
         for position in range(len(row_ids)):
             entry = count_below(entry_rows, row_ids[position])

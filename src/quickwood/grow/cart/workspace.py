@@ -19,6 +19,7 @@ EXACT, CELLS, RANDOM = range(3)
 LANES = 4
 PAIR = 2 * LANES  # Numbers that one pair takes in a cell.
 MAX_CELLS = 256
+SPARE_CELLS = 4  # After those, for the rows of a key that is too common for one cell.
 MISSING = 2**31 - 1  # A key is a rank minus 1, or this.
 LEAF = -1
 # Weights and targets beyond these are scaled, or products of a few could overflow or vanish.
