@@ -3,14 +3,16 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.sparse
-from random_ensembles import random_ensemble, random_table, slow_leaves
+from random_ensembles import random_ensemble, random_table, random_tree, slow_leaves
+from scipy.special import softmax
 
 from quickwood.data.cells import cells_of
-from quickwood.model.ensemble import CategoryLookup
-from quickwood.predict import blend
+from quickwood.model.ensemble import CategoryLookup, Ensemble
+from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
+from quickwood.predict import blend, walk
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import inverse_link
-from quickwood.predict.scores import apply, predict, predict_raw
+from quickwood.predict.scores import Predictor, apply, predict, predict_raw, predict_shares
 
 
 def leaf_values(ensemble, table):
@@ -28,6 +30,13 @@ def slow_sums(ensemble, table):
     return sums
 
 
+def blended(ensemble, table):
+    predictor, out = Predictor(ensemble), np.empty((table.shape[0], ensemble.n_outputs))
+    blender = blend.Blender(ensemble.trees, table.shape[1], predictor.values, predictor.totals)
+    blender.score(cells_of(table), 0, 0, out)
+    return out
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_every_path_gives_the_slow_walk_bit_for_bit(seed):
     rng = np.random.default_rng(seed)
@@ -39,12 +48,55 @@ def test_every_path_gives_the_slow_walk_bit_for_bit(seed):
     for form in [table, np.asfortranarray(table), strided, scipy.sparse.csr_array(table)]:
         np.testing.assert_array_equal(predict_raw(ensemble, form), sums + ensemble.base_score)
     np.testing.assert_array_equal(predict_raw(ensemble, table[:1]), sums[:1] + ensemble.base_score)
-    blended, blender = (
-        np.zeros_like(sums),
-        blend.Blender(ensemble.trees, ensemble.trees.values, table.shape[1]),
-    )
-    blender.run(0, len(table), cells_of(table), blended)
-    np.testing.assert_array_equal(blended, sums)
+    np.testing.assert_array_equal(blended(ensemble, table), sums + ensemble.base_score)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_vector_leaves_and_sparse_tables_blend_to_the_slow_walk(seed):
+    rng = np.random.default_rng(seed)
+    table, width = random_table(rng, int(rng.choice([1, 70, 300]))), [1, 2, 5, 9][seed % 4]
+    ensemble = random_ensemble(rng, table, int(rng.integers(1, 10)), 40, width)
+    expected = slow_sums(ensemble, table) + ensemble.base_score
+    np.testing.assert_array_equal(blended(ensemble, table), expected)
+    ensemble.trees.flags[:] &= MISSING_LEFT
+    ensemble = dataclasses.replace(ensemble)
+    expected = slow_sums(ensemble, table) + ensemble.base_score
+    np.testing.assert_array_equal(blended(ensemble, scipy.sparse.csr_array(table)), expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_keys_that_are_read_as_needed_give_the_slow_walk(seed, monkeypatch):
+    monkeypatch.setattr(walk, "_SLOTS_A_STEP", 0)
+    rng = np.random.default_rng(seed)
+    table = random_table(rng, int(rng.choice([1, 70, 300])))
+    ensemble = random_ensemble(rng, table, 5, 30)
+    for form in [table, np.asfortranarray(table), scipy.sparse.csr_array(table)]:
+        np.testing.assert_array_equal(apply(ensemble, form), slow_leaves(ensemble, table))
+
+
+@pytest.mark.parametrize("n_listed", [0, 1, 8, 9, 100, 3000, 40_000])
+@pytest.mark.parametrize("flags", [CATEGORICAL, CATEGORICAL | MISSING_LEFT])
+def test_a_set_of_any_size_among_many_codes(n_listed, flags):
+    rng, codes = np.random.default_rng(n_listed), np.arange(200_000)
+    listed = np.sort(rng.choice(codes, n_listed, replace=False))
+    stump = random_tree(rng, random_table(rng, 5), 1, [0], 1, 0)
+    stump.flags[:] = flags
+    stump = stump._replace(set_start=np.array([0, n_listed]), set_codes=listed.astype(np.int32))
+    values = np.append(codes, np.nan)
+    leaves = apply(Ensemble(stump, 1, np.zeros(1)), values[:, None])[:, 0]
+    np.testing.assert_array_equal(leaves, np.isin(values, listed) == bool(flags & MISSING_LEFT))
+
+
+@pytest.mark.parametrize(("link", "n_outputs"), [("logistic", 1), ("softmax", 3), ("softmax", 6)])
+@pytest.mark.parametrize("n_rows", [1, 3000])
+def test_shares_follow_from_the_raw_scores(link, n_outputs, n_rows):
+    rng = np.random.default_rng(0)
+    table = random_table(rng, n_rows)
+    for width in {1, n_outputs}:
+        ensemble = random_ensemble(rng, table, 30, 20, width, n_outputs, link=link)
+        raw = predict_raw(ensemble, table)
+        expected = softmax(np.hstack([0 * raw, raw]) if link == "logistic" else raw, axis=1)
+        np.testing.assert_allclose(predict_shares(ensemble, table), expected, rtol=1e-12)
 
 
 def test_a_column_with_many_thresholds_on_many_threads():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from quickwood.cuda.device import DeviceArray, DeviceKernel, allocate, blocks_fo
 from quickwood.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble
-from quickwood.predict.derived import in_parts
-from quickwood.predict.scores import Plan, median_of
+from quickwood.predict.derived import check_columns, in_parts
+from quickwood.predict.links import class_shares
+from quickwood.predict.scores import Predictor, median_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 _BLOCK_CELLS = 1 << 25
@@ -62,8 +63,8 @@ def _lookups(tables: Sequence[tuple[Any, Any, float]], dtype: type) -> SortedLoo
     )
 
 
-def _device_model(ensemble: Ensemble) -> DeviceModel:
-    values, (sources, factors, tables) = ensemble.layout(Plan).values, in_parts(ensemble.derived)
+def _device_model(ensemble: Ensemble, values: Floats) -> DeviceModel:
+    sources, factors, tables = in_parts(ensemble.derived)
     none: Array = np.zeros(0)
     trees = ensemble.trees._replace(
         values=values, gain=none, leaf_weight=none, leaf_rows=none, leaf_impurity=none
@@ -87,38 +88,49 @@ def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int
     return DeviceMatrix(array, upload(_lookups([], np.float64))), 0
 
 
+class _DevicePredictor(Predictor):
+    """Keeps the trees on the GPU between calls."""
+
+    @functools.cached_property
+    def _model(self) -> DeviceModel:
+        return _device_model(self._ensemble, self.values)
+
+    def _block_sums(self, matrix: Matrix, start: int, stop: int) -> Array:
+        ensemble, n_rows = self._ensemble, stop - start
+        takes_median = ensemble.combiner.endswith("median")
+        (array, codes), first = _on_device(matrix, start, stop)
+        cells = allocate(n_rows * self._n_columns, np.float64)
+        sums = allocate(0 if takes_median else n_rows * ensemble.n_outputs, np.float64)
+        value_rows = allocate(n_rows * ensemble.n_trees * takes_median, np.int32)
+        read_rows(blocks_for(n_rows), array, first, n_rows, codes, cells)
+        walk_rows(blocks_for(n_rows), self._model, cells, n_rows, sums, value_rows)
+        if takes_median:
+            return median_of(ensemble, download(value_rows).reshape(-1, n_rows).T)
+        return download(sums).reshape(-1, n_rows).T / self.totals.divisor
+
+    def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
+        ensemble, n_rows = self._ensemble, matrix.shape[0]
+        check_columns(ensemble, matrix)
+        matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
+        n_held = ensemble.n_trees if ensemble.combiner.endswith("median") else 1
+        step = max(1, _BLOCK_CELLS // (self._n_columns + ensemble.n_outputs * n_held))
+        raw = np.empty((n_rows, ensemble.n_outputs))
+        for start in range(0, n_rows, step):
+            stop = min(start + step, n_rows)
+            raw[start:stop] = self._block_sums(matrix, start, stop) + ensemble.base_score
+        return class_shares(ensemble.link, raw) if n_classes else raw
+
+
 class DeviceEnsemble(Ensemble):
-    """An ensemble whose `predict_raw` runs on the GPU, which keeps the trees between calls."""
+    """An ensemble that predicts on the GPU."""
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> "DeviceEnsemble":
         fields = [field.name for field in dataclasses.fields(ensemble) if field.init]
         return cls(**{name: getattr(ensemble, name) for name in fields})
 
-    def _predict_block(self, matrix: Matrix, start: int, stop: int) -> Array:
-        n_rows, takes_median = stop - start, self.combiner.endswith("median")
-        (array, codes), first = _on_device(matrix, start, stop)
-        cells = allocate(n_rows * (self.n_columns + len(self.derived)), np.float64)
-        sums = allocate(0 if takes_median else n_rows * self.n_outputs, np.float64)
-        value_rows = allocate(n_rows * self.n_trees * takes_median, np.int32)
-        read_rows(blocks_for(n_rows), array, first, n_rows, codes, cells)
-        walk_rows(blocks_for(n_rows), self.layout(_device_model), cells, n_rows, sums, value_rows)
-        if takes_median:
-            return median_of(self, download(value_rows).reshape(-1, n_rows).T)
-        return download(sums).reshape(-1, n_rows).T / self.layout(Plan).divisor
-
-    def predict_on_device(self, matrix: Matrix) -> Floats:
-        n_rows, n_columns = matrix.shape
-        if n_columns != self.n_columns:
-            raise ValueError(f"The model takes {self.n_columns} columns, not {n_columns}")
-        matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
-        n_values = self.n_outputs * (self.n_trees if self.combiner.endswith("median") else 1)
-        step = max(1, _BLOCK_CELLS // (n_columns + len(self.derived) + n_values))
-        raw = np.empty((n_rows, self.n_outputs))
-        for start in range(0, n_rows, step):
-            stop = min(start + step, n_rows)
-            raw[start:stop] = self._predict_block(matrix, start, stop)
-        return raw + self.base_score
+    def layout(self, build: Callable[[Ensemble], Any]) -> Any:
+        return super().layout(_DevicePredictor if build is Predictor else build)
 
 
 class DeviceSchema(Schema):

@@ -7,7 +7,7 @@ import numpy as np
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import view
-from quickwood.runtime.vectors import smaller, where
+from quickwood.runtime.vectors import Vector, convert, smaller, vector, where
 
 _TILE = 128
 _BLOCK_CELLS = 1 << 19
@@ -60,6 +60,29 @@ def stored_value(cells: Cells, position: int) -> float:
 @inline
 def dense_value(cells: Cells, row: int, column: int) -> float:
     return stored_value(cells, row * cells.row_stride + column * cells.column_stride)
+
+
+@inline
+def _eight_of(values: Array, stride: int, columns: Ints) -> Vector:
+    return convert(
+        vector(
+            values[columns[0] * stride], values[columns[1] * stride], values[columns[2] * stride],
+            values[columns[3] * stride], values[columns[4] * stride], values[columns[5] * stride],
+            values[columns[6] * stride], values[columns[7] * stride],
+        ),
+        np.float64,
+    )  # fmt: skip
+
+
+@inline
+def eight_values(cells: Cells, row: int, columns: Ints) -> Vector:
+    """Of a dense table's row."""
+    first, stride = row * cells.row_stride, cells.column_stride
+    if cells.is_single:
+        return _eight_of(view(cells.data, np.float32)[first:], stride, columns)
+    if cells.is_byte:
+        return _eight_of(cells.data[first:], stride, columns)
+    return _eight_of(view(cells.data, np.float64)[first:], stride, columns)
 
 
 @inline

@@ -24,7 +24,7 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
-from quickwood.predict.scores import predict_raw
+from quickwood.predict.scores import predict_raw, predict_shares
 from quickwood.runtime.arrays import Array, Floats
 
 _REGRESSION_LOSSES = {
@@ -211,13 +211,19 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
     def _shares(self, raw: Floats) -> Floats:
         return class_shares(self.ensemble_.link, raw)
 
+    def _probabilities(self, X: Any, offset: Any) -> Floats:
+        if offset is not None:
+            return self._shares(self._raw_scores(X, offset))
+        matrix = self._encode(X)
+        return predict_shares(self.ensemble_, matrix, self.n_jobs)
+
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """Raw scores: the log odds of the second class, or a column for each of many classes."""
         return _squeezed(self._raw_scores(X, offset))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
         """Probabilities in the order of `classes_`."""
-        return self._shares(self._raw_scores(X, offset))
+        return self._probabilities(X, offset)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The likeliest class of each row."""

@@ -170,6 +170,7 @@ class BoostingSetup:
 
         def score(booster: Booster, is_held_out: bool) -> float:
             stand_in._raw_scores = lambda *_: booster.scores(is_held_out) * self.unit
+            stand_in._probabilities = lambda *_: stand_in._shares(booster.scores(is_held_out))
             X, y, options = sides[is_held_out]
             value = float(scorer(stand_in, X, y, **options))
             if is_held_out and math.isnan(value):

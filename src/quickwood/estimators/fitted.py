@@ -14,9 +14,8 @@ from quickwood.estimators.saving import Saving
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.outputs import by_target, class_labels, class_numbers, squeezed
 from quickwood.predict.leaves import apply_nodes
-from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.quantiles import LeafTargets, predict_quantiles
-from quickwood.predict.scores import predict_raw
+from quickwood.predict.scores import predict, predict_shares
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 
@@ -85,10 +84,8 @@ class FittedTrees(TableModel):
 
     def _predict_matrix(self, matrix: Matrix) -> Floats:
         """Targets, or the class shares of every target side by side, for an encoded table."""
-        raw, link = predict_raw(self.ensemble_, matrix, self.n_jobs), self.ensemble_.link
-        if link == "logistic" and hasattr(self, "classes_"):
-            return class_shares(link, raw)
-        return inverse_link(link, raw)
+        predictions = predict_shares if "classes_" in vars(self) else predict
+        return predictions(self.ensemble_, matrix, self.n_jobs)
 
     def _predict_table(self, X: Any) -> Floats:
         return self._predict_matrix(self._encode(X))

@@ -12,6 +12,8 @@ import numpy as np
 from quickwood.data.cells import Cells, is_sparse, read_column, stored_value
 from quickwood.data.edges import TILE, EdgeIndex, bin_of, find_bins, index_edges
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
+from quickwood.predict.links import Totals, finish_rows
+from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints, record_type
 from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
 from quickwood.runtime.span import aligned, on_stack, view
@@ -20,6 +22,8 @@ from quickwood.runtime.vectors import load, smaller, splat, store, vector, where
 MAX_LEAVES = 256
 ROWS = TILE
 LANES = 64
+_GROUP = 4  # Trees whose vectors are added in one pass.
+_PLACES = _GROUP * ROWS
 _EDGES = 254  # To a pair of planes; a column with more thresholds takes several pairs.
 _LEVELS = 7  # To a plane, so that its bytes stay positive.
 # Plane 0 is all zeros, the number of a leaf within itself. Then come the stack of results, the
@@ -41,8 +45,8 @@ TEST = record_type(plane=np.int32, answer=np.int32, mask=np.int8, keep=np.int8)
 class Program(NamedTuple):
     steps: Array
     split_start: Ints
-    leaf_values: Floats  # (leaves, width).
-    width: int  # 1, or a multiple of 4.
+    leaf_values: Floats  # (leaves, width), and a row of zeros.
+    width: int  # 1, or that of all the outputs, padded to a multiple of 4.
     output: Ints
     pair_column: Ints  # The first plane of a pair has missing values last, the second first.
     first_pair: Ints  # Of each column.
@@ -54,6 +58,7 @@ class Program(NamedTuple):
     tests: Array
     test_start: Ints  # Of each tree.
     n_bytes: int
+    totals: Totals
 
 
 @kernel
@@ -132,7 +137,7 @@ def _test_categories(
     return columns.astype(np.int64), code_start, code_bit, tests[is_gathered], test_start, n_bytes
 
 
-def _compile_program(trees: Trees, values: Floats, n_columns: int) -> Program:
+def _compile_program(trees: Trees, n_columns: int, values: Floats, totals: Totals) -> Program:
     steps = np.zeros(len(trees.column), STEP)
     _link_steps(trees, steps)
     is_category = trees.flags & CATEGORICAL != 0
@@ -140,10 +145,12 @@ def _compile_program(trees: Trees, values: Floats, n_columns: int) -> Program:
     first_plane = _FIRST_BINS + 2 * len(pair_column) * ROWS
     categories = _test_categories(trees, np.flatnonzero(is_category), steps, first_plane)
     weights = np.repeat(trees.weight, np.diff(trees.split_start) + 1)
+    leaf_values = np.zeros((len(weights) + 1, values.shape[1]))
+    np.multiply(weights[:, None], values[trees.leaf_value], out=leaf_values[:-1])
     first_pair = np.searchsorted(pair_column, np.arange(n_columns + 1))
     return Program(
-        steps, trees.split_start, weights[:, None] * values[trees.leaf_value], values.shape[1],
-        trees.output, pair_column, first_pair, edges, *categories,
+        steps, trees.split_start, leaf_values, values.shape[1],
+        trees.output, pair_column, first_pair, edges, *categories, totals,
     )  # fmt: skip
 
 
@@ -222,23 +229,26 @@ def _add_leaves(leaves: Array, values: Floats, sums: Floats, n_rows: int) -> Non
 
 
 @inline
-def _add_vectors(leaves: Array, values: Floats, width: int, sums: Floats, stride: int) -> None:
-    for lane in range(0, width, 4):
-        own, totals = values[lane:], sums[lane:]
-        for row in range(len(leaves)):
-            store(
-                totals,
-                row * stride,
-                load(totals, row * stride, 4) + load(own, leaves[row] * width, 4),
-            )
+def _add_vectors(places: Ints, values: Floats, width: int, sums: Floats) -> None:
+    """The leaves of a `_GROUP` of trees, which start at `places` (trees, ROWS) in `values`."""
+    for row in range(len(sums) // width):
+        a, b = values[places[row] :], values[places[ROWS + row] :]
+        c, d = values[places[2 * ROWS + row] :], values[places[3 * ROWS + row] :]
+        own = sums[row * width :]
+        for i in range(0, width, 4):
+            total = load(own, i, 4) + load(a, i, 4) + load(b, i, 4) + load(c, i, 4) + load(d, i, 4)
+            store(own, i, total)
 
 
 @kernel
 def _blend_rows(
-    program: Program, cells: Cells, start: int, stop: int, planes: Array, sums: Floats, out: Floats
-) -> None:
-    """Leaves of one number are added in `sums`, by output, and vectors in `out` itself."""
-    n_outputs, planes, width = len(sums) // ROWS, aligned(planes), program.width
+    program: Program, cells: Cells, start: int, stop: int, planes: Array, scratch: Floats,
+    n_classes: int, out: Floats,
+) -> None:  # fmt: skip
+    """Leaves of one number are summed by output, and vectors by row."""
+    stride, planes, width = program.totals.stride, aligned(planes), program.width
+    sums, out_width = scratch[: stride * ROWS], len(out) // (stop - start)
+    places = on_stack(_PLACES, np.int32)
     store(planes, 0, splat(np.uint8(0), ROWS))
     for block in range(start, stop, ROWS):
         n_rows = smaller(ROWS, stop - block)
@@ -259,25 +269,44 @@ def _blend_rows(
             else:
                 _run_steps(program.steps[first:last], n_rows, signed)
             leaves = planes[_FIRST_RESULT if last > first else 0 :]
-            values, output = program.leaf_values[(first + tree) * width :], program.output[tree]
             if width == 1:
-                _add_leaves(leaves, values, sums[output * ROWS :], n_rows)
-            else:
-                totals = out[block * n_outputs + output :]
-                _add_vectors(leaves[:n_rows], values, width, totals, n_outputs)
-        for output in range(n_outputs if width == 1 else 0):
+                values = program.leaf_values[first + tree :]
+                _add_leaves(leaves, values, sums[program.output[tree] * ROWS :], n_rows)
+                continue
+            own = places[tree % _GROUP * ROWS :]
             for row in range(n_rows):
-                out[(block + row) * n_outputs + output] = sums[output * ROWS + row]
+                own[row] = (first + tree + leaves[row]) * width
+            if tree + 1 == len(program.output):
+                for i in range((tree % _GROUP + 1) * ROWS, len(places)):
+                    places[i] = len(program.leaf_values) - width
+            if tree % _GROUP == _GROUP - 1 or tree + 1 == len(program.output):
+                _add_vectors(places, program.leaf_values, width, sums[: n_rows * width])
+        by_row = sums
+        if width == 1 and stride > 1:
+            by_row = scratch[stride * ROWS :]
+            for output in range(stride):
+                for row in range(n_rows):
+                    by_row[row * stride + output] = sums[output * ROWS + row]
+        finish_rows(
+            program.totals, by_row[: n_rows * stride], n_classes, out[(block - start) * out_width :]
+        )
 
 
 class Blender:
     """For trees of at most `MAX_LEAVES` leaves, and a dense table if they have category splits."""
 
-    def __init__(self, trees: Trees, values: Floats, n_columns: int) -> None:
-        self._program = _compile_program(trees, values, n_columns)
-        self._blend_rows = FixedTypes(_blend_rows)
+    def __init__(self, trees: Trees, n_columns: int, values: Floats, totals: Totals) -> None:
+        program = _compile_program(trees, n_columns, values, totals)
+        self._n_bytes, self._n_sums = program.n_bytes + 64, 2 * totals.stride * ROWS
+        self._program, self._blend_rows = Frozen(program), FixedTypes(_blend_rows)
 
-    def run(self, start: int, stop: int, cells: Cells, out: Floats) -> None:
-        """Write the sums of the trees for these rows to `out`, which starts as zeros."""
-        planes, sums = np.empty(self._program.n_bytes + 64, np.uint8), np.empty(out.shape[1] * ROWS)
-        self._blend_rows.call((self._program, cells, start, stop, planes, sums, out))
+    def row_words(self, is_dense: bool) -> int:
+        """Its scratch does not grow with the rows."""
+        return 1
+
+    def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
+        """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
+        planes, sums = np.empty(self._n_bytes, np.uint8), np.empty(self._n_sums)
+        self._blend_rows.call(
+            (self._program, cells, start, start + len(out), planes, sums, n_classes, out)
+        )

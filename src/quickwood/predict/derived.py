@@ -103,8 +103,12 @@ def _lookups_of(ensemble: Ensemble) -> Lookups:
     return make_lookups(ensemble.derived)
 
 
-def with_derived(ensemble: Ensemble, matrix: Matrix) -> Matrix:
-    """The table with the model's derived columns after its own."""
+def check_columns(ensemble: Ensemble, matrix: Matrix) -> None:
     if matrix.shape[1] != ensemble.n_columns:
         raise ValueError(f"The model takes {ensemble.n_columns} columns, not {matrix.shape[1]}")
+
+
+def with_derived(ensemble: Ensemble, matrix: Matrix) -> Matrix:
+    """The table with the model's derived columns after its own."""
+    check_columns(ensemble, matrix)
     return append_derived(ensemble.layout(_lookups_of), matrix) if ensemble.derived else matrix

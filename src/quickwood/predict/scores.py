@@ -1,110 +1,154 @@
 """Predictions of an ensemble: chooses a kernel, shares out the rows and combines the leaves."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from quickwood.data.cells import cells_of
+from quickwood.data.cells import Cells, cells_of
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict import blend
-from quickwood.predict.derived import with_derived
-from quickwood.predict.links import inverse_link
+from quickwood.predict.derived import check_columns, with_derived
+from quickwood.predict.keyed_nodes import mean_steps
+from quickwood.predict.links import Totals, class_count, class_shares, inverse_link
 from quickwood.predict.walk import Walker
-from quickwood.runtime.arrays import Floats, Ints, Matrix, for_kernel
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, for_kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
-_NO_LABELS = np.zeros((0, 1), np.int32)
-_NO_VALUES = np.zeros((0, 1))
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
 _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
-_BLOCK_CELLS = 1 << 19
+_BLOCK_WORDS = 1 << 18
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
 
 
-class Plan:
+class Predictor:
     """What a prediction needs beyond the ensemble's arrays, with rough costs in cycles a row."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        trees = ensemble.trees
-        n_splits = np.diff(trees.split_start)
-        values = for_kernel(ensemble.added_values, np.float64)
+        # A copy with no layouts, or this one would keep its owner alive until a garbage collection.
+        self._ensemble = ensemble = dataclasses.replace(ensemble)
+        trees, values = ensemble.trees, for_kernel(ensemble.added_values, np.float64)
         # Vector leaves are added four lanes at a time.
         padding = -values.shape[1] % 4 if values.shape[1] > 1 else 0
         self.values = np.pad(values, ((0, 0), (0, padding))) if padding else values
-        self.n_outputs, self.stride = ensemble.n_outputs, ensemble.n_outputs + padding
-        self.divisor = 1.0 if ensemble.combiner == "sum" else float(trees.weight.sum())
-        self.n_columns = ensemble.n_columns + len(ensemble.derived)
-        n_used = min(self.n_columns, len(trees.column))
-        self.walk_cost = 6 * float(np.log2(2 * n_splits + 2).sum()) + 5 * n_used + 1
+        divisor = 1.0 if ensemble.combiner == "sum" else float(trees.weight.sum())
+        base_score = for_kernel(ensemble.base_score, np.float64)
+        self.totals = Totals(ensemble.n_outputs + padding, divisor, base_score)
+        self.n_classes = class_count(ensemble.link, ensemble.n_outputs)
+        self._n_columns = ensemble.n_columns + len(ensemble.derived)
+        n_splits, n_used = np.diff(trees.split_start), min(self._n_columns, len(trees.column))
+        self._n_steps = mean_steps(trees) + len(n_splits)
+        adding = len(n_splits) * (self.values.shape[1] // 4) * 2 + 4 * ensemble.n_outputs
+        self._walk_cost = 6 * self._n_steps + 4 * min(n_used, 3 * self._n_steps) + adding
         step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
-        self.blend_cost = step_cost + 1.5 * len(n_splits) + 10 * n_used + 1
-        # Blending pays for whole vectors of rows.
-        saving, self.blend_from = self.walk_cost - self.blend_cost, math.inf
-        self.has_categories = len(trees.set_start) > 1
+        sparse_cost = step_cost + 1.5 * len(n_splits) + adding
+        self._blend_cost = sparse_cost + 10 * n_used
+        # From how many dense rows on it pays to blend whole vectors of them.
+        self._blend_from, self._blends_sparse = math.inf, False
         n_values = len(trees.leaf_value) * values.shape[1]
         is_small = n_splits.max(initial=0) < blend.MAX_LEAVES and n_values <= _BLENDED_VALUES
-        if saving > 0 and is_small:
-            self.blend_from = max(2.0, 1.5 * blend.LANES * step_cost / saving)
-        adding = len(n_splits) * (self.values.shape[1] // 4) * 2
-        self.walk_cost, self.blend_cost = self.walk_cost + adding, self.blend_cost + adding
+        if is_small and values.shape[1] in (1, ensemble.n_outputs):
+            self._blends_sparse = len(trees.set_start) == 1 and sparse_cost < self._walk_cost
+            if (saving := self._walk_cost - self._blend_cost) > 0:
+                self._blend_from = max(2.0, 1.5 * blend.LANES * step_cost / saving)
 
+    @functools.cached_property
+    def _walker(self) -> Walker:
+        return Walker(
+            self._ensemble.trees, self._n_columns, self.values, self.totals, self._n_steps
+        )
 
-def _value_walker(ensemble: Ensemble) -> Walker:
-    return Walker(ensemble.trees, ensemble.layout(Plan).n_columns, label_values=True)
+    @functools.cached_property
+    def _leaf_walker(self) -> Walker:
+        return Walker(self._ensemble.trees, self._n_columns, None, self.totals, self._n_steps)
 
+    @functools.cached_property
+    def _blender(self) -> blend.Blender:
+        return blend.Blender(self._ensemble.trees, self._n_columns, self.values, self.totals)
 
-def _leaf_walker(ensemble: Ensemble) -> Walker:
-    return Walker(ensemble.trees, ensemble.layout(Plan).n_columns, label_values=False)
+    def _in_blocks(
+        self, fill: Callable[[Cells, int, Any], None], matrix: Matrix, out: Array, cost: float,
+        row_words: int, n_jobs: int | None,
+    ) -> Array:  # fmt: skip
+        """`fill(cells, start, rows of out)`, in blocks as large as memory and Ctrl-C allow."""
+        ensemble, n_rows = self._ensemble, len(out)
+        check_columns(ensemble, matrix)
+        if ensemble.derived:
+            matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+            row_words, cost = row_words + self._n_columns, cost + 20 * len(ensemble.derived)
+        cells = None if ensemble.derived else cells_of(matrix)
+        n_threads = int(n_rows * cost / _SMALLEST_TASK)
+        n_threads = min(thread_count(n_jobs), n_threads) if n_threads > 1 else 1
+        largest = max(64, min(_BLOCK_WORDS // row_words, int(_LARGEST_TASK / cost)))
+        n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
 
+        def fill_block(block: int, _: int) -> None:
+            start, stop = n_rows * block // n_blocks, n_rows * (block + 1) // n_blocks
+            if cells is None:
+                fill(cells_of(with_derived(ensemble, matrix[start:stop])), 0, out[start:stop])
+            else:
+                fill(cells, start, out[start:stop])
 
-def _blender(ensemble: Ensemble) -> blend.Blender:
-    plan = ensemble.layout(Plan)
-    return blend.Blender(ensemble.trees, plan.values, plan.n_columns)
+        run_tasks(fill_block, n_blocks if out.size else 0, n_threads)
+        return out
 
+    def _fill_medians(self, cells: Cells, start: int, out: Floats) -> None:
+        value_rows = np.empty((len(out), self._ensemble.n_trees), np.int32)
+        self._walker.label(cells, start, value_rows)
+        out[:] = median_of(self._ensemble, value_rows) + self.totals.base_score
 
-def _in_blocks(
-    run: Callable[..., None], arguments: tuple[Any, ...], n_rows: int, cost: float, width: int,
-    n_jobs: int | None,
-) -> None:  # fmt: skip
-    """Call `run(start, stop, *arguments)` over all rows, in blocks as large as memory and Ctrl-C
-    allow."""
-    if n_rows * cost < 2 * _SMALLEST_TASK and 0 < n_rows * width < _BLOCK_CELLS:
-        return run(0, n_rows, *arguments)
-    n_threads = max(1, min(thread_count(n_jobs), int(n_rows * cost / _SMALLEST_TASK)))
-    largest = max(64, min(_BLOCK_CELLS // width, int(_LARGEST_TASK / cost)))
-    n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
-    run_tasks(
-        lambda i, _: run(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks, *arguments),
-        n_blocks,
-        n_threads,
-    )
+    def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
+        """Raw scores or, if given its `n_classes`, their shares under the link."""
+        (n_rows, n_columns), ensemble = matrix.shape, self._ensemble
+        is_dense = isinstance(matrix, np.ndarray)
+        kernel: Walker | blend.Blender
+        if "median" in ensemble.combiner:
+            n_values, raw = (
+                ensemble.n_trees * ensemble.n_outputs,
+                np.empty((n_rows, ensemble.n_outputs)),
+            )
+            cost, row_words = (
+                self._walk_cost + 30 * n_values,
+                n_values + self._walker.row_words(is_dense),
+            )
+            self._in_blocks(self._fill_medians, matrix, raw, cost, row_words, n_jobs)
+            return class_shares(ensemble.link, raw) if n_classes else raw
+        if (
+            n_rows >= self._blend_from
+            if is_dense
+            else self._blends_sparse and n_rows >= blend.LANES
+        ):
+            kernel, cost = self._blender, self._blend_cost
+        else:
+            kernel, cost = self._walker, self._walk_cost
+        out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
+        if (
+            0 < n_rows * cost < 2 * _SMALLEST_TASK
+            and n_columns == ensemble.n_columns == self._n_columns
+        ):
+            kernel.score(cells_of(matrix), 0, n_classes, out)
+            return out
 
+        def fill(cells: Cells, start: int, rows: Floats) -> None:
+            kernel.score(cells, start, n_classes, rows)
 
-def _sums(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
-    plan = ensemble.layout(Plan)
-    n_rows, cells = matrix.shape[0], cells_of(matrix)
-    out = np.zeros((n_rows, plan.stride))
-    if n_rows >= plan.blend_from and (isinstance(matrix, np.ndarray) or not plan.has_categories):
-        _in_blocks(ensemble.layout(_blender).run, (cells, out), n_rows, plan.blend_cost, 32, n_jobs)
-    else:
-        walker, arguments = ensemble.layout(_value_walker), (cells, plan.values, out, _NO_LABELS)
-        width = walker.n_slots + 2 * plan.stride
-        _in_blocks(walker.run, arguments, n_rows, plan.walk_cost, width, n_jobs)
-    if plan.stride > plan.n_outputs:
-        return out[:, : plan.n_outputs] / plan.divisor
-    return out if plan.divisor == 1.0 else out / plan.divisor
+        return self._in_blocks(fill, matrix, out, cost, kernel.row_words(is_dense), n_jobs)
 
-
-def _labels(ensemble: Ensemble, walker: Walker, matrix: Matrix, n_jobs: int | None) -> Ints:
-    labels = np.empty((matrix.shape[0], ensemble.n_trees), np.int32)
-    if labels.size:
-        arguments = cells_of(matrix), _NO_VALUES, _NO_VALUES, labels
-        cost, width = ensemble.layout(Plan).walk_cost, walker.n_slots + ensemble.n_trees
-        _in_blocks(walker.run, arguments, len(labels), cost, width, n_jobs)
-    return labels
+    def leaves(self, matrix: Matrix, n_jobs: int | None) -> Ints:
+        walker, n_trees = self._leaf_walker, self._ensemble.n_trees
+        labels = np.empty((matrix.shape[0], n_trees), np.int32)
+        return self._in_blocks(
+            walker.label,
+            matrix,
+            labels,
+            self._walk_cost,
+            walker.row_words(isinstance(matrix, np.ndarray)) + n_trees // 2,
+            n_jobs,
+        )
 
 
 def weighted_median(values: Floats, weights: Floats) -> Floats:
@@ -123,31 +167,20 @@ def median_of(ensemble: Ensemble, value_rows: Ints) -> Floats:
     return weighted_median(values, ensemble.trees.weight)
 
 
-def _medians(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
-    walker = ensemble.layout(_value_walker)
-    out = np.empty((matrix.shape[0], ensemble.n_outputs))
-
-    def run(start: int, stop: int) -> None:
-        out[start:stop] = median_of(ensemble, _labels(ensemble, walker, matrix[start:stop], 1))
-
-    n_values = ensemble.n_trees * ensemble.n_outputs
-    _in_blocks(run, (), len(out), ensemble.layout(Plan).walk_cost + 30 * n_values, n_values, n_jobs)
-    return out
-
-
 def predict_raw(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """The score before the link, of shape (rows, outputs)."""
-    if hasattr(ensemble, "predict_on_device"):
-        return ensemble.predict_on_device(matrix)
-    combine = _medians if "median" in ensemble.combiner else _sums
-    raw = combine(ensemble, with_derived(ensemble, matrix), n_jobs)
-    raw += ensemble.base_score
-    return raw
+    return ensemble.layout(Predictor).scores(matrix, n_jobs, 0)
+
+
+def predict_shares(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
+    """Each class's probability: the raw score, unless the link is logistic or softmax."""
+    predictor = ensemble.layout(Predictor)
+    return predictor.scores(matrix, n_jobs, predictor.n_classes)
 
 
 def apply(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Ints:
     """Each row's leaf in each tree, counted within the tree."""
-    return _labels(ensemble, ensemble.layout(_leaf_walker), with_derived(ensemble, matrix), n_jobs)
+    return ensemble.layout(Predictor).leaves(matrix, n_jobs)
 
 
 def predict(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:

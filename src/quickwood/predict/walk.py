@@ -9,28 +9,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.cells import Cells, any_value, dense_value, is_sparse, stored_value
-from quickwood.model.trees import (
-    CATEGORICAL,
-    MISSING_LEFT,
-    Rules,
-    Trees,
-    goes_left,
-    root_of,
-    rules_of,
+from quickwood.data.cells import (
+    Cells,
+    any_value,
+    dense_value,
+    eight_values,
+    is_sparse,
+    stored_value,
 )
+from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Rules, Trees, goes_left, rules_of
+from quickwood.predict.keyed_nodes import (
+    BUCKET,
+    MISSING_KEY,
+    KeyedNodes,
+    bucket_of,
+    key_of,
+    keyed_nodes,
+    keys_of,
+)
+from quickwood.predict.links import Totals, finish_rows
+from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
-from quickwood.runtime.span import on_stack
+from quickwood.runtime.span import on_stack, view
 from quickwood.runtime.vectors import (
     Vector,
-    convert,
     gather,
     lane_bits,
     larger,
     load,
-    reinterpret,
     shuffle,
     smaller,
     store,
@@ -39,166 +47,103 @@ from quickwood.runtime.vectors import (
 
 _WALKERS = 128
 _GROUP = 1024  # With fewer rows than this, several trees are walked at once.
-_MISSING_KEY = 2**31 - 1
-_UNDECIDED = 1  # The key in slot 0. It is odd, so a node that tests it is settled exactly.
+_SLOTS_A_STEP = 3
+_NO_LABELS = np.zeros((0, 1), np.int32)
+_NO_SCORES = np.zeros((0, 1))
 
 
-class Walk(NamedTuple):
-    """A node is four int32: key, `slot << 2 | flags`, left and right.
-
-    A child below zero is the complement of the leaf's label. A slot is a column of the block of
-    keys. A category's key is its code plus 1, and a category node's key is the word of
-    `right_bits` where its bits start. Word 0 is empty.
-    """
-
-    nodes: Ints
-    tree_table: Ints  # Two a tree: its root and its first output.
-    slots: Ints  # Two a slot: its column, and its number of codes or 0.
-    column_slots: Ints  # Two a column: its slot as a number and as a category, or 0.
-    right_bits: Ints
-
-
-@inline
-def _number_key(value: float) -> int:
-    """An order-preserving key. An even key is one number; an odd key is all between two such."""
-    rounded = np.float32(value + 0.0)
-    bits = convert(reinterpret(rounded, np.int32), np.int64)
-    key = (bits ^ (bits >> 63 & 0x7FFFFFFF)) - (rounded > value) | (rounded != value)
-    return where(value == value, key, _MISSING_KEY)
-
-
-@inline
-def _key(value: float, n_codes: int) -> int:
-    if n_codes == 0:
-        return _number_key(value)
-    return int(where((value >= 0) & (value < n_codes), value + 1, 0.0))
-
-
-@kernel
-def _count_codes(trees: Trees, n_codes: Ints) -> None:
-    """Two a column: 1 if it is split as a number, and the codes that its category sets span."""
-    for split in range(len(trees.column)):
-        place, count = 2 * trees.column[split], 1
-        if trees.flags[split] & CATEGORICAL:
-            place, number = place + 1, int(trees.threshold[split])
-            if trees.set_start[number + 1] > trees.set_start[number]:
-                count = trees.set_codes[trees.set_start[number + 1] - 1] + 1
-        n_codes[place] = larger(n_codes[place], count)
-
-
-@inline
-def _add_category_bits(trees: Trees, split: int, n_codes: int, start: int, bits: Ints) -> int:
-    """Write which keys go right, if there is room. Returns the words needed, or 0 if too many."""
-    number = int(trees.threshold[split])
-    codes = trees.set_codes[trees.set_start[number] : trees.set_start[number + 1]]
-    n_words = (n_codes + 32) >> 5
-    if n_words > 32 + 8 * len(codes) or start + n_words >= 2**26:
-        return 0
-    if start + n_words <= len(bits):
-        for word in range(start, start + n_words):
-            bits[word] = (trees.flags[split] & MISSING_LEFT) - 1
-        for i in range(len(codes)):
-            bits[start + ((codes[i] + 1) >> 5)] ^= 1 << ((codes[i] + 1) & 31)
-    return n_words
-
-
-@inline
-def _link(trees: Trees, tree: int, child: int, label_values: bool) -> int:
-    first = trees.split_start[tree]
-    if child >= 0:
-        return first + child
-    return ~trees.leaf_value[first + tree + ~child] if label_values else child
-
-
-@kernel
-def _fill_nodes(trees: Trees, walk: Walk, label_values: bool) -> int:
-    n_words = 1
-    for tree in range(len(trees.weight)):
-        walk.tree_table[2 * tree] = _link(trees, tree, root_of(trees, tree), label_values)
-        walk.tree_table[2 * tree + 1] = trees.output[tree]
-        for split in range(trees.split_start[tree], trees.split_start[tree + 1]):
-            flags = trees.flags[split] & (MISSING_LEFT | CATEGORICAL)
-            slot = walk.column_slots[2 * trees.column[split] + (flags >> 1)]
-            key = _number_key(trees.threshold[split])
-            if flags & CATEGORICAL:
-                n_codes = walk.slots[2 * slot + 1]
-                added = _add_category_bits(trees, split, n_codes, n_words, walk.right_bits)
-                key = n_words
-                n_words += added
-                if added == 0:
-                    key, slot, flags = _UNDECIDED, 0, 0
-            walk.nodes[4 * split], walk.nodes[4 * split + 1] = key, slot << 2 | flags
-            for side in range(2):
-                child = trees.children[2 * split + side]
-                walk.nodes[4 * split + 2 + side] = _link(trees, tree, child, label_values)
-    return n_words
+class _Walk(NamedTuple):
+    keyed: KeyedNodes
+    has_tables: bool
+    # A few steps among many columns are quickest if each key is read when it is needed.
+    reads_lazily: bool
+    rules: Rules
+    weight: Floats
+    values: Floats
+    width: int
+    totals: Totals
 
 
 class Walker:
-    """Labels a leaf by its row of `values`, or else by its number within its tree."""
+    """With `values`, padded to `totals.stride`, it labels a leaf by its row of them."""
 
-    def __init__(self, trees: Trees, n_columns: int, label_values: bool) -> None:
-        n_codes = np.zeros(2 * n_columns, np.int32)
-        _count_codes(trees, n_codes)
-        used = np.flatnonzero(n_codes)
-        column_slots = np.zeros_like(n_codes)
-        column_slots[used] = np.arange(1, len(used) + 1)
-        slots = np.zeros((len(used) + 1, 2), np.int32)
-        slots[1:, 0], slots[1:, 1] = used // 2, n_codes[used] * (used % 2)
-        nodes = np.empty((len(trees.column), 4), np.int32)
-        tree_table = np.empty((len(trees.weight), 2), np.int32)
-        walk = Walk(nodes, tree_table, slots, column_slots, np.zeros(1, np.int32))
-        n_words = _fill_nodes(trees, walk, label_values)
-        if n_words > 1:
-            walk = walk._replace(right_bits=np.zeros(n_words, np.int32))
-            _fill_nodes(trees, walk, label_values)
-        self._model = walk, rules_of(trees), trees.weight
-        self._walk_rows = FixedTypes(_walk_rows)
-        self.n_slots = len(slots)
-
-    def run(
-        self, start: int, stop: int, cells: Cells, values: Floats, out: Floats, labels: Ints
+    def __init__(
+        self, trees: Trees, n_columns: int, values: Floats | None, totals: Totals, n_steps: float
     ) -> None:
-        """For these rows, add the leaves' `values` to `out`, or if given fill `labels` instead."""
-        scratch = np.empty((stop - start) * (self.n_slots + 1) + _GROUP, np.int32)
-        walk, rules, weight = self._model
-        self._walk_rows.call((
-            walk, rules, weight, cells, start, stop, scratch,
-            values, values.shape[1], out, out.shape[1], labels,
-        ))  # fmt: skip
+        keyed, has_tables = keyed_nodes(trees, n_columns, values is not None)
+        is_lazy = keyed.n_slots > _SLOTS_A_STEP * n_steps
+        values = _NO_SCORES if values is None else values
+        self._walk = Frozen(
+            _Walk(
+                keyed,
+                has_tables,
+                is_lazy,
+                rules_of(trees),
+                trees.weight,
+                values,
+                values.shape[1],
+                totals,
+            )
+        )
+        self._walk_rows = FixedTypes(_walk_rows)
+        self._sparse_words = keyed.n_slots // 2 + 1 + totals.stride
+        self._dense_words = 1 + totals.stride if is_lazy else self._sparse_words
+
+    def row_words(self, is_dense: bool) -> int:
+        """The scratch that a row takes, in eight bytes."""
+        return self._dense_words if is_dense else self._sparse_words
+
+    def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
+        """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
+        scratch = np.empty(len(out) * self.row_words(not len(cells.row_start)) + _GROUP)
+        self._walk_rows.call(
+            (self._walk, cells, start, len(out), scratch, n_classes, out, _NO_LABELS)
+        )
+
+    def label(self, cells: Cells, start: int, labels: Ints) -> None:
+        scratch = np.empty(len(labels) * self.row_words(not len(cells.row_start)) + _GROUP)
+        self._walk_rows.call(
+            (self._walk, cells, start, len(labels), scratch, 0, _NO_SCORES, labels)
+        )
+
+
+@inline
+def _keys_held(walk: _Walk, cells: Cells) -> int:
+    """For each row."""
+    return 1 if walk.reads_lazily and not is_sparse(cells) else walk.keyed.n_slots
 
 
 @subroutine
-def _fill_keys(walk: Walk, cells: Cells, start: int, n_rows: int, keys: Ints) -> None:
-    n_slots = len(walk.slots) >> 1
+def _fill_keys(keyed: KeyedNodes, cells: Cells, start: int, n_rows: int, keys: Ints) -> None:
+    """May write up to seven keys more."""
+    n_slots = keyed.n_slots
     for row in range(n_rows):
         row_keys = keys[row * n_slots :]
-        row_keys[0] = _UNDECIDED
         if is_sparse(cells):
-            for slot in range(1, n_slots):
-                row_keys[slot] = smaller(walk.slots[2 * slot + 1], 1)
+            for slot in range(n_slots):
+                row_keys[slot] = keyed.slot_codes[slot] != 0
             for entry in range(cells.row_start[start + row], cells.row_start[start + row + 1]):
                 for kind in range(2):
-                    slot = walk.column_slots[2 * cells.columns[entry] + kind]
+                    slot = keyed.column_slots[2 * cells.columns[entry] + kind]
                     if slot > 0:
-                        row_keys[slot] = _key(stored_value(cells, entry), walk.slots[2 * slot + 1])
-        else:
-            for slot in range(1, n_slots):
-                value = dense_value(cells, start + row, walk.slots[2 * slot])
-                row_keys[slot] = _key(value, walk.slots[2 * slot + 1])
+                        row_keys[slot] = key_of(stored_value(cells, entry), keyed.slot_codes[slot])
+            continue
+        for first in range(0, n_slots, 8):
+            lanes = eight_values(cells, start + row, keyed.slot_column[first:])
+            store(row_keys, first, keys_of(lanes, load(keyed.slot_codes, first, 8)))
 
 
 # Fields of the walkers, as offsets into one array. `_PLACE` is a node, and in the end a leaf;
 # `_ROW` is where the row's keys start, and `_NAME` where the leaf is reported.
-_PLACE, _ROW, _NAME, _INDEX, _LIMIT, _TEST, _LEFT, _RIGHT, _KEY, _FIELDS = range(
-    0, 10 * _WALKERS, _WALKERS
+_PLACE, _ROW, _NAME, _INDEX, _LIMIT, _TEST, _LEFT, _RIGHT, _KEY, _FOUND, _FIELDS = range(
+    0, 11 * _WALKERS, _WALKERS
 )
 
 
 @subroutine
-def _settle(walk: Walk, rules: Rules, cells: Cells, start: int, walkers: Ints, i: int) -> None:
-    split, row = walkers[_PLACE + i], start + walkers[_ROW + i] // (len(walk.slots) >> 1)
-    is_left = goes_left(rules, split, any_value(cells, row, rules.column[split]))
+def _settle(walk: _Walk, cells: Cells, start: int, walkers: Ints, i: int) -> None:
+    split, row = walkers[_PLACE + i], start + walkers[_ROW + i] // _keys_held(walk, cells)
+    is_left = goes_left(walk.rules, split, any_value(cells, row, walk.rules.column[split]))
     walkers[(_RIGHT if is_left else _LEFT) + i] = walkers[(_LEFT if is_left else _RIGHT) + i]
 
 
@@ -225,29 +170,62 @@ def _fetch_nodes(nodes: Ints, walkers: Ints, i: int) -> None:
 
 
 @subroutine
-def _step(
-    walk: Walk, rules: Rules, cells: Cells, start: int, keys: Ints, walkers: Ints, count: int
-) -> None:
+def _read_keys(keyed: KeyedNodes, cells: Cells, start: int, walkers: Ints, count: int) -> None:
+    values = on_stack(_WALKERS, np.float64)
+    for i in range(count):
+        slot = walkers[_TEST + i] >> 2
+        values[i] = dense_value(cells, start + walkers[_ROW + i], keyed.slot_column[slot])
+        walkers[_KEY + i] = keyed.slot_codes[slot]
+    for i in range(0, count, 8):
+        store(walkers, _KEY + i, keys_of(load(values, i, 8), load(walkers, _KEY + i, 8)))
+
+
+@subroutine
+def _search_tables(sets: Ints, walkers: Ints, count: int) -> None:
+    """A walker whose node is a hash table gets the answer as its right or left child."""
+    for i in range(0, count, 8):
+        table = -1 - load(walkers, _LIMIT + i, 8)
+        has_table = (load(walkers, _TEST + i, 8) & CATEGORICAL > 0) & (table >= 0)
+        bucket = (table >> 5) + bucket_of(load(walkers, _KEY + i, 8), (1 << (table & 31)) - 1)
+        store(walkers, _FOUND + i, where(has_table, bucket * BUCKET, 0))
+    for i in range(count):
+        walkers[_FOUND + i] = lane_bits(load(sets, walkers[_FOUND + i], 8) == walkers[_KEY + i])
+    for i in range(0, count, 8):
+        test, limit = load(walkers, _TEST + i, 8), load(walkers, _LIMIT + i, 8)
+        has_table = (test & CATEGORICAL > 0) & (limit < 0)
+        goes_right = smaller(load(walkers, _FOUND + i, 8), 1) == test & MISSING_LEFT
+        left, right = load(walkers, _LEFT + i, 8), load(walkers, _RIGHT + i, 8)
+        store(walkers, _LEFT + i, where(has_table & goes_right, right, left))
+
+
+@subroutine
+def _step(walk: _Walk, cells: Cells, start: int, keys: Ints, walkers: Ints, count: int) -> None:
     """Move each walker down one level, in short loops that each wait for one load at most."""
-    nodes, right_bits = walk.nodes, walk.right_bits
+    nodes, sets, count = walk.keyed.nodes, walk.keyed.sets, count + 7 & -8
     for i in range(0, count, 8):
         _fetch_nodes(nodes, walkers, i)
-    for i in range(0, count, 8):
-        key = gather(keys, walkers, _INDEX + i, 8)
-        store(walkers, _KEY + i, key)
-        is_category = load(walkers, _TEST + i, 8) & CATEGORICAL > 0
-        store(walkers, _INDEX + i, where(is_category, load(walkers, _LIMIT + i, 8) + (key >> 5), 0))
+    is_lazy = _keys_held(walk, cells) == 1
+    if is_lazy:
+        _read_keys(walk.keyed, cells, start, walkers, count)
+    for i in range(0, 0 if is_lazy else count, 8):
+        store(walkers, _KEY + i, gather(keys, walkers, _INDEX + i, 8))
+    for i in range(0, count if len(sets) > BUCKET else 0, 8):
+        limit = load(walkers, _LIMIT + i, 8)
+        has_bits = (load(walkers, _TEST + i, 8) & CATEGORICAL > 0) & (limit > 0)
+        store(walkers, _INDEX + i, where(has_bits, limit + (load(walkers, _KEY + i, 8) >> 5), 0))
+    if walk.has_tables:
+        _search_tables(sets, walkers, count)
     for i in range(0, count, 8):
         key, limit = load(walkers, _KEY + i, 8), load(walkers, _LIMIT + i, 8)
         test, place = load(walkers, _TEST + i, 8), load(walkers, _PLACE + i, 8)
         is_number = test & CATEGORICAL == 0
-        goes_right = (key > limit) & ((key < _MISSING_KEY) | (test & MISSING_LEFT == 0))
-        if len(right_bits) > 1:
-            bit = gather(right_bits, walkers, _INDEX + i, 8) >> (key & 31) & 1
+        goes_right = (key > limit) & ((key < MISSING_KEY) | (test & MISSING_LEFT == 0))
+        if len(sets) > BUCKET:
+            bit = gather(sets, walkers, _INDEX + i, 8) >> (key & 31) & 1
             goes_right = (goes_right & is_number) | (bit > 0)
         undecided = lane_bits((key == limit | 1) & is_number & (place >= 0))
         while rarely(undecided != 0):
-            _settle(walk, rules, cells, start, walkers, i + trailing_zeros(undecided))
+            _settle(walk, cells, start, walkers, i + trailing_zeros(undecided))
             undecided &= undecided - 1
         child = where(goes_right, load(walkers, _RIGHT + i, 8), load(walkers, _LEFT + i, 8))
         place = where(place < 0, place, child)
@@ -287,41 +265,51 @@ def _add_values(
 
 @kernel
 def _walk_rows(
-    walk: Walk, rules: Rules, weight: Floats, cells: Cells, start: int, stop: int, scratch: Ints,
-    values: Floats, width: int, out: Floats, stride: int, labels: Ints,
+    walk: _Walk, cells: Cells, start: int, n_rows: int, scratch: Floats, n_classes: int,
+    out: Floats, labels: Ints,
 ) -> None:  # fmt: skip
-    n_rows, n_trees = stop - start, len(weight)
-    n_keys, row_bits = n_rows * (len(walk.slots) >> 1), bit_length(n_rows - 1)
-    keys, places, n_slots = scratch[:n_keys], scratch[n_keys:], len(walk.slots) >> 1
-    _fill_keys(walk, cells, start, n_rows, keys)
+    keyed, n_trees, stride, n_held = (
+        walk.keyed,
+        len(walk.weight),
+        walk.totals.stride,
+        _keys_held(walk, cells),
+    )
+    sums, keys = scratch[: n_rows * stride], view(scratch[n_rows * stride :], np.int32)
+    places, row_bits = keys[n_rows * n_held :], bit_length(n_rows - 1)
+    if n_held > 1:
+        _fill_keys(keyed, cells, start, n_rows, keys)
+    for i in range(len(sums)):
+        sums[i] = 0.0
     walkers = on_stack(_FIELDS, np.int32)
     for i in range(_LIMIT):
         walkers[i] = 0
     # Between looks for walkers that have finished: more in deeper trees.
-    n_steps = smaller(bit_length(len(walk.nodes) // n_trees) // 3, 4) + (len(walk.nodes) > 0)
+    n_steps = smaller(bit_length(len(keyed.nodes) // n_trees) // 3, 4) + (len(keyed.nodes) > 0)
     group = larger(_GROUP >> row_bits, 1)
     for first in range(0, n_trees, group):
         n_members = smaller(group, n_trees - first)
         member = row = count = 0
         while member < n_members or count > 0:
             while member < n_members and count < _WALKERS:
-                root = walk.tree_table[2 * (first + member)]
+                root = keyed.tree_table[2 * (first + member)]
                 n_new = smaller(_WALKERS - count, n_rows - row)
                 for i in range(n_new):
                     new = walkers[count + i :]
                     new[_PLACE], new[_INDEX] = root, larger(root, 0)
-                    new[_ROW], new[_NAME] = (row + i) * n_slots, (member << row_bits) + row + i
+                    new[_ROW], new[_NAME] = (row + i) * n_held, (member << row_bits) + row + i
                 count, row = count + n_new, row + n_new
                 if row == n_rows:
                     member, row = member + 1, 0
             for _ in range(n_steps):
-                _step(walk, rules, cells, start, keys, walkers, count)
+                _step(walk, cells, start, keys, walkers, count)
             count = _retire(walkers, count, places)
         for tree in range(first, first + n_members):
             place = places[(tree - first) << row_bits :][:n_rows]
             if len(labels) > 0:
                 for row in range(n_rows):
-                    labels[(start + row) * n_trees + tree] = ~place[row]
+                    labels[row * n_trees + tree] = ~place[row]
             else:
-                sums = out[start * stride + walk.tree_table[2 * tree + 1] :]
-                _add_values(place, weight[tree], values, width, sums, stride)
+                own = sums[keyed.tree_table[2 * tree + 1] :]
+                _add_values(place, walk.weight[tree], walk.values, walk.width, own, stride)
+    if len(out) > 0:
+        finish_rows(walk.totals, sums, n_classes, out)
