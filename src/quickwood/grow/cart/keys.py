@@ -102,7 +102,9 @@ def _find_entries(work: Work, node: Record, lane: int) -> int:
     if len(entry_rows) < 4 * len(row_ids) * bit_length(len(entry_rows)):
         for entry in range(len(entry_rows)):
             found[n_found] = entry
-            n_found += np.uint64(positions[entry_rows[entry]] - start) < np.uint64(len(row_ids))
+            n_found += int(
+                np.uint64(positions[entry_rows[entry]] - start) < np.uint64(len(row_ids))
+            )
         for i in range(n_found):
             position = int(positions[entry_rows[found[i]]]) - start
             found[i] = (table.entry_rank[first + found[i]] - 1 & MISSING) << 32 | position
