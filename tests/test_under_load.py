@@ -66,8 +66,9 @@ def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeyp
     monkeypatch.setattr(ThreadBooster, "_add_tree", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_estimators=n_estimators).fit(X, y)
-    for thread in threads._idle_threads():
-        assert thread.submit(abs, -1).result(600) == 1
+    n_threads = len(threads._idle_threads()) + 1
+    meeting = threading.Barrier(n_threads)  # Which no thread that is still at work would come to.
+    assert len(threads.run_tasks(lambda *_: meeting.wait(600), n_threads, n_threads)) == n_threads
     assert_array_equal(model.predict_proba(X), expected)
     assert_array_equal(model.set_params(n_estimators=2).fit(X, y).predict_proba(X), expected)
 
