@@ -16,7 +16,7 @@ from sklearn.base import clone
 import quickwood as qw
 from quickwood.estimators import boosting_fit, boosting_parameters, boosting_setup, boosting_trials
 from quickwood.explain.provenance import origin_of
-from quickwood.explain.subject import by_source, subject_of
+from quickwood.explain.subject import subject_of
 from quickwood.model.ensemble import WeightedSum
 from quickwood.model.file import read_document, write_document
 from quickwood.predict.derived import with_derived
@@ -117,10 +117,24 @@ def test_explanations_credit_the_columns_of_a_sum(task):
 
 def test_shap_values_of_shared_trees_are_the_shapley_values():
     model = booster("classes", learning_rate=1).fit(X[:, :2], TARGETS["classes"])
+    ensemble, rows = model.ensemble_, NEW[:20, :2]
+    cells, medians = with_derived(ensemble, rows), ensemble.derived[0].medians
+    whole, _ = brute_force_shap(ensemble, cells)
+    worth = []
+    for is_known in np.eye(2, dtype=bool):
+        alone = with_derived(ensemble, np.where(is_known, rows, medians))
+        worth.append(brute_force_shap(ensemble, np.hstack([rows, alone[:, 2:]]))[0][:, 2:].sum(1))
+    lead = np.stack([worth[0] - worth[1], worth[1] - worth[0]], axis=1)
+    expected = whole[:, :2] + (whole[:, 2:].sum(1, keepdims=True) + lead) / 2
+    assert_allclose(model.shap_values(rows), expected, atol=1e-9)
+    assert_allclose(model.shap_values(rows[:2]), expected[:2], atol=1e-9)
+
+
+def test_each_column_of_a_sum_gets_its_own_effect():
+    effects = X[:, :2] * [2, -0.1]
+    model = booster("number").fit(X[:, :2], effects.sum(1))
     assert sources(model)
-    expected, _ = brute_force_shap(model.ensemble_, with_derived(model.ensemble_, NEW[:20, :2]))
-    expected = by_source(model.ensemble_, expected.transpose(0, 2, 1)).transpose(0, 2, 1)
-    assert_allclose(model.shap_values(NEW[:20, :2]), expected, atol=1e-9)
+    assert np.abs(model.shap_values(X[:, :2]) - (effects - effects.mean(0))).mean() < 0.1
 
 
 def test_a_shared_tree_names_its_classes():

@@ -189,7 +189,7 @@ def test_derived_columns_are_looked_up_on_the_device():
         CategoryLookup((0,), np.array([0, 2, 3]), rng.normal(size=3), 0.5),
         CategoryLookup((0, 1), np.arange(6).repeat(20) << 32 | np.tile(np.arange(20) * 75 + 1, 6),
                       rng.normal(size=120), -1.0),
-        WeightedSum((2, 4), -0.3),
+        WeightedSum((2, 4), -0.3, (0.0, 0.0)),
     ]  # fmt: skip
     ensemble = random_ensemble(rng, table, 20, 12)
     column = ensemble.trees.column

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from quickwood.explain.shap_kernels import (
 )
 from quickwood.explain.shap_layout import ShapLayout, shap_layout
 from quickwood.explain.subject import Subject, by_rows, by_source, take_rows
-from quickwood.model.ensemble import Ensemble
+from quickwood.model.ensemble import Ensemble, WeightedSum
 from quickwood.predict.derived import with_derived
 from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -39,8 +40,11 @@ def shap_array(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) ->
         _explain_many(ensemble, layout, matrix, thread_count(n_jobs), out)
     elif n_rows:
         n_threads = thread_count(n_jobs) if len(layout.parts) > 1 else 1
-        for row, target in zip(_rows_with_derived(ensemble, matrix, slice(None)), out, strict=True):
-            target[:] = by_source(ensemble, _explain_one(layout, row, n_threads)).T
+        out[:] = _by_table_column(
+            ensemble,
+            _rows_with_derived(ensemble, matrix, slice(None)),
+            lambda cells: np.array([_explain_one(layout, row, n_threads) for row in cells]),
+        )
     return out
 
 
@@ -63,6 +67,29 @@ def model_shap(subject: Subject, matrix: Matrix) -> Floats:
 def _rows_with_derived(ensemble: Ensemble, matrix: Matrix, rows: Ints | slice) -> Floats:
     """Some rows as the trees see them, in an array fit for kernels."""
     return np.ascontiguousarray(with_derived(ensemble, take_rows(matrix, rows)))
+
+
+def _by_table_column(
+    ensemble: Ensemble, cells: Floats, explain: Callable[[Floats], Floats]
+) -> Floats:
+    """(rows, columns, outputs), where `explain(cells)` gives (rows, outputs, all columns).
+
+    A weighted sum's value is shared as in a game of its two sources: each gets half, plus half of
+    how much more the sum is worth with that source alone, the other being at its median.
+    """
+    values, derived = explain(cells), enumerate(ensemble.derived, ensemble.n_columns)
+    sums = {column: one for column, one in derived if isinstance(one, WeightedSum)}
+    for side in range(2 if sums else 0):
+        alone = cells.copy()
+        for column, (sources, factor, medians) in sums.items():
+            first, second = (cells[:, sources[i]] if i == side else medians[i] for i in range(2))
+            with np.errstate(over="ignore", invalid="ignore"):
+                alone[:, column] = first + factor * second
+        worth = explain(alone)
+        for column, one in sums.items():
+            values[..., one.sources[side]] += worth[..., column] / 2
+            values[..., one.sources[1 - side]] -= worth[..., column] / 2
+    return by_source(ensemble, values).transpose(0, 2, 1)
 
 
 def _explain_one(layout: ShapLayout, row: Floats, n_threads: int) -> Floats:
@@ -111,11 +138,9 @@ def _explain_many(
     scratch: dict[int, BlockScratch] = {}
     interrupted = threading.Event()
 
-    def explain_rows(index: int, worker: int) -> None:
+    def explain_cells(worker: int, cells: Floats) -> Floats:
         if worker not in scratch:
             scratch[worker] = _block_scratch(layout, rows)
-        chosen = slice(index * task_rows, min((index + 1) * task_rows, n_rows))
-        cells = _rows_with_derived(ensemble, matrix, chosen)
         n_blocks = -(-len(cells) // rows)
         padded = np.zeros((n_blocks, rows, n_columns))
         padded.reshape(-1, n_columns)[: len(cells)] = cells
@@ -128,7 +153,11 @@ def _explain_many(
         except KeyboardInterrupt:
             interrupted.set()  # A huge forest takes seconds for one block.
             raise
-        by_row = values.transpose(0, 3, 1, 2).reshape(-1, n_outputs, n_columns)[: len(cells)]
-        out[chosen] = by_source(ensemble, by_row).transpose(0, 2, 1)
+        return values.transpose(0, 3, 1, 2).reshape(-1, n_outputs, n_columns)[: len(cells)]
+
+    def explain_rows(index: int, worker: int) -> None:
+        chosen = slice(index * task_rows, min((index + 1) * task_rows, n_rows))
+        cells = _rows_with_derived(ensemble, matrix, chosen)
+        out[chosen] = _by_table_column(ensemble, cells, functools.partial(explain_cells, worker))
 
     run_tasks(explain_rows, -(-n_rows // task_rows), n_threads)

@@ -32,6 +32,7 @@ class WeightedSum(NamedTuple):
 
     sources: tuple[int, ...]
     factor: float  # Finite, and not 0.
+    medians: tuple[float, ...]  # Of the sources, by which explanations tell their parts apart.
 
 
 DerivedColumn = CategoryLookup | WeightedSum

@@ -32,7 +32,7 @@ _LARGEST = float(np.finfo(np.float64).max)
 def _pack_derived(column: DerivedColumn) -> dict[str, Any]:
     sources = [int(source) for source in column.sources]
     if isinstance(column, WeightedSum):
-        return {"sources": sources, "factor": float(column.factor)}
+        return {"sources": sources, "factor": float(column.factor), "medians": list(column.medians)}
     keys, values = pack_array(column.keys), pack_array(column.values)
     return {"sources": sources, "keys": keys, "values": values, "default": float(column.default)}
 
@@ -40,7 +40,7 @@ def _pack_derived(column: DerivedColumn) -> dict[str, Any]:
 def _unpack_derived(packed: dict[str, Any]) -> DerivedColumn:
     sources = tuple(packed["sources"])
     if "factor" in packed:
-        return WeightedSum(sources, float(packed["factor"]))
+        return WeightedSum(sources, float(packed["factor"]), tuple(map(float, packed["medians"])))
     keys, values = (
         unpack_array(packed["keys"], np.int64),
         unpack_array(packed["values"], np.float64),
@@ -175,7 +175,8 @@ def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
 def _check_derived(column: DerivedColumn, n_levels: Ints) -> None:
     if isinstance(column, WeightedSum):
         require(
-            len(column.sources) == 2
+            len(column.sources) == len(column.medians) == 2
+            and within(np.array(column.medians))
             and all(
                 0 <= source < len(n_levels) and not n_levels[source] for source in column.sources
             )

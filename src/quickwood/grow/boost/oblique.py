@@ -15,16 +15,20 @@ _RIVAL_COLUMNS = 20
 _MOST_SUMS = 16
 
 
-def _spreads(sample: Floats, columns: list[int]) -> dict[int, float]:
-    """Between the 5th and 95th percentiles, of the columns that are fine enough to sum."""
-    spreads = {}
+def _spreads(sample: Floats, columns: list[int]) -> tuple[dict[int, float], dict[int, float]]:
+    """Between the 5th and 95th percentiles, of the columns that are fine enough to sum. Also
+    their medians."""
+    spreads, medians = {}, {}
     for column in columns:
         values = np.sort(sample[:, column]).astype(np.float64, copy=False)
         values = values[np.isfinite(values)]
         if np.count_nonzero(values[1:] != values[:-1]) + 1 >= _FEWEST_VALUES:
             tail = len(values) // 20
             spreads[column] = float(values[-1 - tail] / 2 - values[tail] / 2)
-    return {column: spread for column, spread in spreads.items() if 1e-100 < spread < 1e100}
+            medians[column] = float(values[len(values) // 2])
+    return {
+        column: spread for column, spread in spreads.items() if 1e-100 < spread < 1e100
+    }, medians
 
 
 def choose_sums(
@@ -38,14 +42,19 @@ def choose_sums(
 
     `gains_of(matrix, n_levels)` fits a small model to these rows, and gives each column's gain.
     """
-    if len(spreads := _spreads(sample, columns)) < 2:
+    spreads, medians = _spreads(sample, columns)
+    if len(spreads) < 2:
         return ()
     ranked = list(range(len(n_levels)))
     if len(spreads) > _SUMMED_COLUMNS or len(ranked) > _RIVAL_COLUMNS:
         ranked = np.argsort(-gains_of(sample, n_levels), kind="stable").tolist()
     summed = sorted([column for column in ranked if column in spreads][:_SUMMED_COLUMNS])
     sums = [
-        WeightedSum((first, second), sign * spreads[first] / spreads[second])
+        WeightedSum(
+            (first, second),
+            sign * spreads[first] / spreads[second],
+            (medians[first], medians[second]),
+        )
         for first, second in itertools.combinations(summed, 2)
         if may_pair(first, second)
         for sign in (1, -1)
