@@ -14,7 +14,7 @@ Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
 Layout = TypeVar("Layout")
 
 
-class CategoryLookup(NamedTuple):
+class DerivedColumn(NamedTuple):
     """A lookup table from one or two category columns to a number.
 
     A row's key is `digit(first)`, or `digit(first) * 2**32 + digit(second)`, where a digit is the
@@ -35,7 +35,7 @@ class WeightedSum(NamedTuple):
     medians: tuple[float, ...]  # Of the sources, by which explanations tell their parts apart.
 
 
-DerivedColumn = CategoryLookup | WeightedSum
+AnyDerived = DerivedColumn | WeightedSum
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Ensemble:
     # "poisson", or "loss" for a booster. Impurities are means over the targets, as in scikit-learn.
     criterion: str = "loss"
     output_sizes: tuple[int, ...] = ()  # Classes of each target, where leaves hold class shares.
-    derived: tuple[DerivedColumn, ...] = ()
+    derived: tuple[AnyDerived, ...] = ()
     _layouts: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property

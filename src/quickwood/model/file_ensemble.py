@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from quickwood.model.ensemble import (
-    CategoryLookup,
+    AnyDerived,
     Combiner,
     DerivedColumn,
     Ensemble,
@@ -29,7 +29,7 @@ _THREADED_SPLITS = 50_000
 _LARGEST = float(np.finfo(np.float64).max)
 
 
-def _pack_derived(column: DerivedColumn) -> dict[str, Any]:
+def _pack_derived(column: AnyDerived) -> dict[str, Any]:
     sources = [int(source) for source in column.sources]
     if isinstance(column, WeightedSum):
         return {"sources": sources, "factor": float(column.factor), "medians": list(column.medians)}
@@ -37,7 +37,7 @@ def _pack_derived(column: DerivedColumn) -> dict[str, Any]:
     return {"sources": sources, "keys": keys, "values": values, "default": float(column.default)}
 
 
-def _unpack_derived(packed: dict[str, Any]) -> DerivedColumn:
+def _unpack_derived(packed: dict[str, Any]) -> AnyDerived:
     sources = tuple(packed["sources"])
     if "factor" in packed:
         return WeightedSum(sources, float(packed["factor"]), tuple(map(float, packed["medians"])))
@@ -45,7 +45,7 @@ def _unpack_derived(packed: dict[str, Any]) -> DerivedColumn:
         unpack_array(packed["keys"], np.int64),
         unpack_array(packed["values"], np.float64),
     )
-    return CategoryLookup(sources, keys, values, float(packed["default"]))
+    return DerivedColumn(sources, keys, values, float(packed["default"]))
 
 
 def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
@@ -172,7 +172,7 @@ def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
         require(np.isin(chained, following).all(), "a multiway split is broken")
 
 
-def _check_derived(column: DerivedColumn, n_levels: Ints) -> None:
+def _check_derived(column: AnyDerived, n_levels: Ints) -> None:
     if isinstance(column, WeightedSum):
         require(
             len(column.sources) == len(column.medians) == 2

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from quickwood.data.schema import Column, Schema
 from quickwood.model.convert.schema import holds_codes
-from quickwood.model.ensemble import DerivedColumn, WeightedSum
+from quickwood.model.ensemble import AnyDerived, WeightedSum
 from quickwood.runtime.arrays import Array
 
 MAX_BYTES = 2**31 - 1  # Of a protocol buffer.
@@ -128,7 +128,7 @@ def _codes(graph: Graph, column: Column, given: str) -> str:
     return graph.look_up(given, keys, np.arange(len(keys)), np.nan)
 
 
-def _derived_column(graph: Graph, codes: list[str], table: DerivedColumn) -> str:
+def _derived_column(graph: Graph, codes: list[str], table: AnyDerived) -> str:
     if isinstance(table, WeightedSum):
         first, second = (codes[source] for source in table.sources)
         return graph.add("Add", first, graph.add("Mul", second, table.factor))
@@ -143,7 +143,7 @@ def _derived_column(graph: Graph, codes: list[str], table: DerivedColumn) -> str
     return graph.look_up(key, table.keys.astype(np.int64), table.values, table.default)
 
 
-def encoded_table(graph: Graph, schema: Schema, derived: Sequence[DerivedColumn]) -> str:
+def encoded_table(graph: Graph, schema: Schema, derived: Sequence[AnyDerived]) -> str:
     """Adds the inputs, and gives the matrix that the trees read."""
     columns = schema.columns
     if schema.has_names or any(c.levels and _takes_text(c) for c in columns):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import Cells, any_value, cells_of
-from quickwood.model.ensemble import CategoryLookup, DerivedColumn, Ensemble, WeightedSum
+from quickwood.model.ensemble import AnyDerived, DerivedColumn, Ensemble, WeightedSum
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw
 
 _EMPTY = -1
-_NO_TABLE = CategoryLookup((), np.zeros(0, np.int64), np.zeros(0), 0.0)
+_NO_TABLE = DerivedColumn((), np.zeros(0, np.int64), np.zeros(0), 0.0)
 
 
 class Lookups(NamedTuple):
@@ -40,7 +40,7 @@ def _insert(keys: Ints, values: Floats, new_keys: Ints, new_values: Floats) -> N
         keys[cell], values[cell] = new_keys[i], new_values[i]
 
 
-def in_parts(derived: Sequence[DerivedColumn]) -> tuple[Ints, Floats, list[CategoryLookup]]:
+def in_parts(derived: Sequence[AnyDerived]) -> tuple[Ints, Floats, list[DerivedColumn]]:
     """`sources` and `factors` as in `Lookups`, and each column's table, which may be empty."""
     sources = np.array([(-1, *column.sources)[-2:] for column in derived], np.int64)
     factors = np.array([d.factor if isinstance(d, WeightedSum) else 0 for d in derived], np.float64)
@@ -51,7 +51,7 @@ def in_parts(derived: Sequence[DerivedColumn]) -> tuple[Ints, Floats, list[Categ
     )
 
 
-def make_lookups(derived: Sequence[DerivedColumn]) -> Lookups:
+def make_lookups(derived: Sequence[AnyDerived]) -> Lookups:
     sources, factors, tables = in_parts(derived)
     sizes = [4 << len(column.keys).bit_length() for column in tables]
     start = np.cumsum([0, *sizes], dtype=np.int64)

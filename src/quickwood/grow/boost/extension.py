@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.model.ensemble import DerivedColumn, WeightedSum
+from quickwood.model.ensemble import AnyDerived, WeightedSum
 from quickwood.predict.derived import append_derived, make_lookups
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 
 KINDS = ("category_means", "category_pairs", "number_pairs")
 
 
-def kind_of(column: DerivedColumn) -> str:
+def kind_of(column: AnyDerived) -> str:
     return KINDS[2 if isinstance(column, WeightedSum) else len(column.sources) - 1]
 
 
 class Extension(NamedTuple):
-    columns: tuple[DerivedColumn, ...] = ()
+    columns: tuple[AnyDerived, ...] = ()
     # The first columns' values for each training row; NaN where a row looks its value up.
     own: tuple[Floats, ...] = ()
     hidden: tuple[int, ...] = ()  # Columns of the table that the means stand in for.

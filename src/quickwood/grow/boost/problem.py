@@ -13,7 +13,7 @@ from quickwood.grow.boost.booster import Booster, ThreadBooster
 from quickwood.grow.boost.extension import Extended, Extension, kind_of
 from quickwood.grow.boost.objective import Loss, make_objective
 from quickwood.grow.boost.state import Objective, Rules
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.model.ensemble import AnyDerived
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 PAIR_BINS = 64
@@ -23,10 +23,10 @@ _BLOCK_CELLS = 1 << 18
 class Features(NamedTuple):
     binning: Binning
     table: BinTable
-    derived: tuple[DerivedColumn, ...]
+    derived: tuple[AnyDerived, ...]
 
 
-def _rules_with(rules: Rules, derived: tuple[DerivedColumn, ...], n_columns: int) -> Rules:
+def _rules_with(rules: Rules, derived: tuple[AnyDerived, ...], n_columns: int) -> Rules:
     """A derived column is unconstrained, and joins each group that has all its sources."""
     if len(rules.direction):
         rules = rules._replace(direction=np.pad(rules.direction, (0, len(derived))))

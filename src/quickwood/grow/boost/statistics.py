@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.model.ensemble import CategoryLookup
+from quickwood.model.ensemble import DerivedColumn
 from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
 from quickwood.runtime.threads import run_tasks
 
@@ -26,7 +26,7 @@ _SIGNIFICANCE = 3.0
 
 
 class _Rows(NamedTuple):
-    digits: dict[int, Array]  # As in `CategoryLookup`.
+    digits: dict[int, Array]  # As in `DerivedColumn`.
     targets: list[Floats]  # Centred, and at most about 1.
     weights: Floats
     fold: Ints
@@ -129,7 +129,7 @@ def derive_columns(
     may_pair: Callable[[int, int], bool] | None,
     seed: int,
     n_threads: int,
-) -> tuple[tuple[CategoryLookup, ...], list[Floats]]:
+) -> tuple[tuple[DerivedColumn, ...], list[Floats]]:
     """The lookup tables, and their values for the training rows, whose category `codes` are given.
 
     `targets` are the numbers to average: the target itself, or whether a row is of some class.
@@ -149,14 +149,14 @@ def derive_columns(
     pairs = _useful_pairs(studied, may_pair, n_threads) if may_pair and len(codes) > 1 else []
     chosen = [*((column,) for column in singles), *pairs[:n_pairs]]
 
-    def columns_of(number: int, _: int) -> list[tuple[CategoryLookup, Floats]]:
+    def columns_of(number: int, _: int) -> list[tuple[DerivedColumn, Floats]]:
         grouping = _group_by(rows, chosen[number])
         # A new row is one more than those counted, so a training row leaves itself out.
         sizes = grouping.sizes.astype(np.float64)
         counts = sizes, sizes[grouping.group] - 1
         found = [*(_means(rows, grouping, target) for target in targets), counts]
         return [
-            (CategoryLookup(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
+            (DerivedColumn(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
         ]
 
     columns = list(itertools.chain(*run_tasks(columns_of, len(chosen), n_threads)))
