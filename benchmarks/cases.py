@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks import cluster, commands, jobs
-from benchmarks.tables import Made
+from benchmarks.tables import Made, Published
 
 SKLEARN, LIGHTGBM = ("scikit-learn",), ("LightGBM",)
 FORESTS = (*SKLEARN, "oneDAL")
@@ -13,8 +13,21 @@ TWO_BOOSTERS = (*LIGHTGBM, "XGBoost")
 BOOSTERS = (*TWO_BOOSTERS, "LightGBM quantised", *SKLEARN)
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
 
-# Left out when the defaults were chosen.
+# No default was chosen on these, though their results were looked at along the way.
 HELD_OUT = "weather_aus|covertype_93k|bank_marketing|german_credit|kc_house|bike_sharing"
+# First run once the defaults were fixed. They must never be used to choose one.
+UNSEEN = [
+    Published("AER", "CollegeDistance", "score", "regression"),
+    Published("AER", "PSID7682", "wage", "regression", ("id",)),
+    Published("ISLR", "Wage", "wage", "regression", ("logwage",)),
+    Published("modeldata", "Chicago", "ridership", "regression", ("date",)),
+    Published("wooldridge", "gpa2", "colgpa", "regression"),
+    Published("Ecdat", "HI", "whi", "binary", ("wght",)),
+    Published("modeldata", "stackoverflow", "Remote", "binary"),
+    Published("openintro", "email", "spam", "binary", ("time",)),
+    Published("wooldridge", "k401ksubs", "pira", "binary"),
+    Published("carData", "Chile", "vote", "multiclass"),
+]
 
 
 class Model(NamedTuple):
@@ -24,7 +37,7 @@ class Model(NamedTuple):
 
 
 class Case(NamedTuple):
-    table: str | Made
+    table: str | Published | Made
     model: Model
     peers: tuple[str, ...] = ()  # Our loss must be level with that of the first.
     job: Callable[[jobs.Run], jobs.Figures] = jobs.fit_and_predict
@@ -164,6 +177,10 @@ SUITES: dict[str, list[Case]] = {
             ]
             for table in tables.split()
             for case in _defaults(table, cheap_for_catboost)
+        ),
+        *(
+            Case(table, Model("boosting", {}, "default boosting"), ("CatBoost", *TWO_BOOSTERS))
+            for table in UNSEEN
         ),
         Case(Made(2, 20_000, 4, "noise"), Model("boosting", {}, "boosting"), job=jobs.noise),
         Case(Made(2, 20_000, 4, "noise"), forest(100, oob_score=True), job=jobs.noise),

@@ -71,8 +71,9 @@ TARGETS: dict[str, list[Target]] = {
         Target("coverage", "intervals", least=0.87, most=0.95),
     ],
     "defaults": [
-        *_defaults(".*", "all tables"),
-        *_defaults(HELD_OUT, "the tables not tuned on"),
+        *_defaults(r"^\w+", "the sixteen tables"),
+        *_defaults(HELD_OUT, "the six not tuned on"),
+        *_defaults("::.*", "the ten unseen tables")[:-1],
         Target("loss over a constant's", most=1.02),
         Target("out-of-bag accuracy", least=0.48, most=0.52),
     ],
