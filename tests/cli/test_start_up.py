@@ -20,6 +20,7 @@ print(json.dumps(list(sys.modules)))
 
 
 def imported_by(*lines):
+    in_a_new_process("-c", IMPORTED, *lines)  # Compiling a kernel imports more than loading it.
     return set(json.loads(in_a_new_process("-c", IMPORTED, *lines).stdout.splitlines()[-1]))
 
 

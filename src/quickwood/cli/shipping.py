@@ -17,6 +17,7 @@ from quickwood.runtime.files import atomic_write
 from quickwood.runtime.progress import progress_bar
 
 # Between them these reach every single-machine kernel. A model takes the parameters that it has.
+_LARGE_BATCH = 20_000  # Small ones take another kernel.
 _PRACTISED: list[tuple[str, dict[str, Any]]] = [
     ("tree", {"ccp_alpha": 1e-3, "max_leaf_nodes": 50}),
     ("forest", {"n_estimators": 4, "oob_score": True, "quantiles": True}),
@@ -66,6 +67,7 @@ def _practice_table() -> tuple[Any, dict[str, Any]]:
 def _practise(model: Any, X: Any, y: Any, path: Path) -> None:
     model.fit(X, y).save(path)
     model = quickwood.load(path)
+    model.predict(X[np.arange(_LARGE_BATCH) % len(y)])
     for rows in (X, X[:1]):
         model.predict(rows)
         model.apply(rows)

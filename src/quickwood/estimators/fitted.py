@@ -120,7 +120,8 @@ class FittedClassifier(FittedTrees):
 
     def _labels(self, shares: Floats) -> Array:
         if not isinstance(self.classes_, list):
-            return self.classes_[shares.argmax(1)]
+            is_pair = shares.shape[1] == 2  # Where argmax would take longer than most models.
+            return self.classes_.take(shares[:, 1] > shares[:, 0] if is_pair else shares.argmax(1))
         return class_labels(class_numbers(shares, self.n_classes_), self.classes_)
 
 

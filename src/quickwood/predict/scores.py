@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,8 @@ from quickwood.runtime.threads import run_tasks, thread_count
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
 _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
+_HEAD_START = 100_000  # Of the caller, so that it never waits for a helper to wake or report.
+_LAYOUT_COST = 2_000_000
 _BLOCK_WORDS = 1 << 18
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
 
@@ -47,14 +48,15 @@ class Predictor:
         step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
         sparse_cost = step_cost + 1.5 * len(n_splits) + adding
         self._blend_cost = sparse_cost + 10 * n_used
-        # From how many dense rows on it pays to blend whole vectors of them.
-        self._blend_from, self._blends_sparse = math.inf, False
+        # Blending pays for whole vectors of rows, and once for its layout.
+        self._blend_floor = 1.5 * blend.LANES * step_cost
+        self._forgone = -_LAYOUT_COST - 300.0 * len(trees.column)
+        self._dense_saving = self._sparse_saving = 0.0
         n_values = len(trees.leaf_value) * values.shape[1]
         is_small = n_splits.max(initial=0) < blend.MAX_LEAVES and n_values <= _BLENDED_VALUES
         if is_small and values.shape[1] in (1, ensemble.n_outputs):
-            self._blends_sparse = len(trees.set_start) == 1 and sparse_cost < self._walk_cost
-            if (saving := self._walk_cost - self._blend_cost) > 0:
-                self._blend_from = max(2.0, 1.5 * blend.LANES * step_cost / saving)
+            self._dense_saving = self._walk_cost - self._blend_cost
+            self._sparse_saving = (self._walk_cost - sparse_cost) * (len(trees.set_start) == 1)
 
     @functools.cached_property
     def _walker(self) -> Walker:
@@ -85,9 +87,11 @@ class Predictor:
         n_threads = min(thread_count(n_jobs), n_threads) if n_threads > 1 else 1
         largest = max(64, min(_BLOCK_WORDS // row_words, int(_LARGEST_TASK / cost)))
         n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
+        lead = min(int(_HEAD_START / cost), n_rows - n_blocks) if n_threads > 1 else 0
 
         def fill_block(block: int, _: int) -> None:
-            start, stop = n_rows * block // n_blocks, n_rows * (block + 1) // n_blocks
+            start = lead * (block > 0) + (n_rows - lead) * block // n_blocks
+            stop = lead + (n_rows - lead) * (block + 1) // n_blocks
             if cells is None:
                 fill(cells_of(with_derived(ensemble, matrix[start:stop])), 0, out[start:stop])
             else:
@@ -117,11 +121,12 @@ class Predictor:
             )
             self._in_blocks(self._fill_medians, matrix, raw, cost, row_words, n_jobs)
             return class_shares(ensemble.link, raw) if n_classes else raw
-        if (
-            n_rows >= self._blend_from
-            if is_dense
-            else self._blends_sparse and n_rows >= blend.LANES
-        ):
+        saving = (
+            n_rows * (self._dense_saving if is_dense else self._sparse_saving) - self._blend_floor
+        )
+        if saving > 0:
+            self._forgone += saving
+        if saving > 0 and n_rows > 1 and self._forgone > 0:
             kernel, cost = self._blender, self._blend_cost
         else:
             kernel, cost = self._walker, self._walk_cost

@@ -30,7 +30,7 @@ from quickwood.predict.keyed_nodes import (
 from quickwood.predict.links import Totals, finish_rows
 from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Floats, Ints
-from quickwood.runtime.jit import FixedTypes, inline, kernel, subroutine
+from quickwood.runtime.jit import BoundKernel, inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
 from quickwood.runtime.span import on_stack, view
 from quickwood.runtime.vectors import (
@@ -48,6 +48,7 @@ from quickwood.runtime.vectors import (
 _WALKERS = 128
 _GROUP = 1024  # With fewer rows than this, several trees are walked at once.
 _SLOTS_A_STEP = 3
+_CACHED_SPLITS, _CACHED_ROWS = 8192, 128
 _NO_LABELS = np.zeros((0, 1), np.int32)
 _NO_SCORES = np.zeros((0, 1))
 
@@ -73,19 +74,9 @@ class Walker:
         keyed, has_tables = keyed_nodes(trees, n_columns, values is not None)
         is_lazy = keyed.n_slots > _SLOTS_A_STEP * n_steps
         values = _NO_SCORES if values is None else values
-        self._walk = Frozen(
-            _Walk(
-                keyed,
-                has_tables,
-                is_lazy,
-                rules_of(trees),
-                trees.weight,
-                values,
-                values.shape[1],
-                totals,
-            )
-        )
-        self._walk_rows = FixedTypes(_walk_rows)
+        rules, width = rules_of(trees), values.shape[1]
+        walk = _Walk(keyed, has_tables, is_lazy, rules, trees.weight, values, width, totals)
+        self._walk_rows = BoundKernel(_walk_rows, Frozen(walk))
         self._sparse_words = keyed.n_slots // 2 + 1 + totals.stride
         self._dense_words = 1 + totals.stride if is_lazy else self._sparse_words
 
@@ -96,15 +87,11 @@ class Walker:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         scratch = np.empty(len(out) * self.row_words(not len(cells.row_start)) + _GROUP)
-        self._walk_rows.call(
-            (self._walk, cells, start, len(out), scratch, n_classes, out, _NO_LABELS)
-        )
+        self._walk_rows(cells, start, len(out), scratch, n_classes, out, _NO_LABELS)
 
     def label(self, cells: Cells, start: int, labels: Ints) -> None:
         scratch = np.empty(len(labels) * self.row_words(not len(cells.row_start)) + _GROUP)
-        self._walk_rows.call(
-            (self._walk, cells, start, len(labels), scratch, 0, _NO_SCORES, labels)
-        )
+        self._walk_rows(cells, start, len(labels), scratch, 0, _NO_SCORES, labels)
 
 
 @inline
@@ -263,8 +250,8 @@ def _add_values(
                 store(out, cell, load(out, cell, 4) + leaf * weight)
 
 
-@kernel
-def _walk_rows(
+@subroutine
+def _walk_block(
     walk: _Walk, cells: Cells, start: int, n_rows: int, scratch: Floats, n_classes: int,
     out: Floats, labels: Ints,
 ) -> None:  # fmt: skip
@@ -285,6 +272,7 @@ def _walk_rows(
         walkers[i] = 0
     # Between looks for walkers that have finished: more in deeper trees.
     n_steps = smaller(bit_length(len(keyed.nodes) // n_trees) // 3, 4) + (len(keyed.nodes) > 0)
+    n_steps = smaller(n_steps, 2) if n_held == 1 else n_steps  # An idle step reads the table.
     group = larger(_GROUP >> row_bits, 1)
     for first in range(0, n_trees, group):
         n_members = smaller(group, n_trees - first)
@@ -313,3 +301,16 @@ def _walk_rows(
                 _add_values(place, walk.weight[tree], walk.values, walk.width, own, stride)
     if len(out) > 0:
         finish_rows(walk.totals, sums, n_classes, out)
+
+
+@kernel
+def _walk_rows(
+    walk: _Walk, cells: Cells, start: int, n_rows: int, scratch: Floats, n_classes: int,
+    out: Floats, labels: Ints,
+) -> None:  # fmt: skip
+    """Small trees all stay in the cache, beside a few rows. A large one stays for all the rows."""
+    step = _CACHED_ROWS if len(walk.keyed.nodes) < 4 * _CACHED_SPLITS else n_rows
+    for row in range(0, n_rows, step):
+        own_out, own_labels = out[len(out) // n_rows * row :], labels[len(labels) // n_rows * row :]
+        count = smaller(step, n_rows - row)
+        _walk_block(walk, cells, start + row, count, scratch, n_classes, own_out, own_labels)

@@ -15,12 +15,13 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from quickwood.runtime.arguments import kernel_view
+from quickwood.runtime.arguments import Frozen, kernel_view
 from quickwood.runtime.cache import KernelCache
 from quickwood.runtime.lowering import Lowering, native
 from quickwood.runtime.ranges import with_plain_ranges
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_ENTRY_POINTS: dict[Any, Any] = {}
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for the lock forever.
@@ -121,19 +122,21 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-class FixedTypes:
-    """Calls a kernel several microseconds sooner, by checking the arguments' types only once.
+class BoundKernel:
+    """A kernel whose first argument is one named tuple, and whose calls cost under a microsecond.
 
-    The caller must make every later call's arguments itself, with the same types.
+    The tuple is laid out once, and no call checks types. So in every call of the kernel with that
+    type of tuple, the caller must make the other arguments itself, with the same types.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._dispatcher: Any = function
-        self.call: Callable[[tuple[Any, ...]], Any] = self._call_first
+    def __init__(self, function: Callable[..., Any], first: Frozen) -> None:
+        self._function: Any = function
+        self._first, self._key = first, (function, first._numba_type_)
+        self._entry: Any = _ENTRY_POINTS.get(self._key)
 
-    def _call_first(self, arguments: tuple[Any, ...]) -> Any:
-        result = self._dispatcher(*arguments)
-        overloads = list(self._dispatcher.overloads.values())
-        if len(overloads) == 1:  # Otherwise every call stays checked.
-            self.call = overloads[0].entry_point
-        return result
+    def __call__(self, *others: Any) -> Any:
+        arguments = self._first, *others
+        if self._entry is None:
+            kinds = self._function.typeof_pyval(arguments)
+            self._entry = _ENTRY_POINTS[self._key] = self._function.compile((kinds,))
+        return self._entry(arguments)

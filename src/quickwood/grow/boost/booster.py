@@ -19,7 +19,7 @@ from quickwood.grow.boost.state import Objective, Rules
 from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
-from quickwood.runtime.jit import FixedTypes, kernel
+from quickwood.runtime.jit import BoundKernel, kernel
 from quickwood.runtime.random import draw
 from quickwood.runtime.threads import assisted, run_tasks
 
@@ -65,7 +65,7 @@ class ThreadBooster:
         self._engines = [
             make_engine(table, objective, rules, n_threads // n_engines) for _ in range(n_engines)
         ]
-        self._frozen, self._work = list(map(Frozen, self._engines)), FixedTypes(work_on_tree)
+        self._work = [BoundKernel(work_on_tree, Frozen(engine)) for engine in self._engines]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
         # A user's loss gives no values, so each row's is integrated along the path of its scores.
@@ -77,10 +77,7 @@ class ThreadBooster:
         engine = self._engines[0]
 
         def assist(worker: int) -> None:
-            while (
-                self._work.call((self._frozen[0], engines.ASSIST, worker, 0, False))[0]
-                != engines.CLOSED
-            ):
+            while self._work[0](engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
                 time.sleep(1e-4)
 
         with assisted(
@@ -142,16 +139,16 @@ class ThreadBooster:
         self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None
     ) -> Notes:
         """`values_of(nodes)`, if given, replaces the Newton steps of the grown tree."""
-        engine, frozen, finishes = self._engines[worker], self._frozen[worker], values_of is None
-        result = self._work.call((frozen, engines.START, output, key, finishes))
+        engine, work, finishes = self._engines[worker], self._work[worker], values_of is None
+        result = work(engines.START, output, key, finishes)
         while result[0] == engines.PAUSED:
-            result = self._work.call((frozen, engines.CONTINUE, output, key, finishes))
+            result = work(engines.CONTINUE, output, key, finishes)
         if values_of is not None:
             progress = engine.tree.progress[0]
             nodes = engine.tree.nodes[: progress["n_nodes"]]
             quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
             nodes["value"] = values_of(nodes) * quanta
-            result = self._work.call((frozen, engines.FINISH, output, key, True))
+            result = work(engines.FINISH, output, key, True)
         return engine.notes.copy(*result)
 
     def add_round(self, keys: list[int]) -> list[Notes]:
