@@ -1,7 +1,6 @@
 """Batch prediction on the GPU for any ensemble, from tables on the host or on the device."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from quickwood.predict.derived import check_columns, in_parts
 from quickwood.predict.links import class_shares
 from quickwood.predict.scores import Predictor, median_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.cached import cached_property
 
 _BLOCK_CELLS = 1 << 25
 
@@ -91,7 +91,7 @@ def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int
 class _DevicePredictor(Predictor):
     """Keeps the trees on the GPU between calls."""
 
-    @functools.cached_property
+    @cached_property
     def _model(self) -> DeviceModel:
         return _device_model(self._ensemble, self.values)
 
@@ -136,7 +136,7 @@ class DeviceEnsemble(Ensemble):
 class DeviceSchema(Schema):
     """A schema that also takes arrays that are on the GPU."""
 
-    @functools.cached_property
+    @cached_property
     def _codes(self) -> SortedLookups:
         """A default of NaN marks a column of levels, and 0 one of numbers."""
         for column in self.columns:

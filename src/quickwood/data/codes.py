@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from quickwood.data.values import Level, as_level, codes_in
 from quickwood.runtime.arrays import Array
+from quickwood.runtime.cached import cached_property
 
 
 def wrong_kind(found: str, fitted: str) -> ValueError:

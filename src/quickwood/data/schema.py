@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -13,6 +12,7 @@ from quickwood.data.codes import Codes, wrong_kind
 from quickwood.data.tables import Table, open_table
 from quickwood.data.values import Kind, Level, Values, float_type, read_value
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
+from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import run_tasks, thread_count
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.

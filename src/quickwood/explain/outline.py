@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from quickwood.model.nodes import Nodes, node_table
 from quickwood.model.outputs import by_target
 from quickwood.model.trees import CATEGORICAL, CHAINED
 from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.cached import cached_property
 
 
 class Branch(NamedTuple):

@@ -1,7 +1,6 @@
 """Predictions of an ensemble: chooses a kernel, shares out the rows and combines the leaves."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from quickwood.predict.keyed_nodes import mean_steps
 from quickwood.predict.links import Totals, class_count, class_shares, inverse_link
 from quickwood.predict.walk import Walker
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, for_kernel
+from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
@@ -58,17 +58,17 @@ class Predictor:
             self._dense_saving = self._walk_cost - self._blend_cost
             self._sparse_saving = (self._walk_cost - sparse_cost) * (len(trees.set_start) == 1)
 
-    @functools.cached_property
+    @cached_property
     def _walker(self) -> Walker:
         return Walker(
             self._ensemble.trees, self._n_columns, self.values, self.totals, self._n_steps
         )
 
-    @functools.cached_property
+    @cached_property
     def _leaf_walker(self) -> Walker:
         return Walker(self._ensemble.trees, self._n_columns, None, self.totals, self._n_steps)
 
-    @functools.cached_property
+    @cached_property
     def _blender(self) -> blend.Blender:
         return blend.Blender(self._ensemble.trees, self._n_columns, self.values, self.totals)
 

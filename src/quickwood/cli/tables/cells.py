@@ -1,13 +1,13 @@
 """Columns of cells as values of a given kind, or an error that names the cell."""
 
 import dataclasses
-import functools
 from typing import NamedTuple, NoReturn
 
 import polars as pl
 
 from quickwood.cli.tables import spellings
 from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.runtime.cached import cached_property
 
 _PROBED_CELLS = 1000
 
@@ -23,7 +23,7 @@ class Conventions:
     def __post_init__(self) -> None:
         self.dates = self.options.dates  # Set by the first column that needs an order.
 
-    @functools.cached_property
+    @cached_property
     def shown_decimal(self) -> str | None:
         """The decimal mark, if the first rows have columns that are numbers with one alone."""
         marks = set()
@@ -38,7 +38,7 @@ class Conventions:
                 marks.update(fitting if len(fitting) == 1 else [])
         return marks.pop() if len(marks) == 1 else None
 
-    @functools.cached_property
+    @cached_property
     def has_decimal_points(self) -> bool:
         """Whether 1.234 can be taken at its word."""
         if self.options.decimal:
@@ -50,7 +50,7 @@ class Conventions:
             return True
         return self.shown_decimal == "." or not (self.shown_decimal or self.table.separator == ";")
 
-    @functools.cached_property
+    @cached_property
     def na_numbers(self) -> pl.Series:
         markers = pl.Series(self.options.na, dtype=pl.String)
         return spellings.parse_numbers(markers, self.options.decimal or ".").drop_nulls()
@@ -93,7 +93,7 @@ class Cells:
     def refuse(self, position: int, reason: str) -> NoReturn:
         raise ValueError(f"column {self.name!r}: {self.cite(position)} {reason}")
 
-    @functools.cached_property
+    @cached_property
     def text(self) -> pl.Series:
         if self.raw.dtype.is_nested() or self.raw.dtype == pl.Binary:
             raise ValueError(
@@ -103,12 +103,12 @@ class Cells:
             return self.raw
         return self._tidied(self.raw.fill_nan(None) if self.raw.dtype.is_float() else self.raw)
 
-    @functools.cached_property
+    @cached_property
     def distinct(self) -> pl.Series:
         """The different texts, in no order."""
         return (self.text.unique() if self._tidy_levels is None else self._tidy_levels).drop_nulls()
 
-    @functools.cached_property
+    @cached_property
     def _tidy_levels(self) -> pl.Series | None:
         """The values of a long column of repeated text, if none of them needs tidying."""
         if self.raw.dtype != pl.String or len(self.raw) < 10 * _PROBED_CELLS:

@@ -1,7 +1,6 @@
 """Sets up boosters on a table in memory."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from quickwood.grow.boost.objective import Loss, make_objective
 from quickwood.grow.boost.state import Objective, Rules
 from quickwood.model.ensemble import AnyDerived
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.cached import cached_property
 
 PAIR_BINS = 64
 _BLOCK_CELLS = 1 << 18
@@ -54,7 +54,7 @@ class Problem:
     make_booster: Callable[[BinTable, Loss, Objective, Rules, int], Booster] = ThreadBooster
     _plain: Features | None = None
 
-    @functools.cached_property
+    @cached_property
     def _own_bins(self) -> Binning:
         matrix, limits = self.parts[0], np.full(len(self.n_levels), self.max_bins)
         weights = self.weights[: matrix.shape[0]]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from quickwood.data.schema import Column, Encoded, Schema
 from quickwood.model.convert.common import ConversionError
 from quickwood.runtime.arrays import Array, Floats, Matrix
+from quickwood.runtime.cached import cached_property
 
 OTHER_CODE = "(any other)"
 MAX_CODE = 2**20
