@@ -16,8 +16,8 @@ from quickwood.estimators.plain import load_plain, plain_class
 from quickwood.runtime.files import atomic_write
 from quickwood.runtime.progress import progress_bar
 
-# Between them these reach every single-machine kernel. A model takes the parameters that it has.
 _LARGE_BATCH = 20_000  # Small ones take another kernel.
+# Between them these reach every single-machine kernel. A model takes the parameters that it has.
 _PRACTISED: list[tuple[str, dict[str, Any]]] = [
     ("tree", {"ccp_alpha": 1e-3, "max_leaf_nodes": 50}),
     ("forest", {"n_estimators": 4, "oob_score": True, "quantiles": True}),
