@@ -17,7 +17,7 @@ import numpy as np
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.files import FilePath, atomic_write
 
-VERSION = 2
+VERSION = 3
 _SIGNATURE = re.compile(
     rb'.{8}\{"__metadata__":\{"format":"quickwood","version":"(\d+)"', re.DOTALL
 )
