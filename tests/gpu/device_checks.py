@@ -19,10 +19,10 @@ from random_ensembles import random_ensemble, random_table
 from sklearn.metrics import log_loss, mean_squared_error
 
 import quickwood as qw
+from quickwood.backends.cuda import GPUError, device, prediction
+from quickwood.backends.cuda.device import IS_SIMULATED
+from quickwood.backends.cuda.prediction import DeviceEnsemble
 from quickwood.cli import main
-from quickwood.cuda import GPUError, device, prediction
-from quickwood.cuda.device import IS_SIMULATED
-from quickwood.cuda.prediction import DeviceEnsemble
 from quickwood.grow.boost import batched
 from quickwood.model.ensemble import DerivedColumn, WeightedSum
 from quickwood.predict.scores import predict_raw

@@ -52,7 +52,7 @@ def test_every_kernel_compiles_to_ptx(simulated):
     outcome = run_python(HERE / "compile_ptx.py", simulated[1], NUMBA_ENABLE_CUDASIM="0")
     assert outcome.returncode == 0, outcome.stderr
     compiled = json.loads(outcome.stdout)
-    sources = "".join(path.read_text() for path in SOURCES.glob("cuda/*.py"))
+    sources = "".join(path.read_text() for path in SOURCES.glob("backends/cuda/*.py"))
     names = re.findall(r"^@DeviceKernel\ndef (\w+)", sources, re.MULTILINE)
     ptx = {(kernel["name"], kernel["target"]): kernel["ptx"] for kernel in compiled}
     assert set(ptx) == {(name, target) for name in names for target in ("sm_80", "sm_90")}

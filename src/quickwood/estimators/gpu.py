@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from quickwood.cuda import require_gpu
+from quickwood.backends.cuda import require_gpu
 from quickwood.grow.boost.booster import Booster, ThreadBooster
 from quickwood.grow.boost.losses import GIVEN, QUANTILE
 from quickwood.grow.boost.objective import Loss
@@ -20,13 +20,13 @@ def booster_for(device: str, loss: Loss) -> Callable[..., Booster]:
         lacking = "a function as the loss" if loss.function else f"loss={loss.name!r}"
         raise ValueError(f"device='cuda' does not support {lacking}; use device='cpu'")
     require_gpu()
-    from quickwood.cuda.booster import GPUBooster
+    from quickwood.backends.cuda.booster import GPUBooster
 
     return GPUBooster
 
 
 def _moved(model: Any) -> Any:
-    from quickwood.cuda.prediction import DeviceEnsemble, DeviceSchema
+    from quickwood.backends.cuda.prediction import DeviceEnsemble, DeviceSchema
 
     moved, state = copy.copy(model), vars(model)
     if "ensemble_" in state:

@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from quickwood.cuda.device import DeviceArray, DeviceKernel, allocate, blocks_for, download, upload
-from quickwood.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
+from quickwood.backends.cuda.device import (
+    DeviceArray,
+    DeviceKernel,
+    allocate,
+    blocks_for,
+    download,
+    upload,
+)
+from quickwood.backends.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import check_columns, in_parts

@@ -3,9 +3,21 @@
 import numpy as np
 from numba import cuda
 
-from quickwood.cuda.device import THREADS, Buffers, DeviceKernel, allocate, download, upload
-from quickwood.cuda.rows import DeviceRows
-from quickwood.cuda.search_steps import Histograms, prepare_pairs, search_pair, settle_pairs
+from quickwood.backends.cuda.device import (
+    THREADS,
+    Buffers,
+    DeviceKernel,
+    allocate,
+    download,
+    upload,
+)
+from quickwood.backends.cuda.rows import DeviceRows
+from quickwood.backends.cuda.search_steps import (
+    Histograms,
+    prepare_pairs,
+    search_pair,
+    settle_pairs,
+)
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.allocation import make_search
 from quickwood.grow.boost.batched import BatchedBooster, copy_records

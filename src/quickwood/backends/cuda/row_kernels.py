@@ -7,8 +7,8 @@ Rows within a node are in no fixed order, which integer sums do not show. A kern
 import numpy as np
 from numba import cuda
 
-from quickwood.cuda.device import IS_SIMULATED, THREADS, DeviceKernel
-from quickwood.cuda.row_steps import (
+from quickwood.backends.cuda.device import IS_SIMULATED, THREADS, DeviceKernel
+from quickwood.backends.cuda.row_steps import (
     DeviceTable,
     round_row,
     row_loss,

@@ -15,7 +15,7 @@ from numba.cuda.compiler import compile_cuda
 from numba.cuda.core import config
 from numba.cuda.descriptor import cuda_target
 
-from quickwood.cuda.rebinding import rebound
+from quickwood.backends.cuda.rebinding import rebound
 from quickwood.runtime.lowering import Lowering, native
 from quickwood.runtime.ranges import with_plain_ranges
 from quickwood.runtime.span import SpanType, make_span

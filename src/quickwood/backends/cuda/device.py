@@ -11,8 +11,8 @@ from numba.cuda.core import config
 from numba.cuda.cudadrv.driver import CudaAPIError
 from numpy.typing import DTypeLike
 
-from quickwood.cuda import GPUError
-from quickwood.cuda.rebinding import for_simulator, rebound
+from quickwood.backends.cuda import GPUError
+from quickwood.backends.cuda.rebinding import for_simulator, rebound
 from quickwood.runtime.arrays import Array
 
 DeviceArray: TypeAlias = Any
@@ -33,7 +33,7 @@ class DeviceKernel:
         if IS_SIMULATED:
             self.dispatcher = cuda.jit(rebound(function, for_simulator))
         else:
-            from quickwood.cuda.compiler import for_device
+            from quickwood.backends.cuda.compiler import for_device
 
             self.dispatcher = cuda.jit(rebound(function, for_device), lto=False)
 

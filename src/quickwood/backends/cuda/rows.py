@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from quickwood.cuda import row_kernels as kernels
-from quickwood.cuda.device import Buffers, DeviceArray, allocate, blocks_for, download, upload
-from quickwood.cuda.row_steps import DeviceTable
+from quickwood.backends.cuda import row_kernels as kernels
+from quickwood.backends.cuda.device import (
+    Buffers,
+    DeviceArray,
+    allocate,
+    blocks_for,
+    download,
+    upload,
+)
+from quickwood.backends.cuda.row_steps import DeviceTable
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import allocation, state
 from quickwood.grow.boost.batched import Batch, Grown, node_capacity

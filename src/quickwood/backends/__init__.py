@@ -1,0 +1,1 @@
+"""Where boosters run, other than on this machine's threads."""
