@@ -205,7 +205,9 @@ def test_a_models_scores_as_the_offset_continue_it(y, loss):
     model = booster(y, **loss).fit(X, y, offset=offset, offset_val=offset, **validation)
     assert_allclose(model.validation_score_, model.train_score_, atol=1e-9)
     assert model.train_score_[-1] > model.train_score_[0]
-    assert_allclose(raw_scores(model, X, offset=offset), raw_scores(model, X) + offset, atol=1e-12)
+    assert_allclose(
+        raw_scores(model, X, offset=offset), raw_scores(model, X, offset=0) + offset, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(

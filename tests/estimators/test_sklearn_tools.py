@@ -72,11 +72,11 @@ def test_offsets_groups_and_validation_rows_are_routed_to_a_booster():
     y, scaled = X[:, 0] + 10, StandardScaler().fit_transform(X)
     with sklearn.config_context(enable_metadata_routing=True):
         booster.set_fit_request(offset=True, groups=True, X_val=True, y_val=True)
-        booster.set_predict_request(offset=True)
+        booster.set_predict_request(offset=True).set_score_request(offset=True)
         pipeline = make_pipeline(StandardScaler(), booster, transform_input=["X_val"])
         history = pipeline.fit(X, y, X_val=X, y_val=y)[-1].validation_score_
         assert_array_equal(history, booster.train_score_)
         assert_array_equal(pipeline.predict(X, offset=y), booster.predict(scaled) + y)
         given = {"offset": y, "groups": np.arange(100) // 5}
         folds = cross_validate(booster, X, y, cv=GroupKFold(2), params=given, return_estimator=True)
-    assert not any(model.predict(X).any() for model in folds["estimator"])
+    assert not any(model.predict(X, offset=0).any() for model in folds["estimator"])

@@ -104,6 +104,8 @@ class _Boosting(_OnDask):
             "derived_columns=True": self.derived_columns not in ("auto", False),
             "shared_trees=True": self.shared_trees not in ("auto", False),
             "offset": offset is not None or offset_val is not None,
+            "exposure_column": self.exposure_column is not None,
+            "offset_column": self.offset_column is not None,
             "groups": groups is not None,
         })  # fmt: skip
         cluster = Cluster(self.n_jobs)

@@ -12,10 +12,16 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from quickwood.data.labels import refuse_rows
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor, draw_seeds
 from quickwood.estimators.boosting_fit import fit_booster
+from quickwood.estimators.boosting_offsets import (
+    OffsetColumns,
+    check_same_offsets,
+    find_offset_columns,
+    split_off_offsets,
+    trees_alone,
+)
 from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
 from quickwood.estimators.boosting_setup import BoostingSetup, Part
 from quickwood.grow.boost import objective
@@ -24,26 +30,13 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
+from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import predict_raw, predict_shares
 from quickwood.runtime.arrays import Array, Floats
 
 _REGRESSION_LOSSES = {
     "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
 }  # fmt: skip
-
-
-def _read_offset(offset: Any, n_rows: int, n_outputs: int, kept: Array | None = None) -> Floats:
-    """Only the `kept` rows need be finite: no exposure has a weight of 0 and an offset of -inf."""
-    values = np.asarray(offset, np.float64)
-    shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
-    if values.shape not in (shape, (n_rows, n_outputs)):
-        raise ValueError(f"offset must have shape {shape}, not {values.shape}")
-    values = values.reshape(n_rows, n_outputs)
-    is_bad = np.asarray(~np.isfinite(values).all(axis=1))
-    if kept is not None:
-        is_bad &= np.bincount(kept, minlength=n_rows) > 0
-    refuse_rows(is_bad, "offset is missing or infinite")
-    return values
 
 
 def _kept(values: Array, table: TrainingTable) -> Array:
@@ -73,8 +66,9 @@ class GradientBoosting(BoostingParameters, TreeModel):
     ) -> Self:
         """Fit on an array, sparse matrix or frame, which may hold text and gaps.
 
-        `offset` is added to each row's raw score. Early stopping uses `X_val` and `y_val` if they
-        are given, and otherwise holds out rows of `X`: whole `groups`, or a stratified sample.
+        `offset` is added to each row's raw score, and predictions then need one too. Early stopping
+        uses `X_val` and `y_val` if they are given, and otherwise holds out rows of `X`: whole
+        `groups`, or a stratified sample.
         """
         started = time.monotonic()
         self._validate_params()
@@ -88,11 +82,16 @@ class GradientBoosting(BoostingParameters, TreeModel):
         known = {"schema": self.schema_, "classes": self._known_classes()} if earlier else {}
         table = self._read(X, y, sample_weight, **known)
         loss = self._loss(table)
-        parts = [self._part(table, offset, loss)]
+        sources = find_offset_columns(self.exposure_column, self.offset_column, table.schema, loss)
+        if earlier is not None:
+            check_same_offsets(earlier, sources, offset is not None)
+            earlier = trees_alone(earlier)
+        part, sources = self._part(table, sources, offset, loss)
+        table, parts = part.table, [part]
         if X_val is not None:
             known = {"schema": table.schema, "classes": table.classes}
             validation = self._read(X_val, y_val, sample_weight_val, **known)
-            parts.append(self._part(validation, offset_val, loss))
+            parts.append(self._part(validation, sources, offset_val, loss)[0])
         n_rows, n_columns = table.matrix.shape
         chosen = self._choose(n_rows, n_columns, loss, X_val is not None)
         if groups is not None:
@@ -107,7 +106,11 @@ class GradientBoosting(BoostingParameters, TreeModel):
             return self
         (seed,) = draw_seeds(self.random_state, 1)
         setup = BoostingSetup(self, parts, groups, loss, chosen, seed, earlier)
-        return self._set_fitted(table, **fit_booster(setup, n_new, started))
+        state = fit_booster(setup, n_new, started)
+        state["ensemble_"] = dataclasses.replace(
+            state["ensemble_"], offset_columns=sources, needs_offset=offset is not None
+        )
+        return self._set_fitted(table, **state)
 
     @property
     def n_iter_(self) -> int:
@@ -157,22 +160,22 @@ class GradientBoosting(BoostingParameters, TreeModel):
             **known,
         )
 
-    def _part(self, table: TrainingTable, offset: Any, loss: Loss) -> Part:
+    def _part(
+        self, table: TrainingTable, sources: OffsetColumns, offset: Any, loss: Loss
+    ) -> tuple[Part, OffsetColumns]:
+        """The rows to boost on, and the offset columns with their means over those rows."""
+        table, total, sources = split_off_offsets(table, sources, offset, loss)
         objective.check_domain(loss, table.targets[:, 0])
-        if offset is None:
-            return Part(table, None)
-        values = _read_offset(offset, table.n_given_rows, loss.n_outputs, table.kept)
-        return Part(table, _kept(values, table))
+        return Part(table, total), sources
 
     def _raw_scores(self, X: Any, offset: Any) -> Floats:
         matrix = self._encode(X)
-        raw = predict_raw(self.ensemble_, matrix, self.n_jobs)
-        return raw if offset is None else raw + _read_offset(offset, len(raw), raw.shape[1])
+        return predict_raw(self.ensemble_, matrix, self.n_jobs, offset)
 
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
-        matrix, model = self._encode(X), self.ensemble_
+        matrix, model = self._encode(X), trees_alone(self.ensemble_)
+        added = row_offsets(self.ensemble_, matrix, offset)
         matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
-        added = 0.0 if offset is None else _read_offset(offset, matrix.shape[0], model.n_outputs)
         total = zeros
         bounds = np.searchsorted(model.trees.round, np.arange(self.n_iter_ + 1)).tolist()
         for start, stop in itertools.pairwise(bounds):
@@ -228,6 +231,17 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The likeliest class of each row."""
         return self._labels(self.predict_proba(X, offset))
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
+        """The logarithms of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy of `predict(X, offset)`."""
+        from sklearn.metrics import accuracy_score  # Slow to import.
+
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         return map(_squeezed, self._staged_raw_scores(X, offset))
@@ -287,6 +301,12 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """One number for each row. `offset` is added to the raw score, as it was at fit."""
         return self._predictions(self._raw_scores(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The R² of `predict(X, offset)`."""
+        from sklearn.metrics import r2_score  # Slow to import.
+
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         """The predictions after each round."""

@@ -48,6 +48,8 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "max_bins": [Interval(Integral, 2, 65535, closed="both"), _AUTO],
     "derived_columns": ["boolean", _AUTO],
     "shared_trees": ["boolean", _AUTO],
+    "exposure_column": [str, Integral, None],
+    "offset_column": [str, Integral, list, tuple, None],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
     "early_stopping": ["boolean", _AUTO],
     "scoring": [str, callable, None],
@@ -76,6 +78,12 @@ class BoostingParameters:
         Whether three or more classes share one tree a round, rather than have one each.
     min_category_rows : int
         A category with fewer training rows is treated as missing.
+    exposure_column : str or int
+        The name or position of a column of X, such as years insured, that multiplies the
+        prediction and is not a feature. It needs the loss "poisson", "gamma" or "tweedie".
+    offset_column : str, int or list
+        The name or position of a column of X that is added to the raw score and is not a feature.
+        With three or more classes, a list of one column for each.
     max_time : float
         Seconds after which no more rounds are added.
     device : "cpu" or "cuda"
@@ -96,6 +104,8 @@ class BoostingParameters:
     max_bins: int | str = "auto"
     categorical_features: Any = None
     min_category_rows: int = 2
+    exposure_column: str | int | None = None
+    offset_column: Any = None
     derived_columns: bool | str = "auto"
     shared_trees: bool | str = "auto"
     monotonic_cst: Any = None

@@ -38,11 +38,20 @@ class WeightedSum(NamedTuple):
 AnyDerived = DerivedColumn | WeightedSum
 
 
+class OffsetColumn(NamedTuple):
+    """A column of the table that is added to one raw score, and that no tree reads."""
+
+    column: int
+    output: int
+    is_exposure: bool  # Then its logarithm is added, which multiplies the prediction by it.
+    mean: float = 0.0  # Of what it added in training. SHAP values are measured from there.
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Ensemble:
     """Trees and how their leaves become a prediction.
 
-    The raw score is `base_score` plus the trees' values, combined as:
+    The raw score is `base_score` plus any offsets plus the trees' values, combined as:
 
     - sum: times the trees' weights; mean: the same, over the total weight;
     - vote: each tree's share of the total weight goes to its leaf's first largest value, in each
@@ -64,6 +73,10 @@ class Ensemble:
     criterion: str = "loss"
     output_sizes: tuple[int, ...] = ()  # Classes of each target, where leaves hold class shares.
     derived: tuple[AnyDerived, ...] = ()
+    offset_columns: tuple[OffsetColumn, ...] = ()
+    needs_offset: bool = (
+        False  # It was fitted on top of an array, which a prediction must be given.
+    )
     _layouts: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -73,6 +86,10 @@ class Ensemble:
     @property
     def n_outputs(self) -> int:
         return len(self.base_score)
+
+    @property
+    def has_offsets(self) -> bool:
+        return self.needs_offset or bool(self.offset_columns)
 
     @property
     def added_values(self) -> Floats:

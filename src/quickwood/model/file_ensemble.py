@@ -12,6 +12,7 @@ from quickwood.model.ensemble import (
     DerivedColumn,
     Ensemble,
     Link,
+    OffsetColumn,
     WeightedSum,
 )
 from quickwood.model.file import require
@@ -57,6 +58,8 @@ def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
         "base_score": pack_array(ensemble.base_score),
         "output_sizes": [int(size) for size in ensemble.output_sizes],
         "derived": [_pack_derived(column) for column in ensemble.derived],
+        "offset_columns": [source._asdict() for source in ensemble.offset_columns],
+        "needs_offset": ensemble.needs_offset,
         "shapes": pack_shapes(trees),
         "width": trees.values.shape[1],
         "leaf_value": pack_array(trees.leaf_value) if shares_values else None,
@@ -89,6 +92,8 @@ def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
         base_score=unpack_array(packed["base_score"], np.float64),
         output_sizes=tuple(packed["output_sizes"]),
         derived=tuple(derived),
+        offset_columns=tuple(OffsetColumn(**one) for one in packed.get("offset_columns", [])),
+        needs_offset=packed.get("needs_offset", False),
     )
 
 
@@ -199,12 +204,29 @@ def _check_derived(column: AnyDerived, n_levels: Ints) -> None:
         require(within(digit, 0, n_levels[source]), "a derived column's key is out of range")
 
 
+def _check_offsets(ensemble: Ensemble, n_levels: Ints) -> None:
+    require(type(ensemble.needs_offset) is bool, "needs_offset is neither true nor false")
+    require(not ensemble.has_offsets or ensemble.combiner == "sum", "only a sum has offsets")
+    for source in ensemble.offset_columns:
+        column, output, is_exposure, mean = source
+        require(
+            tuple(map(type, source)) == (int, int, bool, float)
+            and 0 <= column < len(n_levels)
+            and not n_levels[column]
+            and 0 <= output < ensemble.n_outputs
+            and abs(mean) <= _LARGEST,
+            "an offset is not a number column added to one of the outputs",
+        )
+        require(ensemble.link == "exp" or not is_exposure, "an exposure needs the log link")
+
+
 def check_ensemble(ensemble: Ensemble, n_levels: Ints) -> None:
     """Raise a ValueError unless every index is in range, given each column's number of levels."""
     trees = ensemble.trees
     require(ensemble.n_columns == len(n_levels) > 0, "the columns do not match the trees")
     _check_lengths(trees)
     _check_outputs(ensemble)
+    _check_offsets(ensemble, n_levels)
     for column in ensemble.derived:
         _check_derived(column, n_levels)
     n_levels = np.append(n_levels, np.zeros(len(ensemble.derived), np.int32))

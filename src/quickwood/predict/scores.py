@@ -12,6 +12,7 @@ from quickwood.predict import blend
 from quickwood.predict.derived import check_columns, with_derived
 from quickwood.predict.keyed_nodes import mean_steps
 from quickwood.predict.links import Totals, class_count, class_shares, inverse_link
+from quickwood.predict.offsets import row_offsets
 from quickwood.predict.walk import Walker
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, for_kernel
 from quickwood.runtime.cached import cached_property
@@ -172,13 +173,20 @@ def median_of(ensemble: Ensemble, value_rows: Ints) -> Floats:
     return weighted_median(values, ensemble.trees.weight)
 
 
-def predict_raw(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
-    """The score before the link, of shape (rows, outputs)."""
-    return ensemble.layout(Predictor).scores(matrix, n_jobs, 0)
+def predict_raw(
+    ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None, offset: Any = None
+) -> Floats:
+    """The score before the link, with any offsets, of shape (rows, outputs)."""
+    raw = ensemble.layout(Predictor).scores(matrix, n_jobs, 0)
+    if ensemble.has_offsets or offset is not None:
+        return raw + row_offsets(ensemble, matrix, offset)
+    return raw
 
 
 def predict_shares(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """Each class's probability: the raw score, unless the link is logistic or softmax."""
+    if ensemble.has_offsets:
+        return class_shares(ensemble.link, predict_raw(ensemble, matrix, n_jobs))
     predictor = ensemble.layout(Predictor)
     return predictor.scores(matrix, n_jobs, predictor.n_classes)
 

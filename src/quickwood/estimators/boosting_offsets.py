@@ -1,0 +1,118 @@
+"""Turns a booster's exposure and offset, from the table or from `fit`, into a score a row."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from quickwood.data.schema import Schema
+from quickwood.data.training import TrainingTable
+from quickwood.explain.subject import keep_rows
+from quickwood.grow.boost.objective import Loss
+from quickwood.model.ensemble import Ensemble, OffsetColumn
+from quickwood.predict.offsets import check_offset, column_offset, read_offset, refuse_numbered
+from quickwood.runtime.arrays import Floats, Matrix
+
+OffsetColumns = tuple[OffsetColumn, ...]
+
+
+def _position(parameter: str, given: Any, schema: Schema) -> int:
+    if isinstance(given, str) and schema.has_names and given in schema.names:
+        position = schema.names.index(given)
+    elif isinstance(given, int | np.integer) and 0 <= given < len(schema.columns):
+        position = int(given)
+    else:
+        advice = "" if schema.has_names else "; X has no column names, so give a position from 0"
+        raise ValueError(f"{parameter}={given!r} is not a column of X{advice}")
+    column = schema.columns[position]
+    if column.kind != "number":
+        raise ValueError(
+            f"{parameter} must hold numbers, but {column.name!r} is "
+            + ("empty" if column.is_coded and not column.levels else "read as categories or dates")
+        )
+    return position
+
+
+def find_offset_columns(exposure: Any, offset: Any, schema: Schema, loss: Loss) -> OffsetColumns:
+    """The columns that the parameters `exposure_column` and `offset_column` name."""
+    found = []
+    if exposure is not None:
+        if loss.link != "exp":
+            raise ValueError(
+                "exposure_column multiplies a rate, so it needs a regressor with loss='poisson', "
+                "'gamma' or 'tweedie'. Under other losses, offset_column adds to the raw score"
+            )
+        found.append(OffsetColumn(_position("exposure_column", exposure, schema), 0, True))
+    if offset is not None:
+        listed = offset if isinstance(offset, list | tuple) else [offset]
+        if len(listed) != loss.n_outputs:
+            raise ValueError(
+                f"offset_column must name a column for each of the model's {loss.n_outputs} raw "
+                f"scores (one for each of three or more classes), but names {len(listed)}"
+            )
+        for output, name in enumerate(listed):
+            found.append(OffsetColumn(_position("offset_column", name, schema), output, False))
+    if len({source.column for source in found}) < len(found):
+        raise ValueError("exposure_column and offset_column name the same column twice")
+    return tuple(found)
+
+
+def split_off_offsets(
+    table: TrainingTable, sources: OffsetColumns, offset: Any, loss: Loss
+) -> tuple[TrainingTable, Floats | None, OffsetColumns]:
+    """The table as the trees may see it, each row's total offset, and the sources with their means.
+
+    Rows with no exposure are left out: any model predicts 0 for them, so they tell nothing.
+    """
+    if offset is None and not sources:
+        return table, None, sources
+    total = np.zeros((len(table.weights), loss.n_outputs))
+    if offset is not None:
+        given = read_offset(offset, table.n_given_rows, loss.n_outputs)
+        total += given if table.kept is None else given[table.kept]
+        check_offset(total, loss.link, "offset", table.kept)
+    added = [column_offset(source, table.matrix, loss.link, table.kept) for source in sources]
+    for source, values in zip(sources, added, strict=True):
+        total[:, source.output] += values
+    is_exposed = total[:, 0] > -np.inf
+    refuse_numbered(
+        ~is_exposed & (table.targets[:, 0] > 0),
+        "No rate gives a target above 0 from an exposure of 0. Correct the exposure, or give a "
+        "sample_weight of 0,",
+        table.kept,
+    )
+    if not len(rows := np.flatnonzero(is_exposed)):
+        raise ValueError("Every row has an exposure of 0, so there is nothing to fit")
+    table = keep_rows(table, rows)
+    sources = tuple(
+        source._replace(mean=float(np.average(values[rows], weights=table.weights)))
+        for source, values in zip(sources, added, strict=True)
+    )
+    if sources:
+        table = table._replace(matrix=_blanked(table.matrix, [one.column for one in sources]))
+    return table, total[rows], sources
+
+
+def _blanked(matrix: Matrix, columns: list[int]) -> Matrix:
+    """A copy with 0 in these columns. No tree can split on a constant."""
+    if isinstance(matrix, np.ndarray):
+        blanked = matrix.copy(order="K")
+        blanked[:, columns] = 0
+        return blanked
+    sparse = matrix.tocsr(copy=True)
+    sparse.data[np.isin(sparse.indices, columns)] = 0
+    sparse.eliminate_zeros()
+    return sparse.asformat(matrix.format)
+
+
+def trees_alone(ensemble: Ensemble) -> Ensemble:
+    """The model without its offsets."""
+    return dataclasses.replace(ensemble, offset_columns=(), needs_offset=False)
+
+
+def check_same_offsets(earlier: Ensemble, sources: OffsetColumns, has_offset: bool) -> None:
+    """The trees so far were fitted on top of the model's offsets, so a warm start keeps those."""
+    if [one._replace(mean=0.0) for one in earlier.offset_columns] != list(sources):
+        raise ValueError("warm_start must go on with the model's exposure_column and offset_column")
+    if earlier.needs_offset and not has_offset:
+        raise ValueError("warm_start needs offset=, as the model was fitted with one")
