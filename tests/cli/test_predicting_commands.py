@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, strategies as st
 from sklearn import metrics
 from terminal import PENGUINS, SMALL, noisy_table
 
 import quickwood as qw
-from quickwood.cli import model_input, scoring
+from quickwood.cli import model_input
 from quickwood.cli.tables import formats
 
 
@@ -101,6 +100,7 @@ def test_threshold_and_scores_match_scikit_learn(run):
             "f1": metrics.f1_score(truth, chosen == "no", **weighted),
             "auc": metrics.roc_auc_score(truth, share, **weighted),
             "log_loss": metrics.log_loss(truth, share, **weighted),
+            "brier": metrics.brier_score_loss(truth, share, **weighted),
         }
     )
     prior = np.full(300, np.average(truth, weights=test["w"]))
@@ -109,29 +109,6 @@ def test_threshold_and_scores_match_scikit_learn(run):
     )
     assert facts["notes"] == []
     assert "trained on this file" in run("evaluate m.qw train.csv")
-
-
-@given(st.integers(0, 1000))
-def test_scores_of_many_classes_and_of_numbers_match_scikit_learn(seed):
-    random = np.random.default_rng(seed)
-    y, weights = random.permutation(20) % 3, random.uniform(size=20)
-    shares = random.multinomial(5, [0.5, 0.3, 0.2], 20) / 5
-    weighted = {"sample_weight": weights}
-    assert scoring.scores(y, shares, weights, scoring.Decision()) == pytest.approx(
-        {
-            "accuracy": metrics.accuracy_score(y, shares.argmax(1), **weighted),
-            "macro_f1": metrics.f1_score(y, shares.argmax(1), average="macro", **weighted),
-            "auc": metrics.roc_auc_score(y, shares, multi_class="ovr", **weighted),
-            "log_loss": metrics.log_loss(y, shares, **weighted),
-        }
-    )
-    assert scoring.scores(y, shares[:, 0], weights, scoring.Decision()) == pytest.approx(
-        {
-            "rmse": metrics.root_mean_squared_error(y, shares[:, 0], **weighted),
-            "mae": metrics.mean_absolute_error(y, shares[:, 0], **weighted),
-            "r2": metrics.r2_score(y, shares[:, 0], **weighted),
-        }
-    )
 
 
 def test_a_new_class_counts_as_a_mistake(run):

@@ -13,12 +13,12 @@ from sklearn import model_selection
 from terminal import PENGUINS, ROOT, SMALL, noisy_table
 
 import quickwood as qw
-from quickwood.cli import folds, trials
+from quickwood.cli import folds, validation
 from quickwood.cli.families import FAMILIES
 
 
 def test_fit_says_what_it_read_and_matches_the_library(run):
-    text = run("fit p.csv --target sex --na NA --ignore year,island -o m.qw")
+    text = run("fit p.csv --target sex --na NA --ignore year,island -m forest -o m.qw")
     assert "Read 333 rows from p.csv, and skipped 11 with no label" in text
     assert "1 text column: species" in text and "classification of sex" in text
     known = PENGUINS.drop_nulls("sex")
@@ -33,7 +33,7 @@ def test_fit_says_what_it_read_and_matches_the_library(run):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("target", "metric"), [("species", "accuracy"), ("body_mass_g", "r2")])
 def test_every_family_trains_saves_and_predicts(run, monkeypatch, family, target, metric):
-    monkeypatch.setattr(trials, "CROSS_VALIDATED_BELOW", 0)
+    monkeypatch.setattr(validation, "CROSS_VALIDATED_BELOW", 0)
     size = "" if family in ("tree", "voting", "stacking") else "--set n_estimators=40"
     facts = run.json(f"fit p.csv -t {target} -m {family} {size} -o m.qw")
     assert facts["scores"][metric] > 0.6
@@ -46,8 +46,8 @@ def test_every_family_trains_saves_and_predicts(run, monkeypatch, family, target
     [((1000, 2000), "5-fold", 500), ((0, 2000), "held-out", 500), ((0, 0), "held-out", 400)],
 )
 def test_score_is_never_on_training_rows(run, monkeypatch, limits, method, n_trained):
-    monkeypatch.setattr(trials, "CROSS_VALIDATED_BELOW", limits[0])
-    monkeypatch.setattr(trials, "REFITTED_BELOW", limits[1])
+    monkeypatch.setattr(validation, "CROSS_VALIDATED_BELOW", limits[0])
+    monkeypatch.setattr(validation, "REFITTED_BELOW", limits[1])
     noisy_table(500).write_csv("noise.csv")
     facts = run.json("fit noise.csv -t z -m tree -o m.qw")
     assert (facts["scored_by"], facts["trained_rows"]) == (method, n_trained)
@@ -99,24 +99,25 @@ def test_folds_are_scikit_learns(seed, count):
 
 @pytest.mark.parametrize("family", ["boosting", "forest", "adaboost"])
 def test_folds_side_by_side_score_as_in_turn(run, monkeypatch, family):
-    monkeypatch.setattr(trials, "thread_count", lambda n_jobs: 3)
+    monkeypatch.setattr(validation, "thread_count", lambda n_jobs: 3)
     together = run.json(f"cv p.csv -t species -m {family} {SMALL}")
-    monkeypatch.setattr(trials, "SMALL_CELLS", 0)
+    monkeypatch.setattr(validation, "SMALL_CELLS", 0)
     assert run.json(f"cv p.csv -t species -m {family} {SMALL}") == together
 
 
 ENDLESS_FOLDS = """
-import os, signal, sys, threading, quickwood.cli
-from quickwood.cli import trials
+import os, signal, sys, time, quickwood.cli
+from quickwood.cli import validation
 
 def fit(self, model, rows):
     if 0 not in rows:  # True of one fold.
         os.kill(os.getpid(), signal.SIGINT)
-    threading.Event().wait()
+    while True:
+        time.sleep(0.1)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-trials.Trials.fit = fit
-trials.thread_count = lambda n_jobs: 5
+validation.Validator.fit = fit
+validation.thread_count = lambda n_jobs: 5
 sys.exit(quickwood.cli.main())
 """
 

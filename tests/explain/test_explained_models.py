@@ -127,7 +127,7 @@ def test_permutation_importance_equals_shuffling_the_frame(model, n_classes, sco
     model, y = fitted(model, n_classes)
     weights = np.arange(300) % 3 + 1 if scoring != "neg_max_error" else None
     options = {} if weights is None else {"sample_weight": weights}
-    score = get_scorer(scoring or ("accuracy" if n_classes else "r2"))
+    score = get_scorer(scoring or ("neg_brier_score" if n_classes else "r2"))
     groups = {"both": ["shop", "member"]}
     table = qw.permutation_importance(
         model, X_NEW, y, scoring=scoring, n_repeats=2, groups=groups, **options

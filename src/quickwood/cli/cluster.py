@@ -14,21 +14,28 @@ import numpy as np
 import polars as pl
 
 import quickwood.dask
-from quickwood.cli import scoring
 from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
-from quickwood.cli.families import make_models, parse_settings, set_known
+from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
+from quickwood.cli.families import (
+    default_family,
+    implied_task,
+    make_models,
+    parse_settings,
+    set_known,
+)
 from quickwood.cli.printing import Printer, counted, score_lines
 from quickwood.cli.summaries import (
     classes_of,
     describe_columns,
-    describe_importances,
     describe_task,
+    describe_top_columns,
     fitted_kinds,
 )
 from quickwood.cli.tables.formats import open_table, parquet_files
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.cli.top_columns import loss_rises, shares_of_rise
 from quickwood.cli.training import save_model
-from quickwood.cli.trials import MOST_HELD_OUT
+from quickwood.cli.validation import MOST_HELD_OUT
 from quickwood.dask.cluster import Cluster
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
@@ -121,25 +128,32 @@ def _rows(
     return frame[drawn == held]
 
 
-def _score(printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None) -> None:
+def _score(
+    printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None
+) -> dict[str, Any]:
+    """Print the scores and top columns on held-out rows. Gives what the model should remember."""
     classes, y = classes_of(model), rows[roles.target].to_numpy()
-    decision = scoring.Decision.of(classes, label, None)
+    decision = decision_for(classes, label, None)
     weights = rows[roles.weight].to_numpy(np.float64) if roles.weight else np.ones(len(y))
     if not weights.any():
         printer.add(["", "There are too few rows to score it on any that it did not see."])
-        return
-    found = scoring.outputs(model, rows)
+        return {}
+    found, rises = outputs(model, rows), loss_rises(model, rows, y, weights)
     if classes:
         numbers = {one: number for number, one in enumerate(classes)}
         y = np.array([numbers.get(one, len(classes)) for one in y])
     else:
         y = y.astype(np.float64)
-    scores, baseline = scoring.scores_and_baseline(y, found, weights, decision)
-    remark = scoring.positive_remark(classes, decision)
+    card = scorecard_for(model, classes, decision, y, weights)
+    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights)
+    remark = positive_remark(classes, card)
     lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
     lines += score_lines({"model": scores, "baseline": baseline})
     lines += ["  The model is trained on the other rows; --no-score trains it on all."]
     printer.add(lines, scored_by="held-out", scores=scores, baseline=baseline, scored_rows=len(y))
+    top = shares_of_rise(model.schema_.names, [rises])
+    describe_top_columns(printer, top, held_out=True)
+    return {"top_columns": top}
 
 
 def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, list[str]]:
@@ -156,17 +170,18 @@ def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, 
 
 
 def fit(
-    printer: Printer, scheduler: str, family: str, file: str, options: ReadOptions, roles: Roles,
-    settings: Sequence[str], seed: int, output: Path | None, score: bool,
+    printer: Printer, scheduler: str, family: str | None, file: str, options: ReadOptions,
+    roles: Roles, settings: Sequence[str], seed: int, output: Path | None, score: bool,
     positive_label: str | None, device: str,
 ) -> None:  # fmt: skip
     import dask
     import dask.dataframe as dd
     import pandas as pd
 
-    if family not in _FAMILIES:
+    if family and family not in _FAMILIES:
         raise ValueError(f"--scheduler trains {', '.join(_FAMILIES)}, but not {family}")
     files, parameters = _files(file), parse_settings(settings)
+    roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
     roles, names = _named_roles(file, options, roles)
     target, used = roles.target, [name for name in names if name not in roles.ignore]
     features = [name for name in used if name not in (target, roles.weight)]
@@ -185,6 +200,7 @@ def fit(
             not roles.task
             and (target in roles.categorical or _is_classification(pd.concat(labels)))
         )
+        family = family or default_family(classify, parameters)
         local = make_models([family], classify, parameters, seed)[family]
         model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
         defaults = {"verbose": int(sys.stderr.isatty()), "device": device}
@@ -201,8 +217,6 @@ def fit(
     describe_columns(printer, fitted_kinds(model))
     describe_task(printer, target, classes_of(model))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
-    if score:
-        _score(printer, model, held_out, roles, positive_label)
-    describe_importances(printer, model)
+    scored = _score(printer, model, held_out, roles, positive_label) if score else {}
     reading = {"target": target, "na": [], "dates": None, "columns": names, "header": True}
-    save_model(printer, model, output, reading, file, n_rows - len(held_out))
+    save_model(printer, model, output, reading | scored, file, n_rows - len(held_out))

@@ -74,7 +74,11 @@ saved_model = argument("model", type=PATH)
 keep = _columns("--keep", "Copy these columns, such as an id, to the output.")
 weight = option("--weight", metavar="COLUMN", help="The weight of each row.")
 known_target = option("--target", "-t", metavar="COLUMN", help="[default: as in training]")
-positive_label = option("--positive-label", metavar="LABEL", help="[default: the second class]")
+positive_label = option(
+    "--positive-label",
+    metavar="LABEL",
+    help="[default: the second of two; in scores, the first if rare]",
+)
 decision = _together(
     option(
         "--threshold",
@@ -121,7 +125,11 @@ settings = _together(
     ),
 )
 family = option(
-    "--model", "-m", "family", type=click.Choice(FAMILIES), default="forest", show_default=True
+    "--model",
+    "-m",
+    "family",
+    type=click.Choice(FAMILIES),
+    help="[default: boosting; forest if --set names a parameter that only a forest has]",
 )
 device = option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 folds = _together(
@@ -261,9 +269,9 @@ def compare(**given: Any) -> None:
 @_together(_output("Draw the tree in a .png, .svg, .pdf or .dot file."), as_json)
 def show(**given: Any) -> None:
     """Describe a saved model, or print or draw one of its trees."""
-    from quickwood.cli import showing
+    from quickwood.cli import model_description
 
-    _call(showing.show, given)
+    _call(model_description.show, given)
 
 
 @app.command()
@@ -292,24 +300,24 @@ def report(**given: Any) -> None:
 @_together(saved_model, _output("The .onnx file to write.", required=True), as_json)
 def export(**given: Any) -> None:
     """Write a saved model as ONNX."""
-    from quickwood.cli import shipping
+    from quickwood.cli import conversion
 
-    _call(shipping.export, given)
+    _call(conversion.export, given)
 
 
 @app.command()
 @_together(saved_model, _output("The Quickwood model to write.", required=True), as_json)
 def convert(**given: Any) -> None:
     """Turn an XGBoost or LightGBM model file into a Quickwood model."""
-    from quickwood.cli import shipping
+    from quickwood.cli import conversion
 
-    _call(shipping.convert, given)
+    _call(conversion.convert, given)
 
 
 @app.command()
 @as_json
 def warmup(**given: Any) -> None:
     """Compile for this machine now, so that no later run waits."""
-    from quickwood.cli import shipping
+    from quickwood.cli import warmup
 
-    _call(shipping.warm_up, given)
+    _call(warmup.warm_up, given)

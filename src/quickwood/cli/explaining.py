@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import quickwood
-from quickwood.cli import scoring
+from quickwood.cli.decisions import find_label, outputs
 from quickwood.cli.model_input import ModelInput, find_target, open_for
 from quickwood.cli.predicting import answer_rows, is_training_file
 from quickwood.cli.printing import Printer, counted, printable
@@ -42,11 +42,11 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
         raise ValueError("--label is for classes, not for regression")
     if not hasattr(fitted, "expected_value_"):
         raise ValueError(f"a {type(fitted).__name__} has no exact contributions; try report")
-    wanted = None if label is None else scoring.find_label(label, classes)
+    wanted = None if label is None else find_label(label, classes)
     labels = pl.Series(classes, strict=False)
 
     def answer(features: pl.DataFrame) -> dict[str, Any]:
-        found, values = scoring.outputs(fitted, features), fitted.shap_values(features)
+        found, values = outputs(fitted, features), fitted.shap_values(features)
         base = np.broadcast_to(fitted.expected_value_, (len(found), *values.shape[2:]))
         columns: dict[str, Any] = {"prediction": found}
         if classes:

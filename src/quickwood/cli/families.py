@@ -9,8 +9,8 @@ from typing import Any
 import quickwood
 
 FAMILIES = {
-    "forest": "RandomForest",
     "boosting": "GradientBoosting",
+    "forest": "RandomForest",
     "tree": "DecisionTree",
     "extra-trees": "ExtraTrees",
     "bagging": "Bagging",
@@ -19,6 +19,9 @@ FAMILIES = {
     "stacking": "Stacking",
 }
 COMPARED = [family for family in FAMILIES if family not in ("voting", "stacking")]
+_LOSS_PARAMETERS = ("loss", "criterion")
+_CLASS_LOSSES = ("log_loss", "gini", "entropy")
+_TASK_OF_PARAMETER = {"class_weight": "classification", "quantiles": "regression"}
 
 
 def estimator_class(family: str, classify: bool) -> Any:
@@ -44,6 +47,25 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
             raise ValueError(f"--set takes NAME=VALUE, such as max_depth=5, not {setting!r}")
         parameters[name.strip().replace("-", "_")] = _parameter_value(text.strip())
     return parameters
+
+
+def implied_task(parameters: dict[str, Any]) -> str | None:
+    """The task that a loss or another parameter belongs to, in a model or in its members."""
+    for path, value in parameters.items():
+        name = path.rpartition("__")[2]
+        if name in _LOSS_PARAMETERS:
+            return "classification" if value in _CLASS_LOSSES else "regression"
+        if name in _TASK_OF_PARAMETER and value:
+            return _TASK_OF_PARAMETER[name]
+    return None
+
+
+def default_family(classify: bool, parameters: dict[str, Any]) -> str:
+    """The booster, unless a forest has these parameters and it does not."""
+    for family in ("boosting", "forest"):
+        if parameters.keys() <= estimator_class(family, classify)().get_params().keys():
+            return family
+    return "boosting"
 
 
 def set_known(model: Any, wanted: dict[str, Any]) -> Any:

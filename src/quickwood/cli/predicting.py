@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 import quickwood
-from quickwood.cli import scoring
 from quickwood.cli.dataset import read_weights
+from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.model_input import ModelInput, find_target, open_for
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
 from quickwood.cli.summaries import classes_of, metadata
@@ -77,17 +77,19 @@ def predict(
     if device == "cuda":
         fitted = quickwood.on_gpu(fitted)
     classes = classes_of(fitted)
-    decision = scoring.Decision.of(classes, positive_label, threshold)
+    decision = decision_for(classes, positive_label, threshold)
     if positive_label is not None and threshold is None:
         raise ValueError("--positive-label changes nothing without --threshold")
     if threshold is not None and not hasattr(fitted, "predict_proba"):
         raise ValueError("--threshold needs a model that gives probabilities")
     if quantiles and not hasattr(fitted, "leaf_targets_"):
-        raise ValueError("--quantiles needs a regression forest fitted with --set quantiles=true")
+        raise ValueError(
+            "--quantiles needs a regression fitted with --model forest --set quantiles=true"
+        )
     labels = pl.Series(classes, strict=False)
 
     def answer(features: pl.DataFrame) -> dict[str, Any]:
-        found = scoring.outputs(fitted, features)
+        found = outputs(fitted, features)
         columns = {"prediction": labels[decision.choose(found)] if classes else found}
         if hasattr(fitted, "predict_proba"):
             names = (f"probability_{label_text(label)}" for label in classes)
@@ -117,7 +119,7 @@ def evaluate(
 ) -> None:
     fitted = load_plain(model)
     classes = classes_of(fitted)
-    decision = scoring.Decision.of(classes, positive_label, threshold)
+    decision = decision_for(classes, positive_label, threshold)
     parts = []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)
@@ -125,15 +127,16 @@ def evaluate(
         source = ModelInput(fitted, conventions, [target, *filter(None, [weight])])
         for block, labels in source.labelled_batches(target):
             weights = read_weights(source.cells(block, weight)) if weight else np.ones(len(labels))
-            parts.append((labels, scoring.outputs(fitted, source.features(block)), weights))
+            parts.append((labels, outputs(fitted, source.features(block)), weights))
     y, found, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if not weights.any():
         raise ValueError("every row has a weight of 0")
-    scores, baseline = scoring.scores_and_baseline(y, found, weights, decision)
+    card = scorecard_for(fitted, classes, decision, y, weights)
+    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights)
     notes = source.notes
     if is_training_file(fitted, file):
         notes.append("the model was trained on this file, so these scores flatter it; try cv")
-    heading = f"Score on {counted(len(y), 'row')}{scoring.positive_remark(classes, decision)}:"
+    heading = f"Score on {counted(len(y), 'row')}{positive_remark(classes, card)}:"
     lines = [heading, *score_lines({"model": scores, "baseline": baseline})]
     printer.add(lines, rows=len(y), target=target, scores=scores, baseline=baseline)
     printer.add_notes(notes)

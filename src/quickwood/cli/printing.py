@@ -7,17 +7,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-METRIC_NAMES = {
-    "accuracy": "accuracy",
-    "f1": "F1",
-    "macro_f1": "macro F1",
-    "auc": "AUC",
-    "log_loss": "log loss",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-}
-
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a file's text cannot drive the terminal."""
@@ -67,8 +56,10 @@ def aligned(rows: Iterable[Sequence[Any]]) -> list[str]:
 
 def score_lines(columns: Mapping[str, Mapping[str, float]]) -> list[str]:
     """Sets of scores side by side."""
+    from quickwood.selection.metrics import LABELS  # It imports NumPy, which --help does without.
+
     metrics = next(iter(columns.values()))
-    rows = [[METRIC_NAMES[m], *(scores[m] for scores in columns.values())] for m in metrics]
+    rows = [[LABELS[m], *(scores[m] for scores in columns.values())] for m in metrics]
     return aligned([["", *columns], *rows])
 
 

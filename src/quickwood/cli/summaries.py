@@ -48,10 +48,15 @@ def describe_task(printer: Printer, target: str | None, classes: Sequence[Any]) 
     printer.add([line], task=task, target=target, classes=classes or None)
 
 
-def describe_importances(printer: Printer, model: Any) -> None:
-    shares = getattr(model, "feature_importances_", None)
-    if shares is not None:
-        ranked = sorted(zip(model.schema_.names, shares, strict=True), key=lambda pair: -pair[1])
-        top = [(name, f"{share:.1%}") for name, share in ranked[:TOP_COLUMNS] if share > 0]
-        lines = ["", "Top columns, by share of the splits' gain:", *aligned(top)] if top else []
-        printer.add(lines, importances=dict(ranked))
+def describe_top_columns(printer: Printer, shares: Mapping[str, float], held_out: bool) -> None:
+    """The shares are of the rise in loss on held-out rows, or else of the gain in training."""
+    ranked = sorted(shares.items(), key=lambda pair: -pair[1])
+    top = [(name, f"{share:.1%}") for name, share in ranked[:TOP_COLUMNS] if share > 0]
+    if held_out:
+        heading = "Top columns, by share of the rise in held-out loss when each is shuffled:"
+        lines = ["", heading if top else "No column clearly lowers the loss on held-out rows."]
+    else:
+        heading = "Top columns, by share of the splits' gain, which flatters those of many values:"
+        lines = ["", heading] if top else []
+    method = "held-out" if held_out else "gain"
+    printer.add(lines + aligned(top), importances=dict(ranked), importances_by=method)

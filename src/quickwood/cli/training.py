@@ -12,14 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quickwood.cli.dataset import Dataset, Roles, read_dataset
-from quickwood.cli.families import estimator_class, make_models, parse_settings, set_known
-from quickwood.cli.printing import METRIC_NAMES, Printer, aligned, counted, score_lines
-from quickwood.cli.summaries import describe_columns, describe_importances, describe_task
+from quickwood.cli.families import (
+    default_family,
+    estimator_class,
+    implied_task,
+    make_models,
+    parse_settings,
+    set_known,
+)
+from quickwood.cli.printing import Printer, aligned, counted, score_lines
+from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.selection.metrics import LABELS
 
 if TYPE_CHECKING:
-    from quickwood.cli.trials import Trials
+    from quickwood.cli.validation import Validator
 
 
 @contextlib.contextmanager
@@ -40,7 +48,7 @@ class _Job:
     data: Dataset
     models: dict[str, Any]
     parameters: dict[str, Any]
-    trials: "Trials"
+    validator: "Validator"
 
 
 def _prepare(
@@ -54,18 +62,23 @@ def _prepare(
     positive_label: str | None,
     device: str = "cpu",
 ) -> _Job:
-    """Read the file, say what it holds, and set up the models."""
+    """Read the file, say what it holds, and set up the models: with no `families`, the default."""
     parameters = parse_settings(settings)
+    roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
+    first = families[0] if families else "boosting"
     if device != "cpu":
-        if families[0] != "boosting":
+        if first != "boosting":
             raise ValueError(f"--device {device} trains only --model boosting")
         parameters["device"] = device
-    with _importing(families[0]):
+    with _importing(first):
         data = read_dataset(file, options, roles)
-    from quickwood.cli.trials import Trials
+    from quickwood.cli.validation import Validator
 
+    families = families or [default_family(data.classify, parameters)]
     models = make_models(families, data.classify, parameters, seed)
-    trials = Trials(data, positive_label, seed)
+    # All get the same scores: those of the booster's loss, if it is among them.
+    leader = models.get("boosting", models[families[0]])
+    validator = Validator(data, leader, positive_label, seed)
     name = "standard input" if file == "-" else file
     lines = [f"Read {counted(len(data.labels), 'row')} from {name}"]
     if data.n_unlabelled:
@@ -73,43 +86,49 @@ def _prepare(
     printer.add(lines, rows=len(data.labels), skipped_rows=data.n_unlabelled)
     describe_columns(printer, data.kinds)
     printer.add_notes(data.notes)
-    describe_task(printer, data.labels.name, trials.classes)
-    return _Job(data, models, parameters, trials)
+    describe_task(printer, data.labels.name, validator.classes)
+    return _Job(data, models, parameters, validator)
 
 
-def fit(printer: Printer, family: str, output: Path | None, score: bool, **given: Any) -> None:
-    job = _prepare(printer, [family], **given)
-    model, trials = job.models[family], job.trials
+def fit(
+    printer: Printer, family: str | None, output: Path | None, score: bool, **given: Any
+) -> None:
+    job = _prepare(printer, [family] if family else [], **given)
+    (family,) = job.models
+    model, validator = job.models[family], job.validator
     # scikit-learn's committees would print a line for each member to standard output.
     has_bar = sys.stderr.isatty() and not hasattr(model, "estimators")
     defaults = {"verbose": int(has_bar), "oob_score": score and getattr(model, "bootstrap", False)}
     set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})
-    unseen = trials.fit_and_predict(model) if score else None
+    unseen = validator.fit_and_examine(model) if score else None
     if not score:
-        trials.fit(model)
+        validator.fit(model)
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     if unseen:
-        method, rows, found = unseen
-        scores, baseline = trials.scores(rows, found), trials.baseline(slice(None), rows)
+        method, rows, baseline = unseen.method, unseen.rows, unseen.baseline
+        scores = validator.scores(rows, unseen.predictions)
         facts = {"scored_by": method, "scores": scores, "baseline": baseline}
-        heading = f"{method.capitalize()} score on {counted(len(rows), 'row')}{trials.remark}:"
+        heading = f"{method.capitalize()} score on {counted(len(rows), 'row')}{validator.remark}:"
         lines = score_lines({"model": scores, "baseline": baseline})
         printer.add(["", heading, *lines], **facts, scored_rows=len(rows))
     elif score:
         printer.add(["", "There are too few rows to score it on any that it did not see."])
-    if trials.n_trained < len(job.data.labels):
-        rest = f"{trials.n_trained:,} other rows; --no-score trains it on all"
+    if validator.n_trained < len(job.data.labels):
+        rest = f"{validator.n_trained:,} other rows; --no-score trains it on all"
         printer.add([f"  The model is trained on the {rest}."])
-    describe_importances(printer, model)
-    save_model(printer, model, output, job.data.reading, given["file"], trials.n_trained)
+    notes = job.data.reading
+    if unseen:
+        describe_top_columns(printer, unseen.top_columns, held_out=True)
+        notes = notes | {"top_columns": unseen.top_columns}
+    save_model(printer, model, output, notes, given["file"], validator.n_trained)
 
 
 def save_model(
-    printer: Printer, model: Any, output: Path | None, reading: dict[str, Any], file: str, rows: int
+    printer: Printer, model: Any, output: Path | None, notes: dict[str, Any], file: str, rows: int
 ) -> None:
     if output:
         set_known(model, {"verbose": 0})
-        model.metadata_ = {**reading, "fingerprint": fingerprint(file), "rows": rows}
+        model.metadata_ = {**notes, "fingerprint": fingerprint(file), "rows": rows}
         model.save(output)
     last = f"Saved the model as {output}" if output else "Add --output MODEL.qw to save the model."
     printer.add(["", last], trained_rows=rows, output=output)
@@ -124,19 +143,20 @@ def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], d
 
 def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float], list[str]]:
     """The folds, the baseline on them, and a heading for their scores."""
-    style, folds = job.trials.folds(count)
-    baseline, _ = _mean_and_spread([job.trials.baseline(*fold) for fold in folds])
+    style, folds = job.validator.folds(count)
+    baseline, _ = _mean_and_spread([job.validator.baseline(*fold) for fold in folds])
     printer.add([], split=style, baseline=baseline)
-    return folds, baseline, ["", f"Mean of {count} folds, {style}{job.trials.remark}:"]
+    return folds, baseline, ["", f"Mean of {count} folds, {style}{job.validator.remark}:"]
 
 
 def _fold_scores(job: _Job, family: str, folds: Any) -> list[dict[str, float]]:
-    found = job.trials.cross_predict(job.models[family], folds, family)
-    return [job.trials.scores(test, part) for (_, test), part in zip(folds, found, strict=True)]
+    found = job.validator.each_fold(job.models[family], folds, family, job.validator.predict)
+    return [job.validator.scores(test, part) for (_, test), part in zip(folds, found, strict=True)]
 
 
-def cross_validate(printer: Printer, family: str, folds: int, **given: Any) -> None:
-    job = _prepare(printer, [family], **given)
+def cross_validate(printer: Printer, family: str | None, folds: int, **given: Any) -> None:
+    job = _prepare(printer, [family] if family else [], **given)
+    (family,) = job.models
     splits, baseline, heading = _split(printer, job, folds)
     each = _fold_scores(job, family, splits)
     mean, spread = _mean_and_spread(each)
@@ -161,11 +181,11 @@ def compare(printer: Printer, families: Sequence[str], folds: int, **given: Any)
     if not results:
         raise ValueError(failures[families[0]])
     # Log loss would rank calibration, and punishes a single tree for each sure mistake.
-    metric, sign = ("auc", -1) if job.data.classify else ("rmse", 1)
+    metric, sign = ("auc", -1) if job.data.classify else (job.validator.card.leading.name, 1)
     results.sort(key=lambda result: sign * result["scores"][metric])
-    rows: list[list[Any]] = [["", *(METRIC_NAMES[name] for name in baseline), "seconds"]]
+    rows: list[list[Any]] = [["", *(LABELS[name] for name in baseline), "seconds"]]
     rows += [[r["model"], *r["scores"].values(), f"{r['seconds']:.1f}"] for r in results]
     lines = heading + aligned([*rows, ["baseline", *baseline.values(), ""]])
-    lines += ["", f"Best by {METRIC_NAMES[metric]}: {results[0]['model']}"]
+    lines += ["", f"Best by {LABELS[metric]}: {results[0]['model']}"]
     lines += [f"Could not fit {family}: {reason}" for family, reason in failures.items()]
     printer.add(lines, ranked_by=metric, models=results, failures=failures)

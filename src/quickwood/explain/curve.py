@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.metrics import row_losses
+from quickwood.explain.importance import default_metric
 from quickwood.explain.provenance import bagged_rows
 from quickwood.explain.subject import Subject, keep_rows, sample_rows
 from quickwood.explain.swaps import out_of_bag_medians, predictions_of
@@ -15,6 +15,7 @@ from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.scores import apply, predict
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.selection.metrics import SQUARED_ERROR, Metric, unexplained_variance
 
 _POINTS = 30
 _MOST_LEAVES = 1 << 24  # Rows times trees.
@@ -22,21 +23,28 @@ _MOST_LEAVES = 1 << 24  # Rows times trees.
 
 class Curve(NamedTuple):
     label: str
+    measure: str  # What the scores are, as the name of an axis.
     rounds: Ints
     scores: Floats
 
 
+def _loss_axis(label: str) -> str:
+    return f"{label[0].upper()}{label[1:]} (lower is better)"
+
+
 def fitted_curves(subject: Subject) -> list[Curve]:
     """The curves that the model recorded while it was fitted."""
-    recorded = {
-        "Out of bag": "oob_scores_",
-        "Training": "train_score_",
-        "Validation": "validation_score_",
-    }
-    found = {label: getattr(subject.model, name, ()) for label, name in recorded.items()}
+    model = subject.model
+    if hasattr(model, "oob_scores_"):
+        scores, measure = model.oob_scores_, "Accuracy" if subject.classes else "R²"
+        if hasattr(model, "oob_brier_scores_"):
+            scores, measure = model.oob_brier_scores_, _loss_axis("Brier score")
+        return [Curve("Out of bag", measure, np.arange(len(scores)) + 1, scores)]
+    recorded = {"Training": "train_score_", "Validation": "validation_score_"}
+    found = {label: getattr(model, name, ()) for label, name in recorded.items()}
     # A booster's first score is that of no tree.
     return [
-        Curve(label, np.arange(len(scores)) + (label == "Out of bag"), np.asarray(scores))
+        Curve(label, "Score (higher is better)", np.arange(len(scores)), np.asarray(scores))
         for label, scores in found.items()
         if len(scores)
     ]
@@ -78,9 +86,17 @@ def out_of_bag_predictions(subject: Subject, data: TrainingTable) -> tuple[Train
     return data, next(_stages(subject, data.matrix, np.array([ensemble.n_trees]), counts))
 
 
+def _curve_score(metric: Metric, predictions: Floats, data: TrainingTable) -> float:
+    """The metric's mean loss; for the squared error, R², which needs no unit."""
+    if metric is not SQUARED_ERROR:
+        return metric.mean(predictions, data.targets, data.weights)
+    losses = unexplained_variance(data.targets, data.weights)(predictions, data.targets)
+    return float(1 - np.average(losses, weights=data.weights))
+
+
 def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag: bool) -> Curve:
-    """Accuracy or R² on a sample of the table, after some of the rounds."""
-    ensemble, counts = subject.ensemble, None
+    """The leading metric on a sample of the table, after some of the rounds."""
+    ensemble, metric, counts = subject.ensemble, default_metric(subject, data), None
     if not ensemble.n_trees:
         raise ValueError("The model has no trees")
     data = keep_rows(
@@ -95,9 +111,8 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
     scores: list[Any] = []
     for predictions in _stages(subject, data.matrix, ends[rounds - 1], counts):
         if len(rows := np.flatnonzero(~np.isnan(predictions[:, 0]))):
-            scored = keep_rows(data, rows)
-            losses = row_losses(scored)[None](predictions[rows], scored.targets)
-            scores.append(1 - np.average(losses, weights=scored.weights))
+            scores.append(_curve_score(metric, predictions[rows], keep_rows(data, rows)))
         else:
             scores.append(np.nan)
-    return Curve(label, rounds, np.array(scores))
+    measure = "R²" if metric is SQUARED_ERROR else _loss_axis(metric.label)
+    return Curve(label, measure, rounds, np.array(scores))

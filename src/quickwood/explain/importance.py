@@ -1,14 +1,13 @@
 """Permutation importance, and the table that sets it beside what the trees say."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.metrics import RowLoss, row_losses, scorer_for
 from quickwood.explain.provenance import bagged_rows, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
@@ -16,6 +15,8 @@ from quickwood.explain.subject import Subject, by_rows, check_count, subject_of
 from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, swapper_type
 from quickwood.explain.table import Table
 from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.selection import metrics
+from quickwood.selection.metrics import Metric, RowLoss
 
 Groups = Mapping[str, Sequence[str | int]] | None
 _HELD_PREDICTIONS = 1 << 24  # Numbers in memory for one pass over the rows.
@@ -112,6 +113,32 @@ def named_groups(subject: Subject, groups: Groups) -> dict[str, Ints]:
     return named
 
 
+def default_metric(subject: Subject, data: TrainingTable) -> Metric:
+    """The model's leading metric, or the squared error if that one cannot score these targets."""
+    metric = metrics.leading_metric(subject.model, data.output_sizes)
+    return metric if metric.accepts(data.targets) else metrics.SQUARED_ERROR
+
+
+def _row_loss(scoring: Any, subject: Subject, data: TrainingTable) -> RowLoss | None:
+    """Each row's loss, if the score is a constant less the mean of one."""
+    if scoring is None:
+        if (metric := default_metric(subject, data)) is not metrics.SQUARED_ERROR:
+            return metric.row_losses
+        scoring = "r2"
+    if sizes := data.output_sizes:
+        known = {"accuracy": metrics.mistakes(sizes)}
+        if len(sizes) == 1:
+            known["neg_log_loss"] = metrics.LOG_LOSS.row_losses
+            known["neg_brier_score"] = metrics.brier_score(sizes).row_losses
+    else:
+        known = {
+            "r2": metrics.unexplained_variance(data.targets, data.weights),
+            "neg_mean_squared_error": metrics.SQUARED_ERROR.row_losses,
+            "neg_mean_absolute_error": metrics.ABSOLUTE_ERROR.row_losses,
+        }
+    return known.get(scoring) if isinstance(scoring, str) else None
+
+
 def permuted(
     subject: Subject,
     data: TrainingTable,
@@ -131,7 +158,7 @@ def permuted(
     generator = check_random_state(random_state)
     donors = np.array([generator.permutation(n_rows) for _ in range(n_repeats)])
     matrix = by_rows(data.matrix)
-    loss = row_losses(data).get(scoring) if isinstance(scoring, str | None) else None
+    loss = _row_loss(scoring, subject, data)
     held_rows = n_rows if loss is None else min(n_rows, MOST_BLOCK_ROWS)
     n_outputs = sum(data.output_sizes) or data.targets.shape[1]
     step = int(np.clip(_HELD_PREDICTIONS // (held_rows * n_repeats * n_outputs), 1, MOST_GROUPS))
@@ -142,7 +169,7 @@ def permuted(
         numbers = used[first : first + step]
         swapper = swapper_type(subject)(subject, matrix, donors, [groups[i] for i in numbers], seen)
         figures[:, numbers] = (
-            _by_row(swapper, data, loss) if loss else _by_scorer(swapper, scorer_for(scoring, data))
+            _by_row(swapper, data, loss) if loss else _by_scorer(swapper, data, scoring)
         )
     name = "oob_permutation" if out_of_bag else "permutation"
     return Table({**table, name: figures[0], "standard_error": figures[1]}).sorted_by(name)
@@ -163,8 +190,11 @@ def _by_row(swapper: Swapper, data: TrainingTable, loss: RowLoss) -> Array:
     return np.array([mean, np.sqrt(variance.clip(0))])
 
 
-def _by_scorer(swapper: Swapper, score: Callable[[Floats], float]) -> Array:
+def _by_scorer(swapper: Swapper, data: TrainingTable, scoring: Any) -> Array:
     """The error is how far chance moves a useless column, whose true order is one more shuffle."""
+    from quickwood.explain.scorers import scorer_for  # sklearn.metrics is slow to import.
+
+    score = scorer_for(scoring, data)
     parts = swapper.each_block(lambda _, own, swapped: (own, swapped))
     own, swapped = map(np.concatenate, zip(*parts, strict=True))
     if swapper.subject.classes:  # Equal shares must tie, in whichever order they were added.

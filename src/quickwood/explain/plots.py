@@ -160,10 +160,7 @@ def plot_learning_curve(
         raise ValueError(
             f"This {subject.kind} recorded no scores while it was fitted; give X and y"
         )
-    ax = draw_curves(subject, curves, ax)
-    if not hasattr(model, "oob_scores_"):
-        ax.set_ylabel("Score (higher is better)")
-    return ax
+    return draw_curves(subject, curves, ax)
 
 
 def draw_curves(subject: Subject, curves: list[Curve], ax: Axes | None) -> Axes:
@@ -177,9 +174,7 @@ def draw_curves(subject: Subject, curves: list[Curve], ax: Axes | None) -> Axes:
             marker="o" * (len(curve.rounds) < 3),
         )
     is_boosted = subject.has_trees and subject.ensemble.combiner == "sum"
-    ax.set(
-        xlabel="Rounds" if is_boosted else "Trees", ylabel="Accuracy" if subject.classes else "R²"
-    )
+    ax.set(xlabel="Rounds" if is_boosted else "Trees", ylabel=curves[0].measure)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    ax.legend(frameon=False, loc="lower right")
+    ax.legend(frameon=False, loc="center right")
     return finished(ax)

@@ -17,8 +17,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.curve import measured_curve, out_of_bag_predictions
 from quickwood.explain.dependence import dependence_of
 from quickwood.explain.figures import bar_height
-from quickwood.explain.importance import named_groups, permuted, split_table
-from quickwood.explain.metrics import true_shares
+from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
 from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
 from quickwood.explain.provenance import Origin, origin_of
 from quickwood.explain.report_scores import Chart, class_scores, regression_scores
@@ -36,6 +35,7 @@ from quickwood.explain.table import Table
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.files import atomic_write
+from quickwood.selection.metrics import SQUARED_ERROR, true_shares
 
 _TOP_COLUMNS = 12
 _DEPENDENCE_COLUMNS = 6
@@ -113,23 +113,23 @@ def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str
     else:
         scored = _sampled(subject, data, 100_000, 2e7)
         predictions = subject.predict(scored.matrix)
+    metric = default_metric(subject, scored)
     if subject.classes:
         names = subject.output_names(predictions.shape[1])
-        scores = class_scores(scored.targets[:, 0].astype(np.intp), predictions, names)
+        scores = class_scores(metric, scored.targets[:, 0].astype(np.intp), predictions, names)
     else:
-        scores = regression_scores(scored.targets[:, 0], predictions[:, 0])
+        scores = regression_scores(metric, scored.targets[:, 0], predictions[:, 0])
     if subject.has_trees and subject.ensemble.n_trees > 1:
         curve = measured_curve(subject, scored, ORIGIN_NAMES[origin], out_of_bag)
-        caption = "A curve that still rises asks for more trees."
+        caption = "A curve that still improves asks for more trees."
         scores.charts.append(
             Chart("Learning curve", caption, partial(draw_curves, subject, [curve]))
         )
 
-    # Accuracy hardly moves when one class is rare; the Brier score does.
-    scoring, groups = "neg_brier_score" if subject.classes else "r2", named_groups(subject, None)
+    groups = named_groups(subject, None)
     shuffled = _sampled(subject, scored, 5000, 2e6 / max(1, len(groups) / 50))
     table = permuted(
-        subject, shuffled, groups, out_of_bag, scoring, 3, 0, split_table(subject, groups)
+        subject, shuffled, groups, out_of_bag, None, 3, 0, split_table(subject, groups)
     )
     ranked = [int(groups[name][0]) for name in table["column"][:_LISTED_COLUMNS]]
     cells = take_rows(scored.matrix[:, ranked], slice(None))
@@ -168,9 +168,11 @@ def _facts(subject: Subject, data: TrainingTable) -> list[str]:
 def _importance_charts(subject: Subject, data: TrainingTable, table: Table) -> list[Chart]:
     height = max(2.5, bar_height(min(_TOP_COLUMNS, len(table["column"]))))
 
+    metric = default_metric(subject, data)
+
     def draw_permutation(ax: Any) -> None:
         plot_importances(table, top=_TOP_COLUMNS, ax=ax)
-        ax.set_xlabel("Rise in Brier score" if subject.classes else "Fall in R²")
+        ax.set_xlabel("Fall in R²" if metric is SQUARED_ERROR else f"Rise in {metric.label}")
 
     caption = (
         "How much worse the model does with a column shuffled. Whiskers are two standard errors."

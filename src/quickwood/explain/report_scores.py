@@ -6,15 +6,31 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from sklearn import metrics
-from sklearn.calibration import CalibrationDisplay
+from sklearn.metrics import (
+    ConfusionMatrixDisplay,
+    PredictionErrorDisplay,
+    RocCurveDisplay,
+    confusion_matrix,
+)
 
 from quickwood.explain.figures import BLUE, finished, literal
 from quickwood.explain.wording import one_line, rounded
 from quickwood.runtime.arrays import Array, Floats
+from quickwood.selection.metrics import (
+    ABSOLUTE_ERROR,
+    LABELS,
+    RARE_SHARE,
+    SQUARED_ERROR,
+    Decision,
+    Metric,
+    Scorecard,
+    class_totals,
+    positive_class,
+)
 
 _MOST_CLASSES = 30
 _MOST_DOTS = 2000
+_MOST_BINS = 10
 
 
 class Chart(NamedTuple):
@@ -24,17 +40,48 @@ class Chart(NamedTuple):
     height: float = 3.8  # Inches.
 
 
-class Scores(NamedTuple):
+class ScoreSection(NamedTuple):
     figures: list[tuple[str, str, str]]  # Name, value and what to compare it with.
     charts: list[Chart]
     by_class: list[list[str]]
 
 
-def regression_scores(truth: Floats, predicted: Floats) -> Scores:
+def _heading(name: str) -> str:
+    label = {"rmse": "root mean squared error", "mae": "mean absolute error"}.get(
+        name, LABELS[name]
+    )
+    return label[0].upper() + label[1:]
+
+
+def _regression_figures(
+    leading: Metric, truth: Floats, predicted: Floats
+) -> list[tuple[str, str, str]]:
+    weights, figures = np.ones(len(truth)), []
+    for name, value in Scorecard(leading).scores(truth, predicted, weights).items():
+        if name == "r2":
+            text = "none" if np.isnan(value) else f"{value:.3f}"
+            figures.append((_heading(name), text, "1 is perfect; always the mean gives 0"))
+        elif name == "coverage":
+            aim = f"of the predictions; the aim is {leading.quantile:.1%}"
+            figures.append((_heading(name), f"{value:.1%}", aim))
+        else:  # Each loss stands beside the constant that suits it best.
+            metric, constant = {
+                "rmse": (SQUARED_ERROR, "mean"),
+                "mae": (ABSOLUTE_ERROR, "median"),
+                "pinball_loss": (leading, "overall quantile"),
+            }.get(name, (leading, "mean"))
+            baseline = rounded(Scorecard(metric).baseline(truth, weights)[name])
+            figures.append(
+                (_heading(name), rounded(value), f"always the {constant} gives {baseline}")
+            )
+    return figures
+
+
+def regression_scores(leading: Metric, truth: Floats, predicted: Floats) -> ScoreSection:
     def errors(kind: str) -> Callable[[Axes], object]:
         def draw(ax: Axes) -> None:
             dots = {"s": 6, "alpha": 0.4, "color": BLUE, "linewidths": 0, "rasterized": True}
-            metrics.PredictionErrorDisplay.from_predictions(
+            PredictionErrorDisplay.from_predictions(
                 truth,
                 predicted,
                 kind=kind,
@@ -50,24 +97,6 @@ def regression_scores(truth: Floats, predicted: Floats) -> Scores:
 
         return draw
 
-    spread, typical = truth.std(), np.abs(truth - np.median(truth)).mean()
-    figures = [
-        (
-            "R²",
-            f"{metrics.r2_score(truth, predicted):.3f}",
-            "1 is perfect; always the mean gives 0",
-        ),
-        (
-            "Root mean squared error",
-            rounded(metrics.root_mean_squared_error(truth, predicted)),
-            f"always the mean gives {rounded(spread)}",
-        ),
-        (
-            "Mean absolute error",
-            rounded(metrics.mean_absolute_error(truth, predicted)),
-            f"always the median gives {rounded(typical)}",
-        ),
-    ]
     charts = [
         Chart(
             "Actual against predicted",
@@ -80,19 +109,19 @@ def regression_scores(truth: Floats, predicted: Floats) -> Scores:
             errors("residual_vs_predicted"),
         ),
     ]
-    return Scores(figures, charts, [])
+    return ScoreSection(_regression_figures(leading, truth, predicted), charts, [])
 
 
 def _confusion(truth: Array, chosen: Array, names: list[str], shown: Array) -> Chart:
     is_small = len(shown) <= 8
 
     def draw(ax: Axes) -> None:
-        counts = metrics.confusion_matrix(truth, chosen, labels=shown)
+        counts = confusion_matrix(truth, chosen, labels=shown)
         if not is_small:  # The diagonal would drown the mistakes, and there is no room for numbers.
             np.fill_diagonal(counts, 0)
         labels = [literal(names[index], 14) for index in shown]
         is_crowded = len(labels) * max(map(len, labels)) > 36
-        metrics.ConfusionMatrixDisplay(counts, display_labels=labels).plot(
+        ConfusionMatrixDisplay(counts, display_labels=labels).plot(
             ax=ax, cmap="Blues", include_values=is_small, values_format=",d", colorbar=not is_small,
             xticks_rotation=90 * is_crowded, text_kw={"size": 10 if len(shown) < 5 else 7},
         )  # fmt: skip
@@ -106,9 +135,24 @@ def _confusion(truth: Array, chosen: Array, names: list[str], shown: Array) -> C
     return Chart("Confusion", caption, draw)
 
 
+def calibration_points(is_true: Array, claimed: Floats) -> tuple[Floats, Floats]:
+    """The mean predicted probability and the observed share, in bins of the probability.
+
+    Half of a bin's size is its rows, and half the positives that it expects. Bins of equal width,
+    or of equal rows, would put nearly all of a rare class in one point.
+    """
+    n_bins = int(np.clip(min(len(claimed) // 30, is_true.sum() // 3), 2, _MOST_BINS))
+    values, value_of_row, counts = np.unique(claimed, return_inverse=True, return_counts=True)
+    sizes = counts * (1 + values / (claimed.mean() or 1))
+    bin_of_value = (n_bins * (sizes.cumsum() - sizes / 2) / sizes.sum()).astype(np.intp)
+    bins = np.unique(bin_of_value, return_inverse=True)[1][value_of_row]
+    rows = np.bincount(bins)
+    return np.bincount(bins, claimed) / rows, np.bincount(bins, is_true) / rows
+
+
 def _ranking_charts(is_true: Array, claimed: Floats, about: str) -> list[Chart]:
     def draw_roc(ax: Axes) -> None:
-        metrics.RocCurveDisplay.from_predictions(
+        RocCurveDisplay.from_predictions(
             is_true, claimed, ax=ax, plot_chance_level=True, curve_kwargs={"color": BLUE}
         )
         ax.set(xlabel="False positive rate", ylabel="True positive rate", aspect="auto")
@@ -116,10 +160,17 @@ def _ranking_charts(is_true: Array, claimed: Floats, about: str) -> list[Chart]:
         finished(ax)
 
     def draw_calibration(ax: Axes) -> None:
-        n_bins = int(np.clip(len(claimed) // 30, 2, 10))
-        CalibrationDisplay.from_predictions(
-            is_true, claimed, n_bins=n_bins, strategy="uniform", ax=ax, name="Model"
-        ).line_.set(color=BLUE, marker="o")
+        predicted, observed = calibration_points(is_true, claimed)
+        top = min(1.0, 1.1 * max(predicted.max(), observed.max()))
+        ax.plot([0, top], [0, top], "k:", label="Perfectly calibrated")
+        ax.plot(predicted, observed, "o-", color=BLUE, label="Model", clip_on=False)
+        if is_true.mean() < RARE_SHARE:  # Most points are near 0, so that end is stretched.
+            stretch = (lambda shares: np.sqrt(np.abs(shares)), np.square)
+            ticks = [float(f"{top * (step / 5) ** 2:.1g}") for step in range(5)]
+            ax.set_xscale("function", functions=stretch)
+            ax.set_yscale("function", functions=stretch)
+            ax.set(xticks=ticks, yticks=ticks)
+        ax.set(xlim=(0, top), ylim=(0, top))
         ax.set(xlabel="Predicted probability", ylabel="Observed share")
         ax.legend(frameon=False)
         finished(ax)
@@ -134,17 +185,24 @@ def _ranking_charts(is_true: Array, claimed: Floats, about: str) -> list[Chart]:
     ]
 
 
-def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
-    chosen, counts = shares.argmax(axis=1), np.bincount(truth, minlength=len(names))
-    labels = np.arange(len(names))
-    precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        truth, chosen, labels=labels, average=None, zero_division=np.nan
-    )
+def class_scores(leading: Metric, truth: Array, shares: Floats, names: list[str]) -> ScoreSection:
+    chosen, labels, weights = shares.argmax(axis=1), np.arange(len(names)), np.ones(len(truth))
+    counts, n_chosen, n_right = class_totals(truth, chosen, weights, len(names))
+    with np.errstate(invalid="ignore"):
+        precision, recall = n_right / n_chosen, n_right / counts
+    positive = positive_class(truth) if len(names) == 2 else None
+    card = Scorecard(leading, len(names), Decision(positive))
+    scores, baseline = card.scores(truth, shares, weights), card.baseline(truth, weights)
     figures = [
         (
+            _heading(leading.name),
+            rounded(scores[leading.name]),
+            f"lower is better; the classes' overall shares give {rounded(baseline[leading.name])}",
+        ),
+        (
             "Accuracy",
-            f"{(chosen == truth).mean():.1%}",
-            f"always the commonest class gives {counts.max() / len(truth):.1%}",
+            f"{scores['accuracy']:.1%}",
+            f"always the commonest class gives {baseline['accuracy']:.1%}",
         ),
         (
             "Balanced accuracy",
@@ -155,11 +213,11 @@ def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
     shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
     charts = [_confusion(truth, chosen, names, shown)] if len(names) > 1 else []
     if np.count_nonzero(counts) > 1:
-        if len(names) == 2:
+        if positive is not None:
             is_true, claimed, about = (
-                truth == 1,
-                shares[:, 1],
-                f"the class {one_line(names[1], 40)}",
+                truth == positive,
+                shares[:, positive],
+                f"the class {one_line(names[positive], 40)}",
             )
         else:
             step = 1 + shares.size // 500_000
@@ -171,7 +229,7 @@ def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
         figures.append(
             (
                 "Area under the ROC curve",
-                f"{metrics.roc_auc_score(is_true, claimed):.3f}",
+                f"{scores['auc']:.3f}",
                 "guessing gives 0.5",
             )
         )
@@ -182,7 +240,7 @@ def class_scores(truth: Array, shares: Floats, names: list[str]) -> Scores:
 
     shown = shown[np.argsort(recall[shown], kind="stable")]
     by_class = [
-        [one_line(names[i], 60), f"{counts[i]:,}", percent(precision[i]), percent(recall[i])]
+        [one_line(names[i], 60), f"{counts[i]:,.0f}", percent(precision[i]), percent(recall[i])]
         for i in shown
     ]
-    return Scores(figures, charts, by_class)
+    return ScoreSection(figures, charts, by_class)

@@ -90,11 +90,12 @@ def thread_count(n_jobs: int | None = None) -> int:
 
 @contextlib.contextmanager
 def assisted(
-    assist: Callable[[int], Any], n_threads: int, stop: Callable[[], Any]
+    assist: Callable[[int], Any], n_threads: int, stop: Callable[[], Any], abandons: bool = False
 ) -> Iterator[None]:
     """Run `assist(1)` to `assist(n_threads - 1)` beside the block; `stop` must make them return.
 
-    A helper that has not started when the block ends is never waited for.
+    A helper that has not started when the block ends is never waited for. With `abandons`, nor
+    is any other after Ctrl-C.
     """
     idle, queues, jobs = _idle_threads(), [], []
     try:
@@ -105,6 +106,10 @@ def assisted(
                 jobs.append(_Job(assist, number))
                 queues[-1].put(jobs[-1])
         yield
+    except KeyboardInterrupt:
+        if abandons:
+            queues, jobs = [], []
+        raise
     finally:
         stop()
         try:
@@ -117,11 +122,15 @@ def assisted(
             raise job.error
 
 
-def run_tasks(task: Callable[[int, int], Result], n_tasks: int, n_threads: int) -> list[Result]:
+def run_tasks(
+    task: Callable[[int, int], Result], n_tasks: int, n_threads: int, *, abandons: bool = False
+) -> list[Result]:
     """`[task(index, worker) for index in range(n_tasks)]`, shared among threads.
 
     `worker` is below `n_threads`, and no two tasks with the same worker run at once, so it can
     pick scratch memory. The caller is worker 0. After an error or Ctrl-C no new task starts.
+    Tasks that have begun are waited for, unless `abandons` lets them run on after Ctrl-C, which
+    suits long ones that write to no shared memory.
     """
     if n_threads <= 1 or n_tasks <= 1:
         return [task(index, 0) for index in range(n_tasks)]
@@ -140,6 +149,6 @@ def run_tasks(task: Callable[[int, int], Result], n_tasks: int, n_threads: int) 
         finally:
             stop()  # Either every task is taken or one has failed.
 
-    with assisted(work, min(n_threads, n_tasks), stop):
+    with assisted(work, min(n_threads, n_tasks), stop, abandons):
         work(0)
     return results

@@ -1,4 +1,4 @@
-"""Scores of predictions that are already made."""
+"""scikit-learn's scorers, applied to predictions that are already made."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,39 +10,6 @@ from sklearn.metrics import get_scorer
 from quickwood.data.training import TrainingTable
 from quickwood.model.outputs import by_target, class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Array, Floats
-
-# Maps predictions (rows, ..., outputs) and targets (rows, 1..., targets) to a loss (rows, ...).
-RowLoss = Callable[[Floats, Floats], Floats]
-
-
-def true_shares(shares: Floats, targets: Floats) -> Floats:
-    return np.take_along_axis(shares, targets.astype(np.intp), axis=-1)[..., 0]
-
-
-def row_losses(data: TrainingTable) -> dict[str | None, RowLoss]:
-    """The loss of each score that is a constant less a mean over rows. None is the default."""
-    sizes = data.output_sizes
-    losses: dict[str | None, RowLoss]
-    if sizes:
-        losses = {"accuracy": lambda p, y: (class_numbers(p, sizes) != y).any(axis=-1) * 1.0}
-        losses[None] = losses["accuracy"]
-        if len(sizes) == 1:
-            tiny, scale = np.finfo(float).eps, 0.5 if sizes[0] == 2 else 1.0
-            losses["neg_log_loss"] = lambda p, y: -np.log(true_shares(p, y).clip(tiny, 1 - tiny))
-            losses["neg_brier_score"] = lambda p, y: (
-                scale * (1 - 2 * true_shares(p, y) + (p * p).sum(axis=-1))
-            )
-    else:
-        centred = data.targets - np.average(data.targets, 0, data.weights)
-        variance = np.average(centred**2, 0, data.weights)
-        variance[variance == 0] = np.inf  # Nothing can explain a constant.
-        losses = {
-            "r2": lambda p, y: ((p - y) ** 2 / variance).mean(axis=-1),
-            "neg_mean_squared_error": lambda p, y: ((p - y) ** 2).mean(axis=-1),
-            "neg_mean_absolute_error": lambda p, y: np.abs(p - y).mean(axis=-1),
-        }
-        losses[None] = losses["r2"]
-    return losses
 
 
 class _EchoRegressor(RegressorMixin, BaseEstimator):

@@ -8,8 +8,8 @@ from quickwood.cli.printing import Printer, counted, listed
 from quickwood.cli.summaries import (
     classes_of,
     describe_columns,
-    describe_importances,
     describe_task,
+    describe_top_columns,
     fitted_kinds,
     metadata,
 )
@@ -33,7 +33,11 @@ def _summarise(printer: Printer, model: Any) -> None:
     parameters, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
     changed = [f"{n}={v!r}" for n, v in parameters.items() if repr(v) != repr(defaults[n])]
     printer.add([f"Parameters: {listed(changed, 50)}"] if changed else [], parameters=parameters)
-    describe_importances(printer, model)
+    if held_out := metadata(model).get("top_columns"):
+        describe_top_columns(printer, held_out, held_out=True)
+    elif (gains := getattr(model, "feature_importances_", None)) is not None:
+        shares = dict(zip(model.schema_.names, gains, strict=True))
+        describe_top_columns(printer, shares, held_out=False)
 
 
 def _draw(model: Any, tree: int, limit: dict[str, Any], output: Path) -> None:

@@ -2,21 +2,22 @@
 
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 from sklearn import clone
 
-from quickwood.cli import scoring
 from quickwood.cli.dataset import Dataset
+from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import set_known
 from quickwood.cli.folds import Folds, in_time_order, shuffled, stratified
 from quickwood.cli.summaries import classes_of
+from quickwood.cli.top_columns import LossRises, loss_rises, shares_of_rise
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
-from quickwood.runtime.threads import thread_count
+from quickwood.runtime.threads import run_tasks, thread_count
+from quickwood.selection.metrics import Scores
 
 # How `fit` scores a model that has no out-of-bag rows.
 CROSS_VALIDATED_BELOW = 5_000
@@ -26,37 +27,38 @@ MOST_HELD_OUT = 10_000
 SMALL_CELLS = 1_000_000
 
 
-def _side_by_side(task: Callable[[int], Floats], n_tasks: int, at_once: int) -> list[Floats]:
-    """Unlike `run_tasks`, it waits for no task after Ctrl-C, since a task is a whole fit."""
-    if at_once == 1:
-        return list(map(task, range(n_tasks)))
-    pool, results = ThreadPoolExecutor(at_once), []
-    try:
-        for future in [pool.submit(task, number) for number in range(n_tasks)]:
-            while not future.done():  # Under Polars' signal handler, Ctrl-C ends no wait.
-                wait([future], timeout=0.1)
-            results.append(future.result())
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return results
+Result = TypeVar("Result")
 
 
-class Trials:
-    def __init__(self, data: Dataset, positive_label: str | None, seed: int) -> None:
+class Unseen(NamedTuple):
+    """What a model makes of rows whose labels it did not see."""
+
+    method: str
+    rows: Ints
+    predictions: Floats
+    baseline: Scores
+    top_columns: dict[str, float]
+
+
+class Validator:
+    """Fits models on some rows of a dataset, and gives them all the scores that suit `model`."""
+
+    def __init__(self, data: Dataset, model: Any, positive_label: str | None, seed: int) -> None:
         self._data, self._seed = data, seed
         self.n_trained = n_rows = len(data.labels)
         self.classes = data.labels.unique().sort().to_list() if data.classify else []
         self._y = (data.labels.rank("dense") - 1 if data.classify else data.labels).to_numpy()
         self._weights = np.ones(n_rows) if data.weights is None else data.weights.to_numpy()
-        self._decision = scoring.Decision.of(self.classes, positive_label, None)
-        self.remark = scoring.positive_remark(self.classes, self._decision)
+        decision = decision_for(self.classes, positive_label, None)
+        self.card = scorecard_for(model, self.classes, decision, self._y, self._weights)
+        self.remark = positive_remark(self.classes, self.card)
 
-    def scores(self, rows: Ints, output: Floats) -> dict[str, float]:
-        return scoring.scores(self._y[rows], output, self._weights[rows], self._decision)
+    def scores(self, rows: Ints, predictions: Floats) -> Scores:
+        return self.card.scores(self._y[rows], predictions, self._weights[rows])
 
-    def baseline(self, train: Ints | slice, test: Ints) -> dict[str, float]:
-        guess = scoring.constant(self._y[train], self._weights[train], len(self.classes))
-        return scoring.baseline(self._y[test], guess, self._weights[test], self._decision)
+    def baseline(self, train: Ints | slice, test: Ints) -> Scores:
+        constant = self.card.constant(self._y[train], self._weights[train])
+        return self.card.baseline(self._y[test], self._weights[test], constant)
 
     def fit(self, model: Any, rows: Ints | None = None) -> Any:
         data = self._data
@@ -66,9 +68,9 @@ class Trials:
         mask = pl.Series(wanted)
         return model.fit(data.features.filter(mask), data.labels.filter(mask), **weights)
 
-    def _predict(self, model: Any, rows: Ints) -> Floats:
+    def predict(self, model: Any, rows: Ints) -> Floats:
         """The model's output, with a share of 0 for any class that it never met."""
-        found = scoring.outputs(model, self._data.features[rows])
+        found = outputs(model, self._data.features[rows])
         if found.ndim == 1 or found.shape[1] == len(self.classes):
             return found
         shares = np.zeros((len(rows), len(self.classes)))
@@ -85,21 +87,24 @@ class Trials:
         )
         return 1 if is_alone else thread_count(parameters.get("n_jobs"))
 
-    def cross_predict(self, model: Any, folds: Folds, label: str) -> list[Floats]:
+    def each_fold(
+        self, model: Any, folds: Folds, label: str, use: Callable[[Any, Ints], Result]
+    ) -> list[Result]:
+        """Fit a copy of the model on each fold, and call `use` with it and the fold's test rows."""
         model = set_known(clone(model), {"verbose": 0})
         at_once = self._folds_at_once(model)
 
-        def predict_fold(number: int) -> Floats:
+        def fit_fold(number: int, _: int) -> Result:
             (train, test), own = folds[number], clone(model)
             if at_once > 1:  # The last few folds share all the threads.
                 running = min(at_once, len(folds) - number + number % at_once)
                 set_known(own, {"n_jobs": at_once // running})
-            found = self._predict(self.fit(own, train), test)
+            found = use(self.fit(own, train), test)
             advance()
             return found
 
         with progress_bar(label, len(folds), sys.stderr.isatty()) as advance:
-            return _side_by_side(predict_fold, len(folds), at_once)
+            return run_tasks(fit_fold, len(folds), at_once, abandons=True)
 
     def folds(self, count: int) -> tuple[str, Folds]:
         """How the rows are split, in words, and the splits."""
@@ -128,23 +133,41 @@ class Trials:
             is_held[self._data.labels.arg_unique().to_numpy()] = False
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
-    def fit_and_predict(self, model: Any) -> tuple[str, Ints, Floats] | None:
-        """Fit the model. Gives a method's name, some rows, and output made without their labels."""
+    def _examine(self, model: Any, rows: Ints) -> tuple[Floats, LossRises]:
+        X, y = self._data.features[rows], self._data.labels[rows]
+        return self.predict(model, rows), loss_rises(model, X, y, self._weights[rows])
+
+    def _out_of_bag(self, model: Any) -> Unseen | None:
+        data = self._data
+        found = model.oob_decision_function_ if self.classes else model.oob_prediction_
+        rows = np.flatnonzero(~np.isnan(found.reshape(len(found), -1)[:, 0]))
+        if not len(rows):
+            return None
+        rises = loss_rises(model, data.features, data.labels, self._weights, out_of_bag=True)
+        top = shares_of_rise(data.features.columns, [rises])
+        return Unseen("out-of-bag", rows, found[rows], self.baseline(slice(None), rows), top)
+
+    def fit_and_examine(self, model: Any) -> Unseen | None:
+        """Fit the model, and judge it on unseen rows unless there are too few."""
         n_rows = len(self._y)
         if getattr(model, "oob_score", False):
-            self.fit(model)
-            found = model.oob_decision_function_ if self.classes else model.oob_prediction_
-            rows = np.flatnonzero(~np.isnan(found.reshape(n_rows, -1)[:, 0]))
-            return ("out-of-bag", rows, found[rows]) if len(rows) else None
-        if n_rows >= REFITTED_BELOW:  # A second fit would double the wait for under 5% more rows.
-            train, test = self._held_out()
-            self.n_trained = len(train)
-            return "held-out", test, self._predict(self.fit(model, train), test)
-        self.fit(model)
-        if n_rows < 5:
-            return None
+            return self._out_of_bag(self.fit(model))
         few = n_rows < CROSS_VALIDATED_BELOW
+        if n_rows < 5:
+            self.fit(model)
+            return None
         folds = self.folds(5)[1] if few else [self._held_out()]
+        if n_rows >= REFITTED_BELOW:  # A second fit would double the wait for under 5% more rows.
+            ((train, test),) = folds
+            self.n_trained, examined = len(train), [self._examine(self.fit(model, train), test)]
+        else:
+            examined = self.each_fold(self.fit(model), folds, "Scoring", self._examine)
+        predictions, rises = zip(*examined, strict=True)
         rows = np.concatenate([test for _, test in folds])
-        found = np.concatenate(self.cross_predict(model, folds, "Scoring"))
-        return "5-fold" if few else "held-out", rows, found
+        return Unseen(
+            "5-fold" if few else "held-out",
+            rows,
+            np.concatenate(predictions),
+            self.baseline(slice(None), rows),
+            shares_of_rise(self._data.features.columns, rises),
+        )

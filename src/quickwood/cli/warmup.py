@@ -1,4 +1,4 @@
-"""The commands for putting models to work elsewhere: export, convert and warmup."""
+"""The command that compiles every kernel ahead of its first use: warmup."""
 
 import itertools
 import sys
@@ -10,10 +10,7 @@ import numpy as np
 
 import quickwood
 from quickwood.cli.families import estimator_class, set_known
-from quickwood.cli.printing import Printer, counted, listed
-from quickwood.estimators.convert import convert_to
-from quickwood.estimators.plain import load_plain, plain_class
-from quickwood.runtime.files import atomic_write
+from quickwood.cli.printing import Printer
 from quickwood.runtime.progress import progress_bar
 
 _LARGE_BATCH = 20_000  # Small ones take another kernel.
@@ -26,26 +23,6 @@ _PRACTISED: list[tuple[str, dict[str, Any]]] = [
     ("boosting", {}),
     ("boosting", {"n_estimators": 4, "max_bins": 1000, "subsample": 0.5}),
 ]
-
-
-def export(printer: Printer, model: Path, output: Path) -> None:
-    if output.suffix.lower() != ".onnx":
-        raise ValueError("--output must end in .onnx")
-    graph = quickwood.to_onnx(load_plain(model))
-    with atomic_write(output) as file:
-        file.write(graph.SerializeToString())
-    inputs, outputs = (
-        [end.name for end in ends] for ends in (graph.graph.input, graph.graph.output)
-    )
-    lines = [f"Wrote {output}", f"  Inputs: {listed(inputs)}", f"  Outputs: {listed(outputs)}"]
-    printer.add(lines, output=output, inputs=inputs, outputs=outputs)
-
-
-def convert(printer: Printer, model: Path, output: Path) -> None:
-    converted = convert_to(plain_class, model)
-    converted.save(output)
-    n_trees = converted.ensemble_.n_trees
-    printer.add([f"Saved {counted(n_trees, 'tree')} as {output}"], trees=n_trees, output=output)
 
 
 def _practice_table() -> tuple[Any, dict[str, Any]]:

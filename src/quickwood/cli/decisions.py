@@ -1,0 +1,58 @@
+"""Predictions in one form for every model, and the options that make classes of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from quickwood.cli.printing import label_text, listed
+from quickwood.cli.tables.table import spelling
+from quickwood.model.outputs import outputs_of
+from quickwood.runtime.arrays import Array, Floats
+from quickwood.selection.metrics import Decision, Scorecard, leading_metric, positive_class
+
+
+def find_label(wanted: str, classes: Sequence[Any]) -> int:
+    texts = list(map(label_text, classes))
+    alike = [index for index, text in enumerate(texts) if text == wanted] or [
+        index for index, text in enumerate(texts) if spelling(text) == spelling(wanted)
+    ]
+    if len(alike) != 1:
+        raise ValueError(f"no class {wanted!r}; there are {listed(texts)}")
+    return alike[0]
+
+
+def decision_for(classes: Sequence[Any], label: str | None, threshold: float | None) -> Decision:
+    """From --positive-label and --threshold. A threshold alone is about the second of two."""
+    if not classes and (label is not None or threshold is not None):
+        raise ValueError("--positive-label and --threshold are for classes, not for regression")
+    if label is not None:
+        return Decision(find_label(label, classes), threshold)
+    if threshold is None:
+        return Decision()
+    if len(classes) != 2:
+        raise ValueError(f"with {len(classes)} classes, --threshold needs --positive-label")
+    return Decision(1, threshold)
+
+
+def scorecard_for(
+    model: Any, classes: Sequence[Any], decision: Decision, y: Array, weights: Floats
+) -> Scorecard:
+    """The scores that suit the model, on rows with these targets."""
+    if decision.positive is None and len(classes) == 2:
+        decision = Decision(positive_class(y, weights))
+    return Scorecard(
+        leading_metric(model, [len(classes)] if classes else []), len(classes), decision
+    )
+
+
+def positive_remark(classes: Sequence[Any], card: Scorecard) -> str:
+    if card.decision.positive is None:
+        return ""
+    return f" (positive class: {label_text(classes[card.decision.positive])})"
+
+
+def outputs(model: Any, features: pl.DataFrame) -> Floats:
+    """A number for each row, or its share of each of the model's classes."""
+    found = outputs_of(model, features)
+    return found if hasattr(model, "classes_") else found[:, 0]
