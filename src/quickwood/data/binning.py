@@ -6,7 +6,7 @@ import numpy as np
 
 from quickwood.data.cells import cells_of, column_blocks, read_columns
 from quickwood.data.edges import threshold_between
-from quickwood.runtime.arrays import Floats, Ints, Matrix, for_kernel
+from quickwood.runtime.arrays import Bools, Floats, Int64s, Ints, Matrix, for_kernel
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import larger, reinterpret, smaller
@@ -23,9 +23,9 @@ class Binning(NamedTuple):
     categories with no bin count as missing.
     """
 
-    start: Ints
+    start: Int64s
     marks: Floats
-    is_category: np.ndarray
+    is_category: Bools
 
 
 def sample_rows(n_rows: int, count: int = SAMPLE_ROWS) -> Ints:
@@ -96,8 +96,8 @@ def _bin_limit(mass: Floats, max_bins: int) -> int:
 
 @kernel
 def _mark_columns(
-    start: Ints, values: Floats, weights: Floats, limits: Ints, mass: Floats, marks: Floats,
-    counts: Ints,
+    start: Int64s, values: Floats, weights: Floats, limits: Int64s, mass: Floats, marks: Floats,
+    counts: Int64s,
 ) -> None:  # fmt: skip
     """Each column's values are sorted. Its marks go to the front of its part of `marks`."""
     n_marks = 0

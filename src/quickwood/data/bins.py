@@ -1,14 +1,24 @@
 """Replaces each value by the number of its bin."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
 from quickwood.data.binning import Binning
 from quickwood.data.cells import Cells, cells_of, count_below, read_column
 from quickwood.data.edges import MAX_EDGES, TILE, EdgeIndex, find_bins, index_edges
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type
+from quickwood.runtime.arrays import (
+    Array,
+    Floats,
+    Int32s,
+    Int64s,
+    Ints,
+    Matrix,
+    UInt8s,
+    UInt16s,
+    record_type,
+)
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.threads import run_tasks
@@ -23,6 +33,8 @@ COLUMN = record_type(
     place=np.int32, bits=np.int32, is_category=np.bool_,
 )  # fmt: skip
 
+Bins: TypeAlias = UInt8s | UInt16s
+
 
 class BinTable(NamedTuple):
     """Dense bins are held twice: by row for histograms, and by column for partitioning.
@@ -34,14 +46,14 @@ class BinTable(NamedTuple):
     """
 
     n_rows: int
-    columns: Array
-    by_row: Array
-    place_start: Ints  # The first column in each place of a row.
-    by_column: Array
-    row_start: Ints
-    row_slots: Ints
-    column_start: Ints
-    column_rows: Ints
+    columns: Annotated[Array, COLUMN]
+    by_row: Bins
+    place_start: Int64s  # The first column in each place of a row.
+    by_column: Bins
+    row_start: Int64s
+    row_slots: Int32s
+    column_start: Int64s
+    column_rows: Int32s
 
 
 @inline
@@ -54,7 +66,7 @@ def _bin_of(binning: Binning, column: int, value: float) -> int:
 
 
 @kernel
-def _bin_entries(binning: Binning, columns: Ints, values: Floats, bins: Ints) -> None:
+def _bin_entries(binning: Binning, columns: Int64s, values: Floats, bins: Int32s) -> None:
     for i in range(len(values)):
         bins[i] = _bin_of(binning, columns[i], values[i])
 
@@ -156,7 +168,7 @@ def bin_table(binning: Binning, parts: Sequence[Matrix], n_threads: int) -> BinT
     """The rows of all the parts, one part after another. A part need only give slices of rows."""
     columns = describe_columns(binning)
     n_rows, counts = sum(part.shape[0] for part in parts), columns["missing_bin"]
-    no_bins = np.zeros(0, np.uint8 if counts.max() <= MAX_EDGES else np.uint16)
+    no_bins: Array = np.zeros(0, np.uint8 if counts.max() <= MAX_EDGES else np.uint16)
     no_starts, no_entries = np.zeros(0, np.int64), np.zeros(0, np.int32)
     table = BinTable(
         n_rows, columns, no_bins, no_starts, no_bins, no_starts, no_entries, no_starts, no_entries

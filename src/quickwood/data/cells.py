@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Int64s, Ints, Matrix, UInt8s
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import Vector, convert, smaller, vector, where
@@ -16,13 +16,13 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Cells(NamedTuple):
-    data: Array  # The values' bytes.
+    data: UInt8s  # The values' bytes.
     is_single: bool
     is_byte: bool  # With neither, the values are float64.
     row_stride: int
     column_stride: int
-    row_start: Ints  # As in CSR, and empty for a dense table.
-    columns: Ints
+    row_start: Int64s  # As in CSR, and empty for a dense table.
+    columns: Int64s
 
 
 def cells_of(matrix: Matrix) -> Cells:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Float32s, Floats, Ints
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import count_ones, rarely
 from quickwood.runtime.span import on_stack
@@ -23,7 +23,7 @@ class EdgeIndex(NamedTuple):
     """Lists of edges, each padded with infinity."""
 
     exact: Floats
-    rounded: Array  # As float32: the guides, then all the edges.
+    rounded: Float32s  # As float32: the guides, then all the edges.
 
 
 def index_edges(edges: Floats, owner: Ints, position: Ints, n_lists: int) -> EdgeIndex:

@@ -1,11 +1,21 @@
 """Replaces each value by its rank in its column, which is all that a CART grower compares."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from quickwood.data.cells import Cells, cells_of, column_blocks, read_columns
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, record_type, reserve
+from quickwood.runtime.arrays import (
+    Array,
+    Floats,
+    Int32s,
+    Int64s,
+    Ints,
+    Matrix,
+    UInt8s,
+    record_type,
+    reserve,
+)
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import atomic_add, bit_length
 from quickwood.runtime.span import view
@@ -32,20 +42,20 @@ class RankTable(NamedTuple):
 
     cells: Cells  # For the values on either side of a split.
     n_rows: int
-    columns: Array
-    by_column: Array
-    by_row: Array
+    columns: Annotated[Array, COLUMN]
+    by_column: UInt8s
+    by_row: UInt8s
     row_width: int
-    entry_start: Ints
-    entry_row: Ints
-    entry_rank: Ints
+    entry_start: Int64s
+    entry_row: Int32s
+    entry_rank: Int32s
 
 
 class _Store(NamedTuple):
     """Columns are packed in the order that they are finished, and the rest is never touched."""
 
-    by_column: Array
-    n_used: Ints
+    by_column: UInt8s
+    n_used: Int64s
 
 
 @inline
@@ -96,7 +106,12 @@ def _rank_whole_numbers(column: Any, values: Floats, ranks: Ints, seen: Ints) ->
 
 @kernel
 def _rank_or_key(
-    columns: Array, values: Floats, keys: Ints, ranks: Ints, seen: Ints, store: _Store
+    columns: Annotated[Array, COLUMN],
+    values: Floats,
+    keys: Int64s,
+    ranks: Int32s,
+    seen: Int32s,
+    store: _Store,
 ) -> None:
     """Rank the easy columns. For the others make keys to sort: high bits of the value, then row."""
     n_rows = len(ranks)
@@ -113,7 +128,9 @@ def _rank_or_key(
 
 
 @kernel
-def _rank_sorted(columns: Array, values: Floats, keys: Ints, ranks: Ints, store: _Store) -> bool:
+def _rank_sorted(
+    columns: Annotated[Array, COLUMN], values: Floats, keys: Int64s, ranks: Int32s, store: _Store
+) -> bool:
     """Rank one column, unless its keys lost so many bits that finishing the sort would be slow."""
     row_mask, budget = (1 << bit_length(len(ranks))) - 1, 8 * len(ranks)
     for i in range(1, len(keys)):

@@ -38,7 +38,7 @@ from quickwood.explain.shap_layout import (
     child_slot,
 )
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, goes_left
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int64s
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.vectors import (
     Vector,
@@ -64,7 +64,7 @@ class BlockScratch(NamedTuple):
     pull: Floats  # (depths, rows)
     known: Floats  # (depths, points)
     slope: Floats
-    path: Ints  # (depths,)
+    path: Int64s  # (depths,)
 
 
 class RowScratch(NamedTuple):

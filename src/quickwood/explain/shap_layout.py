@@ -14,7 +14,7 @@ import numpy as np
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.nodes import split_weights
 from quickwood.model.trees import Trees
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int32s, Int64s, UInt8s
 from quickwood.runtime.jit import inline, kernel
 
 # A node's slot is twice its depth, plus 1 for a right child. In preorder, or its reverse, nothing
@@ -36,18 +36,18 @@ _PART_SPLITS = 1 << 16
 class Part(NamedTuple):
     """Some trees' splits, in preorder. The last four arrays are what `goes_left` reads."""
 
-    heads: Ints
-    links: Ints
+    heads: Int64s
+    links: Int32s
     numbers: Floats
     # Each tree's quadrature rule is `rule_size` points from `rule_start`, in `points` and `masses`.
-    rule_start: Ints
-    rule_size: Ints
+    rule_start: Int64s
+    rule_size: Int64s
     points: Floats
     masses: Floats
-    flags: Ints
+    flags: UInt8s
     threshold: Floats
-    set_start: Ints
-    set_codes: Ints
+    set_start: Int64s
+    set_codes: Int32s
 
 
 class ShapLayout(NamedTuple):
@@ -62,18 +62,18 @@ class ShapLayout(NamedTuple):
 class _Draft(NamedTuple):
     """What `_add_trees` writes, and its scratch."""
 
-    heads: Ints
-    links: Ints
+    heads: Int64s
+    links: Int32s
     numbers: Floats
-    sources: Ints  # Each split's number in `Trees`.
+    sources: Int64s  # Each split's number in `Trees`.
     expected: Floats
     mean: Floats  # By split of the tree in hand.
-    varies: Ints
-    slot: Ints
-    path: Ints  # By depth: the split written there.
-    latest: Ints  # By column: the depth of its last split on the path, or -1.
-    replaced: Ints  # By depth: what `latest` held before.
-    taken: Ints  # By depth: the path's slot.
+    varies: Int64s
+    slot: Int64s
+    path: Int64s  # By depth: the split written there.
+    latest: Int64s  # By column: the depth of its last split on the path, or -1.
+    replaced: Int64s  # By depth: what `latest` held before.
+    taken: Int64s  # By depth: the path's slot.
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from quickwood.model.file import require
 from quickwood.model.trees import Trees
-from quickwood.runtime.arrays import Array, Ints
+from quickwood.runtime.arrays import Array, Int32s, Int64s, Ints, UInt8s
 from quickwood.runtime.jit import kernel
 
 _NARROW_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.int32, np.float32)
@@ -58,7 +58,7 @@ def unpack_array(packed: Any, dtype: type) -> Array:
 
 
 @kernel
-def _write_shapes(split_start: Ints, children: Ints, stack: Ints, is_split: Ints) -> bool:
+def _write_shapes(split_start: Int64s, children: Int32s, stack: Int64s, is_split: UInt8s) -> bool:
     """False unless the splits are in preorder and the leaves from left to right."""
     node = 0
     for tree in range(len(split_start) - 1):
@@ -90,7 +90,7 @@ def pack_shapes(trees: Trees) -> Array:
 
 
 @kernel
-def _read_shapes(bits: Ints, stack: Ints, split_start: Ints, slots: Ints) -> bool:
+def _read_shapes(bits: UInt8s, stack: Int64s, split_start: Int64s, slots: Int32s) -> bool:
     """`stack` holds the slots still to be filled. Slot 0 is for roots; the children follow it."""
     n_splits, node, split = len(slots) // 2, 0, 0
     for tree in range(len(split_start) - 1):

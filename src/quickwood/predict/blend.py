@@ -5,7 +5,7 @@ split, children first, picks each row's leaf number from its two children with o
 and one blend.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from quickwood.data.edges import TILE, EdgeIndex, bin_of, find_bins, index_edges
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
 from quickwood.predict.links import Totals, finish_rows
 from quickwood.runtime.arguments import Frozen
-from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, UInt8s, record_type
 from quickwood.runtime.jit import BoundKernel, inline, kernel, subroutine
 from quickwood.runtime.span import aligned, on_stack, view
 from quickwood.runtime.vectors import load, smaller, splat, store, vector, where
@@ -43,26 +43,26 @@ TEST = record_type(plane=np.int32, answer=np.int32, mask=np.int8, keep=np.int8)
 
 
 class Program(NamedTuple):
-    steps: Array
-    split_start: Ints
+    steps: Annotated[Array, STEP]
+    split_start: Int64s
     leaf_values: Floats  # (leaves, width), and a row of zeros.
     width: int  # 1, or that of all the outputs, padded to a multiple of 4.
-    output: Ints
-    pair_column: Ints  # The first plane of a pair has missing values last, the second first.
-    first_pair: Ints  # Of each column.
+    output: Int32s
+    pair_column: Int64s  # The first plane of a pair has missing values last, the second first.
+    first_pair: Int64s  # Of each column.
     edges: EdgeIndex
     # Each category in use has a bit in some plane, which is set for the rows that hold it.
-    category_column: Ints
-    code_start: Ints
-    code_bit: Ints  # `plane << 3 | bit`, or -1.
-    tests: Array
-    test_start: Ints  # Of each tree.
+    category_column: Int64s
+    code_start: Int64s
+    code_bit: Int64s  # `plane << 3 | bit`, or -1.
+    tests: Annotated[Array, TEST]
+    test_start: Int64s  # Of each tree.
     n_bytes: int
     totals: Totals
 
 
 @kernel
-def _link_steps(trees: Trees, steps: Array) -> None:
+def _link_steps(trees: Trees, steps: Annotated[Array, STEP]) -> None:
     """In reverse preorder a split finds its left child's result on top of its right child's."""
     n_leaves = on_stack(MAX_LEAVES, np.int64)
     for tree in range(len(trees.weight)):
@@ -242,7 +242,7 @@ def _add_vectors(places: Ints, values: Floats, width: int, sums: Floats) -> None
 
 @kernel
 def _blend_rows(
-    program: Program, cells: Cells, start: int, stop: int, planes: Array, scratch: Floats,
+    program: Program, cells: Cells, start: int, stop: int, planes: UInt8s, scratch: Floats,
     n_classes: int, out: Floats,
 ) -> None:  # fmt: skip
     """Leaves of one number are summed by output, and vectors by row."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, root_of
-from quickwood.runtime.arrays import Ints, reserve
+from quickwood.runtime.arrays import Int32s, Ints, reserve
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length
 from quickwood.runtime.span import on_stack
@@ -27,13 +27,13 @@ class KeyedNodes(NamedTuple):
     is the complement of `first bucket << 5 | bits of the hash`, for a hash table of its set's keys.
     """
 
-    nodes: Ints
-    tree_table: Ints  # Two a tree: its root and its first output.
+    nodes: Int32s
+    tree_table: Int32s  # Two a tree: its root and its first output.
     n_slots: int
-    slot_column: Ints  # Padded to whole vectors.
-    slot_codes: Ints  # The number of its codes; 0 for numbers, and -1 in slot 0.
-    column_slots: Ints  # Two a column: its slot as a number and as a category, or 0.
-    sets: Ints  # The first bucket is empty.
+    slot_column: Int32s  # Padded to whole vectors.
+    slot_codes: Int32s  # The number of its codes; 0 for numbers, and -1 in slot 0.
+    column_slots: Int32s  # Two a column: its slot as a number and as a category, or 0.
+    sets: Int32s  # The first bucket is empty.
 
 
 @inline
@@ -60,7 +60,7 @@ def bucket_of(key: Vector, mask: Vector) -> Vector:
 
 
 @kernel
-def _count_codes(trees: Trees, n_codes: Ints) -> None:
+def _count_codes(trees: Trees, n_codes: Int32s) -> None:
     """Two a column: 1 if it is split as a number, and the codes that its category sets span."""
     for split in range(len(trees.column)):
         place, count = 2 * trees.column[split], 1
@@ -147,7 +147,7 @@ def _fill_nodes(trees: Trees, keyed: KeyedNodes, label_values: bool) -> tuple[in
 
 
 @kernel
-def _count_steps(trees: Trees, depths: Ints) -> float:
+def _count_steps(trees: Trees, depths: Int32s) -> float:
     total = 0.0
     for tree in range(len(trees.weight)):
         first, weight, steps = trees.split_start[tree], 0.0, 0.0

@@ -29,7 +29,7 @@ from quickwood.predict.keyed_nodes import (
 )
 from quickwood.predict.links import Totals, finish_rows
 from quickwood.runtime.arguments import Frozen
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int32s, Ints
 from quickwood.runtime.jit import BoundKernel, inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
 from quickwood.runtime.span import on_stack, view
@@ -306,7 +306,7 @@ def _walk_block(
 @kernel
 def _walk_rows(
     walk: _Walk, cells: Cells, start: int, n_rows: int, scratch: Floats, n_classes: int,
-    out: Floats, labels: Ints,
+    out: Floats, labels: Int32s,
 ) -> None:  # fmt: skip
     """Small trees all stay in the cache, beside a few rows. A large one stays for all the rows."""
     step = _CACHED_ROWS if len(walk.keyed.nodes) < 4 * _CACHED_SPLITS else n_rows

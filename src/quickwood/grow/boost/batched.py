@@ -5,7 +5,7 @@ ahead of their turn, so a tree takes about as many exchanges as it has levels.
 """
 
 import contextlib
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.gradients import fit_scale
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.search import clear_candidate, is_wide, search_group
-from quickwood.grow.boost.state import NONE, Objective, Rules, Search, Tree
+from quickwood.grow.boost.state import NODE, NONE, SCALE, Objective, Rules, Search, Tree
 from quickwood.grow.boost.sums import load_sums, plane_size, store_sums
 from quickwood.grow.boost.tree import (
     add_children,
@@ -26,7 +26,7 @@ from quickwood.grow.boost.tree import (
     settle_root,
     settle_split,
 )
-from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel
+from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, UInt8s, for_kernel
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
 
@@ -37,11 +37,11 @@ _BATCH_BYTES = 32 << 20
 class Batch(NamedTuple):
     """Nodes to split, none below another, and then some of their children to sum."""
 
-    numbers: Ints
-    nodes: Array  # Their NODE records.
-    left_bins: Array  # (nodes, category slots).
-    built: Ints
-    buffers: Array  # The `buffer` of each built node.
+    numbers: Int64s
+    nodes: Annotated[Array, NODE]  # Their NODE records.
+    left_bins: UInt8s  # (nodes, category slots).
+    built: Int64s
+    buffers: UInt8s  # The `buffer` of each built node.
 
 
 class Grown(NamedTuple):
@@ -84,13 +84,13 @@ class HeldRows(Protocol):
 class Planner(NamedTuple):
     tree: Tree
     search: Search
-    pool: Ints
+    pool: Int64s
     histogram_size: int
-    free: Ints  # How many places in the pool are free, then which.
-    heap: Ints
-    split: Ints
-    built: Ints
-    derived: Ints  # For each built node, a sibling that has the parent's histogram, or NONE.
+    free: Int64s  # How many places in the pool are free, then which.
+    heap: Int64s
+    split: Int64s
+    built: Int64s
+    derived: Int64s  # For each built node, a sibling that has the parent's histogram, or NONE.
 
 
 def node_capacity(rules: Rules, total_rows: int) -> int:
@@ -173,7 +173,7 @@ def _expand(planner: Planner, number: int, n_built: int) -> int:
 
 
 @kernel
-def _plan(planner: Planner, histograms: Ints, lookahead: float) -> tuple[int, int]:
+def _plan(planner: Planner, histograms: Int64s, lookahead: float) -> tuple[int, int]:
     """Take in the last batch's histograms, and count the next one's `split` and `built` nodes.
 
     These are the nodes that would be chosen next if nothing better were found below them.
@@ -204,7 +204,13 @@ def _plan(planner: Planner, histograms: Ints, lookahead: float) -> tuple[int, in
 
 
 @kernel
-def _plant(planner: Planner, objective: Objective, key: int, spreads: Ints, scale: Array) -> bool:
+def _plant(
+    planner: Planner,
+    objective: Objective,
+    key: int,
+    spreads: Int64s,
+    scale: Annotated[Array, SCALE],
+) -> bool:
     """Unless the scale was wrong, which it then corrects."""
     if not fit_scale(objective, spreads, scale[0]):
         return False
@@ -219,7 +225,7 @@ def _plant(planner: Planner, objective: Objective, key: int, spreads: Ints, scal
 
 
 @kernel
-def _hand_down(nodes: Array) -> None:
+def _hand_down(nodes: Annotated[Array, NODE]) -> None:
     for number in range(1, len(nodes)):
         parent = nodes[nodes[number].parent]
         if not parent.is_chosen:
@@ -229,7 +235,7 @@ def _hand_down(nodes: Array) -> None:
 
 
 @kernel
-def _finish(planner: Planner, weights: Ints, quantum: float, notes: Notes) -> tuple[int, int]:
+def _finish(planner: Planner, weights: Int64s, quantum: float, notes: Notes) -> tuple[int, int]:
     tree = planner.tree
     for number in range(len(weights) - 1, -1, -1):
         if is_leaf(tree, number):

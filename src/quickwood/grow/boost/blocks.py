@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from quickwood.grow.boost.histogram import add_histogram, build_histogram
 from quickwood.grow.boost.losses import SOFTMAX
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
-from quickwood.grow.boost.state import Objective, Rows, Rules, Tree
+from quickwood.grow.boost.state import SCALE, Objective, Rows, Rules, Tree
 from quickwood.grow.boost.sums import plane_size
-from quickwood.runtime.arrays import Array, Floats, Ints, reserve
+from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, reserve
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
 
@@ -36,7 +36,9 @@ def make_block(table: BinTable, objective: Objective, rules: Rules) -> Block:
 
 
 @kernel
-def _start(block: Block, output: int, key: int, scale: Array, spread: Ints) -> None:
+def _start(
+    block: Block, output: int, key: int, scale: Annotated[Array, SCALE], spread: Int64s
+) -> None:
     round_gradients(block.objective, block.rows, 0, output, key, scale[0], spread)
     root = range_of(block.rows, 0, 0)
     root[0], root[1] = 0, sample_rows(block.objective, block.rows, 0, key)
@@ -44,7 +46,7 @@ def _start(block: Block, output: int, key: int, scale: Array, spread: Ints) -> N
 
 
 @kernel
-def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Ints, spare: Ints) -> None:
+def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Int64s, spare: Int64s) -> None:
     for i in range(len(batch.numbers)):
         left_bins = batch.left_bins[i * (len(batch.left_bins) // len(batch.numbers)) :]
         split_rows(rows, 0, batch.numbers[i], batch.nodes[i], left_bins)
@@ -57,7 +59,7 @@ def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Ints, spare: Int
 
 
 @kernel
-def _follow(block: Block, tree: Tree, output: int, weights: Ints) -> None:
+def _follow(block: Block, tree: Tree, output: int, weights: Int64s) -> None:
     """Fill `weights`, or if there are none add the tree."""
     if len(weights) > 0:
         weigh_leaves(tree, block.objective, block.rows, 0, weights)

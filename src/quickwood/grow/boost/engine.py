@@ -4,7 +4,7 @@ Rows are shared out by shard and columns by group. A large node's histogram is b
 the parts summed by group; a small node's is built by group, which moves less between cores.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
 from quickwood.grow.boost.search import clear_candidate, is_wide, search_group
-from quickwood.grow.boost.state import NONE, SPREAD_SIZE, Objective, Rows, Search, Tree
+from quickwood.grow.boost.state import NONE, SCALE, SPREAD_SIZE, Objective, Rows, Search, Tree
 from quickwood.grow.boost.tree import (
     add_children,
     is_leaf,
@@ -34,7 +34,7 @@ from quickwood.grow.boost.tree import (
     settle_split,
 )
 from quickwood.runtime import board
-from quickwood.runtime.arrays import Array, Ints, Record, record_type
+from quickwood.runtime.arrays import Array, Int32s, Int64s, Ints, Record, record_type
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import view
@@ -64,16 +64,16 @@ class Engine(NamedTuple):
     search: Search
     objective: Objective
     rows: Rows
-    job: Array
-    scales: Array  # Of each output's last tree.
-    spreads: Ints
-    histograms: Ints  # One for each shard but the first, then those of nodes.
+    job: Annotated[Array, JOB]
+    scales: Annotated[Array, SCALE]  # Of each output's last tree.
+    spreads: Int64s
+    histograms: Int64s  # One for each shard but the first, then those of nodes.
     histogram_size: int
-    free: Ints
-    leaf_weights: Ints  # (shards, nodes).
-    stack: Ints
+    free: Int32s
+    leaf_weights: Int64s  # (shards, nodes).
+    stack: Int64s
     notes: Notes
-    board: Ints
+    board: Int64s
 
 
 @inline

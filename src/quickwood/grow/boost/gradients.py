@@ -11,7 +11,7 @@ from quickwood.grow.boost import state
 from quickwood.grow.boost.losses import GIVEN, LOGISTIC, SOFTMAX, derivatives, loss_value
 from quickwood.grow.boost.state import Objective, Rows
 from quickwood.grow.boost.sums import NARROW_ROWS, SUM_BITS, WIDE_BITS, nearest_integer, pack
-from quickwood.runtime.arrays import Array, Floats, Ints, Record
+from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Record
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely
@@ -214,7 +214,7 @@ def total_exponents(objective: Objective, start: int, stop: int) -> None:
 
 
 @kernel
-def sum_losses(objective: Objective, rows: Ints, first: int, stop: int, sums: Floats) -> None:
+def sum_losses(objective: Objective, rows: Int32s, first: int, stop: int, sums: Floats) -> None:
     """The weighted loss of each of these blocks of `rows`."""
     n_rows, chunk = len(objective.targets), on_stack(24, np.float64)
     for block in range(first, stop):

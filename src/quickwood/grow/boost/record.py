@@ -1,7 +1,7 @@
 """Writes down finished trees in terms of bins, and turns them into a model's trees."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from quickwood.data.binning import Binning
 from quickwood.grow.boost.state import WITH_MISSING, Tree
 from quickwood.grow.boost.tree import leaf_step, left_bins_of
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, make_trees
-from quickwood.runtime.arrays import Array, Ints, record_type
+from quickwood.runtime.arrays import Array, Floats, Ints, UInt8s, record_type
 from quickwood.runtime.jit import subroutine
 
 SPLIT = record_type(
@@ -21,10 +21,10 @@ LEAF = record_type(value=np.float64, weight=np.float64, rows=np.int64)
 class Notes(NamedTuple):
     """One tree. As scratch, the arrays are as long as any tree needs."""
 
-    splits: Array
-    leaves: Array
-    in_set: Array  # For each category split, which bins go the opposite way to missing values.
-    vectors: Array = np.zeros(0)  # (leaves, outputs), where each leaf has a value for every output.
+    splits: Annotated[Array, SPLIT]
+    leaves: Annotated[Array, LEAF]
+    in_set: UInt8s  # For each category split, which bins go the opposite way to missing values.
+    vectors: Floats = np.zeros(0)  # (leaves, outputs), where a leaf has a value for each output.
 
     def copy(self, n_splits: int, n_set_bins: int) -> "Notes":
         # As bytes, since NumPy is slow to copy and join arrays of records.

@@ -18,7 +18,7 @@ from quickwood.grow.boost.losses import LOGISTIC
 from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.state import Objective, Rules
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw_below
@@ -36,11 +36,11 @@ class _Classes(NamedTuple):
 
     n_classes: int
     width: int
-    labels: Ints
+    labels: Int32s
     weights: Floats  # 0 where held out.
-    shares: Array  # (rows, width) float32: each row's probabilities.
-    is_class: Array
-    in_half: Array
+    shares: Float32s  # (rows, width) float32: each row's probabilities.
+    is_class: Float32s
+    in_half: Float32s
     losses: Floats
     # The problem of the two halves. Once its tree is grown, a score is the number of a leaf.
     half_targets: Floats
@@ -72,7 +72,7 @@ def _sum_leaves(classes: _Classes, start: int, stop: int, sums: Floats) -> None:
 
 @kernel
 def _take_steps(
-    classes: _Classes, rules: Rules, sums: Floats, key: int, steps: Floats, factors: Array
+    classes: _Classes, rules: Rules, sums: Floats, key: int, steps: Floats, factors: Float32s
 ) -> None:
     """Fill the leaves' steps and their exponentials, and draw the next round's halves."""
     width, limit = classes.width, rules.max_step
@@ -90,7 +90,7 @@ def _take_steps(
 
 
 @kernel
-def _move_rows(classes: _Classes, start: int, stop: int, factors: Array) -> None:
+def _move_rows(classes: _Classes, start: int, stop: int, factors: Float32s) -> None:
     """Scale each row's shares by its leaf's factors, and pose the next problem of two halves."""
     width, scores, losses = classes.width, classes.half_scores, classes.losses
     for row in range(start, stop):

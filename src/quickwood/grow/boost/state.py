@@ -4,12 +4,12 @@
 other machines or by a GPU, which exchange only splits and histograms with the tree.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from quickwood.data.bins import BinTable
-from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+from quickwood.data.bins import COLUMN, Bins, BinTable
+from quickwood.runtime.arrays import Array, Floats, Int8s, Int32s, Int64s, UInt8s, record_type
 
 NONE = -1
 WITH_MISSING = 2  # In `left_bins`, beside 0 and 1.
@@ -65,34 +65,34 @@ class Rules(NamedTuple):
     column_share_by_tree: float = 1.0
     column_share_by_split: float = 1.0
     min_category_rows: int = 10
-    direction: Ints = np.zeros(0, np.int8)  # Monotonic constraints, if any.
+    direction: Int8s = np.zeros(0, np.int8)  # Monotonic constraints, if any.
     # A path's columns must be within one group, and no more than `max_path_columns`.
-    group_start: Ints = np.zeros(0, np.int64)
-    group_columns: Ints = np.zeros(0, np.int64)
+    group_start: Int64s = np.zeros(0, np.int64)
+    group_columns: Int64s = np.zeros(0, np.int64)
     max_path_columns: int = 0
 
 
 class Tree(NamedTuple):
     rules: Rules
-    columns: Array
-    progress: Array
-    nodes: Array
-    left_bins: Array  # (nodes, category slots): which bins a category split sends left.
-    open_nodes: Ints  # A heap of the leaves that have a split, best first.
-    tree_columns: Ints  # The tree's sample of the columns is in front.
-    shuffled: Ints
-    on_path: Array
+    columns: Annotated[Array, COLUMN]
+    progress: Annotated[Array, PROGRESS]
+    nodes: Annotated[Array, NODE]
+    left_bins: UInt8s  # (nodes, category slots): which bins a category split sends left.
+    open_nodes: Int32s  # A heap of the leaves that have a split, best first.
+    tree_columns: Int32s  # The tree's sample of the columns is in front.
+    shuffled: Int32s
+    on_path: UInt8s
 
 
 class Search(NamedTuple):
     """Scratch for searching two nodes, by groups of columns."""
 
-    group_start: Ints
-    allowed: Array  # (2, columns).
-    candidates: Array  # (groups, 2).
-    candidate_bins: Array  # (groups, 2, category slots).
-    level_sums: Ints  # For each group, a histogram of one category column in sorted order.
-    level_order: Ints  # (groups, 2, category slots).
+    group_start: Int64s
+    allowed: UInt8s  # (2, columns).
+    candidates: Annotated[Array, CANDIDATE]  # (groups, 2).
+    candidate_bins: UInt8s  # (groups, 2, category slots).
+    level_sums: Int64s  # For each group, a histogram of one category column in sorted order.
+    level_order: Int64s  # (groups, 2, category slots).
 
 
 class Objective(NamedTuple):
@@ -100,7 +100,7 @@ class Objective(NamedTuple):
     parameter: float
     targets: Floats
     weights: Floats  # Empty if none were given.
-    held_out: Array  # Rows that only follow the trees; empty if there are none.
+    held_out: UInt8s  # Rows that only follow the trees; empty if there are none.
     scores: Floats  # (outputs, rows).
     log_totals: Floats  # Of each row's exponentiated scores, for SOFTMAX.
     given: Floats  # (2, outputs, rows) derivatives, for GIVEN.
@@ -119,12 +119,12 @@ class Rows(NamedTuple):
     of `order`. Its sampled rows are in front and the others behind."""
 
     table: BinTable
-    shard_start: Ints
-    order: Ints
-    ranges: Ints  # (shards, nodes, 2).
-    packed: Ints  # (planes, rows): what each row adds to a histogram.
-    scratch: Ints  # For each thread, all zero between uses.
+    shard_start: Int64s
+    order: Int32s
+    ranges: Int32s  # (shards, nodes, 2).
+    packed: Int64s  # (planes, rows): what each row adds to a histogram.
+    scratch: Int64s  # For each thread, all zero between uses.
     scratch_size: int
-    lane_orders: Array
-    is_left: Array  # For each shard, the side of each bin in the split at hand.
-    expanded: Array  # A sparse column, made dense; all zero between uses.
+    lane_orders: UInt8s
+    is_left: UInt8s  # For each shard, the side of each bin in the split at hand.
+    expanded: Bins  # A sparse column, made dense; all zero between uses.

@@ -6,12 +6,21 @@ classes share a pair, whose signal is the weight of the second. If leaves have a
 rows, one more pair counts them.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from quickwood.data.ranks import RankTable
-from quickwood.runtime.arrays import Array, Floats, Ints, record_type
+from quickwood.runtime.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Int8s,
+    Int32s,
+    Int64s,
+    UInt8s,
+    record_type,
+)
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
 EXACT, CELLS, RANDOM = range(3)
@@ -84,9 +93,9 @@ class Settings(NamedTuple):
     n_targets: int
     n_entries: int  # Pairs that a row adds to.
     has_class_pairs: bool  # Classes are numbered afresh in each node.
-    direction: Ints  # A column's monotonic constraint; empty if there is none.
+    direction: Int8s  # A column's monotonic constraint; empty if there is none.
     targets: Floats  # (rows, targets).
-    class_start: Ints
+    class_start: Int64s
     target_scale: float
     impurity_scale: float  # From the kernels' units to impurity as scikit-learn has it.
 
@@ -94,22 +103,22 @@ class Settings(NamedTuple):
 class Rows(NamedTuple):
     """Rows as a search sees them."""
 
-    keys: Ints  # (rows, lanes).
+    keys: Int32s  # (rows, lanes).
     amounts: Floats  # (rows, entries, 2).
-    pair_offset: Ints  # (rows, entries): where in a cell the amounts go.
+    pair_offset: Int32s  # (rows, entries): where in a cell the amounts go.
 
 
 class Sorting(NamedTuple):
-    order: Ints  # (lanes, rows) of `key << 32 | position`.
-    spare: Ints
+    order: Int64s  # (lanes, rows) of `key << 32 | position`.
+    spare: Int64s
 
 
 class Medians(NamedTuple):
     """Scratch for absolute error."""
 
-    target_rank: Ints
-    by_target: Ints  # (targets, rows): each row's place in the order of the target.
-    links: Ints
+    target_rank: Int32s
+    by_target: Int32s  # (targets, rows): each row's place in the order of the target.
+    links: Int32s
     costs: Floats  # Of both sides together, by the number of rows on the left.
     medians: Floats
 
@@ -117,36 +126,36 @@ class Medians(NamedTuple):
 class Work(NamedTuple):
     table: RankTable
     settings: Settings
-    state: Array
-    nodes: Array
+    state: Annotated[Array, STATE]
+    nodes: Annotated[Array, NODE]
     node_values: Floats  # (nodes, targets), for number targets.
     bounds: Floats  # (nodes, 2), under monotonic constraints.
-    pending: Ints  # A stack of nodes to search.
-    waiting: Ints  # A heap of searched nodes, in best-first growth.
+    pending: Int32s  # A stack of nodes to search.
+    waiting: Int32s  # A heap of searched nodes, in best-first growth.
     # Two buffers each; a split moves a node's rows from one to the other.
-    row_ids: Ints
+    row_ids: Int32s
     items: Floats  # Weight and first target.
-    position: Ints  # Of each row in its buffer, for sparse tables.
-    columns: Ints
-    is_constant: Array
-    lanes: Array
+    position: Int32s  # Of each row in its buffer, for sparse tables.
+    columns: Int32s
+    is_constant: Bools
+    lanes: Annotated[Array, LANE]
     rows: Rows
     sparse_rows: Rows
-    sparse_slot: Ints
+    sparse_slot: Int32s
     totals: Floats  # A cell of the whole node, with halves apart as in `left`.
     left: Floats  # (pairs, 2, lanes).
     cells: Floats  # (cells, pairs, lanes, 2); cell 0 is missing. All zero between searches.
-    class_slot: Ints
+    class_slot: Int32s
     class_weights: Floats
     level_sums: Floats  # (levels, 2), all zero between uses.
-    level_start: Ints  # Of each column in the next two.
-    level_keys: Ints
-    key_levels: Ints
-    level_seen: Array
+    level_start: Int64s  # Of each column in the next two.
+    level_keys: Int32s
+    key_levels: Int32s
+    level_seen: UInt8s
     optimism: Floats  # The share of a node's cost that a column gains by chance.
-    touched: Ints
-    set_start: Ints
-    set_codes: Ints
+    touched: Int32s
+    set_start: Int64s
+    set_codes: Int32s
     sorting: Sorting
     # None unless used, which keeps their code out of the kernel.
     multiway: Sorting | None
