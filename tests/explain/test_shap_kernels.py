@@ -6,7 +6,8 @@ from scipy import sparse
 
 from quickwood.explain import shap_layout
 from quickwood.explain.shap import expected_values, shap_array
-from quickwood.model.ensemble import DerivedColumn, Ensemble
+from quickwood.features.lookup import Lookup
+from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import predict_raw
 
@@ -41,7 +42,7 @@ def test_a_derived_columns_value_is_shared_equally():
     rows = random_rows(rng, 20, 3)
     rows[:, 2] = rng.integers(2, size=20)
     keys = (np.arange(101)[:, None] * 2**32 + np.arange(3)).ravel()
-    derived = (DerivedColumn((0, 2), keys, rng.normal(size=len(keys)), 0.0),)
+    derived = (Lookup((0, 2), keys, rng.normal(size=len(keys)), 0.0),)
     ensemble = random_ensemble(rng, 3, derived=derived)
     shap, _ = brute_force_shap(ensemble, with_derived(ensemble, rows))
     assert shap[:, 3].any()

@@ -10,7 +10,8 @@ from sklearn.tree import DecisionTreeRegressor
 from quickwood.data.schema import Column, Schema
 from quickwood.explain.split_importance import impurity_importances, split_counts
 from quickwood.explain.text import export_graphviz, export_text, to_frame
-from quickwood.model.ensemble import DerivedColumn, Ensemble
+from quickwood.features.lookup import Lookup
+from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CHAINED, join_trees
 
 ODD = 'a[0], "b"<\\N &lt; 列'
@@ -126,7 +127,7 @@ def test_a_forests_trees_count_equally_and_a_boosters_by_gain():
 
 
 def test_a_derived_column_is_shared_by_its_sources():
-    derived = (DerivedColumn((0, 2), np.zeros(0, np.int64), np.zeros(0), 0.0),)
+    derived = (Lookup((0, 2), np.zeros(0, np.int64), np.zeros(0), 0.0),)
     ensemble = regression(tree(split(3, 0, leaf(0.0), leaf(1.0))), n_columns=3, derived=derived)
     assert impurity_importances(ensemble).tolist() == [0.5, 0, 0.5]
     assert "encoded(x0, x2) <= 0" in export_text(model_of(ensemble))

@@ -23,8 +23,9 @@ from quickwood.backends.cuda import GPUError, device, prediction
 from quickwood.backends.cuda.device import IS_SIMULATED
 from quickwood.backends.cuda.prediction import DeviceEnsemble
 from quickwood.cli import main
+from quickwood.features.lookup import Lookup
+from quickwood.features.weighted_sum import WeightedSum
 from quickwood.grow.boost import batched
-from quickwood.model.ensemble import DerivedColumn, WeightedSum
 from quickwood.predict.scores import predict_raw
 
 SIZES = [80] if IS_SIMULATED else [80, 60_000]
@@ -186,8 +187,8 @@ def test_derived_columns_are_looked_up_on_the_device():
     table = random_table(rng, 40)
     table[::7, 0] = np.nan
     derived = [
-        DerivedColumn((0,), np.array([0, 2, 3]), rng.normal(size=3), 0.5),
-        DerivedColumn((0, 1), np.arange(6).repeat(20) << 32 | np.tile(np.arange(20) * 75 + 1, 6),
+        Lookup((0,), np.array([0, 2, 3]), rng.normal(size=3), 0.5),
+        Lookup((0, 1), np.arange(6).repeat(20) << 32 | np.tile(np.arange(20) * 75 + 1, 6),
                       rng.normal(size=120), -1.0),
         WeightedSum((2, 4), -0.3, (0.0, 0.0)),
     ]  # fmt: skip

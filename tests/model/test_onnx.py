@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
 import quickwood as qw
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.features.lookup import Lookup
 
 X, TARGETS = mixed_table()
 NEW = mixed_table(200, seed=1)[0].astype({"town": object, "size": float})
@@ -90,8 +90,8 @@ def test_derived_columns():
     rng, ensemble = np.random.default_rng(0), model.ensemble_
     pairs = np.add.outer(np.arange(0, 13, 2) << 32, np.arange(4)).ravel()
     derived = (
-        DerivedColumn((1,), np.arange(10), rng.normal(size=10), 0.1),
-        DerivedColumn((1, 3), pairs, rng.normal(size=len(pairs)), np.nan),
+        Lookup((1,), np.arange(10), rng.normal(size=10), 0.1),
+        Lookup((1, 3), pairs, rng.normal(size=len(pairs)), np.nan),
     )
     column = ensemble.trees.column.copy()
     column[column == 0] = ensemble.n_columns + rng.integers(2, size=(column == 0).sum())

@@ -7,7 +7,8 @@ from random_ensembles import random_ensemble, random_table, random_tree, slow_le
 from scipy.special import softmax
 
 from quickwood.data.cells import cells_of
-from quickwood.model.ensemble import DerivedColumn, Ensemble
+from quickwood.features.lookup import Lookup
+from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
 from quickwood.predict import blend, walk
 from quickwood.predict.derived import with_derived
@@ -148,8 +149,8 @@ def test_derived_columns_are_looked_up():
     table = np.zeros((4, 6))
     table[:, :2] = [[0, 1], [1, 1], [np.nan, 0], [4, np.nan]]
     derived = (
-        DerivedColumn((0,), np.array([0, 2]), np.array([10.0, 11.0]), -1.0),
-        DerivedColumn((0, 1), np.array([1, 2**32 + 2, 5 * 2**32]), np.array([1.0, 2.0, 3.0]), 9.0),
+        Lookup((0,), np.array([0, 2]), np.array([10.0, 11.0]), -1.0),
+        Lookup((0, 1), np.array([1, 2**32 + 2, 5 * 2**32]), np.array([1.0, 2.0, 3.0]), 9.0),
     )
     ensemble = dataclasses.replace(random_ensemble(rng, table, 1, 1), derived=derived)
     expected = np.hstack([table, [[-1, 2], [11, 9], [10, 1], [-1, 3]]])

@@ -11,7 +11,6 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import Subject, keep_rows
-from quickwood.model.ensemble import DerivedColumn
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
@@ -22,7 +21,7 @@ Origin = Literal["training", "out_of_bag", "new", "unknown"]
 
 def _looked_up(subject: Subject) -> set[int]:
     derived = enumerate(subject.ensemble.derived, subject.ensemble.n_columns)
-    return {number for number, column in derived if isinstance(column, DerivedColumn)}
+    return {number for number, feature in derived if feature.learns_target}
 
 
 def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:

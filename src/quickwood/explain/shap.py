@@ -16,7 +16,7 @@ from quickwood.explain.shap_kernels import (
 )
 from quickwood.explain.shap_layout import ShapLayout, shap_layout
 from quickwood.explain.subject import Subject, by_rows, by_source, take_rows
-from quickwood.model.ensemble import Ensemble, WeightedSum
+from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
 from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -74,21 +74,21 @@ def _by_table_column(
 ) -> Floats:
     """(rows, columns, outputs), where `explain(cells)` gives (rows, outputs, all columns).
 
-    A weighted sum's value is shared as in a game of its two sources: each gets half, plus half of
-    how much more the sum is worth with that source alone, the other being at its median.
+    Where a feature knows its value with one source alone, its credit is shared as in a game of
+    the two: each gets half, plus half of how much more the feature is worth with that source alone.
     """
-    values, derived = explain(cells), enumerate(ensemble.derived, ensemble.n_columns)
-    sums = {column: one for column, one in derived if isinstance(one, WeightedSum)}
-    for side in range(2 if sums else 0):
+    values, derived = explain(cells), dict(enumerate(ensemble.derived, ensemble.n_columns))
+    for side in (0, 1):
+        found = {column: one.with_one_source(cells, side) for column, one in derived.items()}
+        if not (changed := {column: own for column, own in found.items() if own is not None}):
+            break
         alone = cells.copy()
-        for column, (sources, factor, medians) in sums.items():
-            first, second = (cells[:, sources[i]] if i == side else medians[i] for i in range(2))
-            with np.errstate(over="ignore", invalid="ignore"):
-                alone[:, column] = first + factor * second
+        alone[:, list(changed)] = np.column_stack(list(changed.values()))
         worth = explain(alone)
-        for column, one in sums.items():
-            values[..., one.sources[side]] += worth[..., column] / 2
-            values[..., one.sources[1 - side]] -= worth[..., column] / 2
+        for column in changed:
+            sources = derived[column].sources
+            values[..., sources[side]] += worth[..., column] / 2
+            values[..., sources[1 - side]] -= worth[..., column] / 2
     return by_source(ensemble, values).transpose(0, 2, 1)
 
 

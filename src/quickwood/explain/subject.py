@@ -9,7 +9,7 @@ import numpy as np
 from quickwood.data.schema import Column, Schema
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.explain.wording import exact
-from quickwood.model.ensemble import Ensemble, WeightedSum
+from quickwood.model.ensemble import Ensemble
 from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
@@ -103,10 +103,7 @@ class Subject:
             return columns[number]
         derived = self.ensemble.derived[number - len(columns)]
         names = [columns[source].name for source in derived.sources]
-        if isinstance(derived, WeightedSum):
-            sign = "+" if derived.factor > 0 else "-"
-            return Column(f"({names[0]} {sign} {factor_text(abs(derived.factor))} * {names[1]})")
-        return Column(f"encoded({', '.join(names)})")
+        return Column(derived.names(names, factor_text)[0])
 
     def position(self, column: str | int) -> int:
         names = self.schema.names

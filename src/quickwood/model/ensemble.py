@@ -6,36 +6,19 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from quickwood.features.feature import CellFeature
 from quickwood.model.trees import Trees, make_trees
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats
 
 Link = Literal["identity", "logistic", "softmax", "exp"]
 Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
 Layout = TypeVar("Layout")
 
 
-class DerivedColumn(NamedTuple):
-    """A lookup table from one or two category columns to a number.
+from quickwood.features.lookup import Lookup  # noqa: E402
+from quickwood.features.weighted_sum import WeightedSum as WeightedSum  # noqa: E402
 
-    A row's key is `digit(first)`, or `digit(first) * 2**32 + digit(second)`, where a digit is the
-    category's code plus 1, and 0 for a missing value.
-    """
-
-    sources: tuple[int, ...]
-    keys: Ints  # Ascending int64.
-    values: Floats
-    default: float  # For every other key.
-
-
-class WeightedSum(NamedTuple):
-    """`first + factor * second` of two number columns, rounded after each operation."""
-
-    sources: tuple[int, ...]
-    factor: float  # Finite, and not 0.
-    medians: tuple[float, ...]  # Of the sources, by which explanations tell their parts apart.
-
-
-AnyDerived = DerivedColumn | WeightedSum
+AnyDerived, DerivedColumn = CellFeature, Lookup
 
 
 class OffsetColumn(NamedTuple):
@@ -72,7 +55,7 @@ class Ensemble:
     # "poisson", or "loss" for a booster. Impurities are means over the targets, as in scikit-learn.
     criterion: str = "loss"
     output_sizes: tuple[int, ...] = ()  # Classes of each target, where leaves hold class shares.
-    derived: tuple[AnyDerived, ...] = ()
+    derived: tuple[CellFeature, ...] = ()
     offset_columns: tuple[OffsetColumn, ...] = ()
     needs_offset: bool = (
         False  # It was fitted on top of an array, which a prediction must be given.

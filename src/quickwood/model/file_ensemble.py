@@ -6,17 +6,16 @@ from typing import Any, get_args
 
 import numpy as np
 
+from quickwood.features.feature import CellFeature
 from quickwood.model.ensemble import (
-    AnyDerived,
     Combiner,
-    DerivedColumn,
     Ensemble,
     Link,
     OffsetColumn,
-    WeightedSum,
 )
 from quickwood.model.file import require
 from quickwood.model.file_arrays import pack_array, pack_shapes, unpack_array, unpack_shapes
+from quickwood.model.file_features import check_sources, pack_feature, unpack_feature
 from quickwood.model.trees import CATEGORICAL, CHAINED, FIELD_TYPES, MISSING_LEFT, Trees
 from quickwood.runtime.arrays import Array, Ints
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -30,25 +29,6 @@ _THREADED_SPLITS = 50_000
 _LARGEST = float(np.finfo(np.float64).max)
 
 
-def _pack_derived(column: AnyDerived) -> dict[str, Any]:
-    sources = [int(source) for source in column.sources]
-    if isinstance(column, WeightedSum):
-        return {"sources": sources, "factor": float(column.factor), "medians": list(column.medians)}
-    keys, values = pack_array(column.keys), pack_array(column.values)
-    return {"sources": sources, "keys": keys, "values": values, "default": float(column.default)}
-
-
-def _unpack_derived(packed: dict[str, Any]) -> AnyDerived:
-    sources = tuple(packed["sources"])
-    if "factor" in packed:
-        return WeightedSum(sources, float(packed["factor"]), tuple(map(float, packed["medians"])))
-    keys, values = (
-        unpack_array(packed["keys"], np.int64),
-        unpack_array(packed["values"], np.float64),
-    )
-    return DerivedColumn(sources, keys, values, float(packed["default"]))
-
-
 def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
     trees = ensemble.trees
     shares_values = not np.array_equal(trees.leaf_value, np.arange(len(trees.values)))
@@ -57,7 +37,7 @@ def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
         "n_columns": int(ensemble.n_columns),
         "base_score": pack_array(ensemble.base_score),
         "output_sizes": [int(size) for size in ensemble.output_sizes],
-        "derived": [_pack_derived(column) for column in ensemble.derived],
+        "derived": [pack_feature(feature) for feature in ensemble.derived],
         "offset_columns": [source._asdict() for source in ensemble.offset_columns],
         "needs_offset": ensemble.needs_offset,
         "shapes": pack_shapes(trees),
@@ -82,9 +62,8 @@ def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
         fields["leaf_value"] = np.arange(n_splits + n_trees, dtype=np.int32)
     else:
         fields["leaf_value"] = unpack_array(packed["leaf_value"], np.int32)
-    derived = [_unpack_derived(column) for column in packed["derived"]]
+    derived = [unpack_feature(one, CellFeature) for one in packed["derived"]]
     counts = [packed["n_columns"], *packed["output_sizes"]]
-    counts += [source for column in derived for source in column.sources]
     require(all(type(count) is int for count in counts), "a count is not a whole number")
     return Ensemble(
         Trees(**fields),
@@ -177,33 +156,6 @@ def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
         require(np.isin(chained, following).all(), "a multiway split is broken")
 
 
-def _check_derived(column: AnyDerived, n_levels: Ints) -> None:
-    if isinstance(column, WeightedSum):
-        require(
-            len(column.sources) == len(column.medians) == 2
-            and within(np.array(column.medians))
-            and all(
-                0 <= source < len(n_levels) and not n_levels[source] for source in column.sources
-            )
-            and 0 < abs(column.factor) <= _LARGEST,
-            "a derived column is not a sum of two number columns",
-        )
-        return
-    require(
-        len(column.sources) in (1, 2)
-        and all(0 <= source < len(n_levels) and n_levels[source] for source in column.sources),
-        "a derived column is not made from categories",
-    )
-    keys = column.keys
-    require(
-        len(keys) == len(column.values) and (keys[1:] > keys[:-1]).all(),
-        "a derived column's keys are out of order",
-    )
-    digits = [keys] if len(column.sources) == 1 else [keys >> 32, keys & 0xFFFFFFFF]
-    for source, digit in zip(column.sources, digits, strict=True):
-        require(within(digit, 0, n_levels[source]), "a derived column's key is out of range")
-
-
 def _check_offsets(ensemble: Ensemble, n_levels: Ints) -> None:
     require(type(ensemble.needs_offset) is bool, "needs_offset is neither true nor false")
     require(not ensemble.has_offsets or ensemble.combiner == "sum", "only a sum has offsets")
@@ -227,8 +179,10 @@ def check_ensemble(ensemble: Ensemble, n_levels: Ints) -> None:
     _check_lengths(trees)
     _check_outputs(ensemble)
     _check_offsets(ensemble, n_levels)
-    for column in ensemble.derived:
-        _check_derived(column, n_levels)
+    for feature in ensemble.derived:
+        check_sources(feature, len(n_levels))
+        if problem := feature.problem(n_levels):
+            raise ValueError(problem)
     n_levels = np.append(n_levels, np.zeros(len(ensemble.derived), np.int32))
     require(within(trees.column, 0, len(n_levels) - 1), "a split's column does not exist")
     require(within(trees.threshold, -np.inf, np.inf), "a threshold is not a number")

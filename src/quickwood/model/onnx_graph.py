@@ -9,8 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from quickwood.data.schema import Column, Schema
+from quickwood.features.feature import CellFeature
 from quickwood.model.convert.schema import holds_codes
-from quickwood.model.ensemble import AnyDerived, WeightedSum
 from quickwood.runtime.arrays import Array
 
 MAX_BYTES = 2**31 - 1  # Of a protocol buffer.
@@ -128,22 +128,7 @@ def _codes(graph: Graph, column: Column, given: str) -> str:
     return graph.look_up(given, keys, np.arange(len(keys)), np.nan)
 
 
-def _derived_column(graph: Graph, codes: list[str], table: AnyDerived) -> str:
-    if isinstance(table, WeightedSum):
-        first, second = (codes[source] for source in table.sources)
-        return graph.add("Add", first, graph.add("Mul", second, table.factor))
-
-    def digit(source: int) -> str:
-        shifted = graph.add("Add", codes[source], 1.0)
-        return graph.cast(graph.add("Where", graph.add("IsNaN", shifted), 0.0, shifted), np.int64)
-
-    key = digit(table.sources[0])
-    if len(table.sources) == 2:
-        key = graph.add("Add", graph.add("Mul", key, 2**32), digit(table.sources[1]))
-    return graph.look_up(key, table.keys.astype(np.int64), table.values, table.default)
-
-
-def encoded_table(graph: Graph, schema: Schema, derived: Sequence[AnyDerived]) -> str:
+def encoded_table(graph: Graph, schema: Schema, derived: Sequence[CellFeature]) -> str:
     """Adds the inputs, and gives the matrix that the trees read."""
     columns = schema.columns
     if schema.has_names or any(c.levels and _takes_text(c) for c in columns):
@@ -157,5 +142,6 @@ def encoded_table(graph: Graph, schema: Schema, derived: Sequence[AnyDerived]) -
         _codes(graph, column, name) if column.is_coded else name
         for column, name in zip(columns, given, strict=True)
     ]
-    encoded += [_derived_column(graph, encoded, table) for table in derived]
+    for feature in derived:
+        encoded += feature.to_onnx(graph, [encoded[source] for source in feature.sources])
     return graph.add("Concat", *encoded, axis=1)

@@ -17,8 +17,11 @@ from quickwood.backends.cuda.device import (
 )
 from quickwood.backends.cuda.walk import DeviceModel, SortedLookups, look_up, walk_row
 from quickwood.data.schema import Schema
+from quickwood.features.deriver import source_pairs
+from quickwood.features.lookup import Lookup
+from quickwood.features.weighted_sum import WeightedSum
 from quickwood.model.ensemble import Ensemble
-from quickwood.predict.derived import check_columns, in_parts
+from quickwood.predict.derived import check_columns
 from quickwood.predict.links import class_shares
 from quickwood.predict.scores import Predictor, median_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
@@ -71,16 +74,20 @@ def _lookups(tables: Sequence[tuple[Any, Any, float]], dtype: type) -> SortedLoo
 
 
 def _device_model(ensemble: Ensemble, values: Floats) -> DeviceModel:
-    sources, factors, tables = in_parts(ensemble.derived)
+    derived = ensemble.derived
+    if others := [one.kind for one in derived if not isinstance(one, Lookup | WeightedSum)]:
+        raise ValueError(f"The GPU cannot compute derived columns of the kind {others[0]!r}")
+    is_sum = np.array([isinstance(one, WeightedSum) for one in derived], np.uint8)
+    factors = np.array([one.factor if isinstance(one, WeightedSum) else 0.0 for one in derived])
+    no_table = np.zeros(0, np.int64), np.zeros(0), 0.0
+    tables = [(d.keys, d.values, d.default) if isinstance(d, Lookup) else no_table for d in derived]
     none: Array = np.zeros(0)
     trees = ensemble.trees._replace(
         values=values, gain=none, leaf_weight=none, leaf_rows=none, leaf_impurity=none
     )
-    lookups = _lookups([(d.keys, d.values, d.default) for d in tables], np.int64)
+    features = source_pairs(derived), is_sum, factors, _lookups(tables, np.int64)
     width = ensemble.trees.values.shape[1]
-    return upload(
-        DeviceModel(trees, width, values.shape[1], ensemble.n_columns, sources, factors, lookups)
-    )
+    return upload(DeviceModel(trees, width, values.shape[1], ensemble.n_columns, *features))
 
 
 def _on_device(matrix: Matrix, start: int, stop: int) -> tuple[DeviceMatrix, int]:

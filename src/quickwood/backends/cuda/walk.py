@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from quickwood.data.cells import count_below
+from quickwood.features.lookup import lookup_key
+from quickwood.features.weighted_sum import weighted_sum
 from quickwood.model.trees import Trees, goes_left, root_of
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.jit import inline
@@ -22,9 +24,11 @@ class DeviceModel(NamedTuple):
     width: int  # Of a leaf's values.
     stride: int  # From one row of `trees.values` to the next.
     n_columns: int
-    sources: Ints  # Two for each derived column; the first is -1 if it has one source.
-    factors: Floats  # Of a weighted sum, and 0 for a lookup.
-    derived: SortedLookups
+    # What follows describes the derived columns.
+    sources: Ints  # As `source_pairs` gives them.
+    is_sum: Array  # Otherwise a lookup.
+    factors: Floats
+    lookups: SortedLookups
 
 
 @inline
@@ -39,16 +43,15 @@ def look_up(lookups: SortedLookups, index: int, key: float) -> float:
 @inline
 def _derive(model: DeviceModel, cells: Floats, n_rows: int, row: int) -> None:
     for index in range(len(model.sources) // 2):
-        cell, key = (model.n_columns + index) * n_rows + row, 0
-        if model.factors[index] != 0:
-            first, second = model.sources[2 * index] * n_rows, model.sources[2 * index + 1] * n_rows
-            cells[cell] = cells[first + row] + model.factors[index] * cells[second + row]
-            continue
-        for place in range(2 * index, 2 * index + 2):
-            source = model.sources[place]
-            code = cells[source * n_rows + row] if source >= 0 else -1.0
-            key = key << 32 | (int(code) + 1 if 0 <= code < 2**30 else 0)
-        cells[cell] = look_up(model.derived, index, key)
+        cell = (model.n_columns + index) * n_rows + row
+        first, second = model.sources[2 * index], model.sources[2 * index + 1]
+        if model.is_sum[index]:
+            cells[cell] = weighted_sum(
+                cells[first * n_rows + row], model.factors[index], cells[second * n_rows + row]
+            )
+        else:
+            key = lookup_key(cells, n_rows, row, first, second)
+            cells[cell] = look_up(model.lookups, index, key)
 
 
 @inline

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.model.ensemble import AnyDerived, WeightedSum
-from quickwood.predict.derived import append_derived, make_lookups
+from quickwood.features.deriver import Deriver
+from quickwood.features.feature import CellFeature
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 
 KINDS = ("category_means", "category_pairs", "number_pairs")
 
 
-def kind_of(column: AnyDerived) -> str:
-    return KINDS[2 if isinstance(column, WeightedSum) else len(column.sources) - 1]
+def kind_of(column: CellFeature) -> str:
+    return column.setting
 
 
 class Extension(NamedTuple):
-    columns: tuple[AnyDerived, ...] = ()
+    columns: tuple[CellFeature, ...] = ()
     # The first columns' values for each training row; NaN where a row looks its value up.
     own: tuple[Floats, ...] = ()
     hidden: tuple[int, ...] = ()  # Columns of the table that the means stand in for.
@@ -24,7 +24,8 @@ class Extension(NamedTuple):
     def only(self, numbers: list[int]) -> "Extension":
         columns = tuple(self.columns[i] for i in numbers)
         own = tuple(self.own[i] for i in numbers if i < len(self.own))
-        return Extension(columns, own, self.hidden if KINDS[0] in map(kind_of, columns) else ())
+        has_means = any(column.setting == "category_means" for column in columns)
+        return Extension(columns, own, self.hidden if has_means else ())
 
 
 class Extended:
@@ -32,12 +33,12 @@ class Extended:
 
     def __init__(self, matrix: Matrix, extension: Extension) -> None:
         self._matrix, self._extension = matrix, extension
-        self._lookups = make_lookups(extension.columns)
+        self._deriver = Deriver(extension.columns)
         self.shape = matrix.shape[0], matrix.shape[1] + len(extension.columns)
 
     def __getitem__(self, rows: slice | Ints) -> Floats:
         block = self._matrix[rows]
-        block = append_derived(self._lookups, block.toarray() if hasattr(block, "nnz") else block)
+        block = self._deriver.appended(block.toarray() if hasattr(block, "nnz") else block)
         for column, values in enumerate(self._extension.own, self._matrix.shape[1]):
             own = values[rows]
             np.copyto(block[:, column], own, where=own == own)
