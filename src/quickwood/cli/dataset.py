@@ -2,17 +2,17 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import polars as pl
 
-from quickwood.cli.tables import spellings
 from quickwood.cli.tables.cells import Cells, Conventions, Reading
 from quickwood.cli.tables.formats import is_file, open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, spelling
+from quickwood.data import spellings
+from quickwood.data.row_labels import ROW_NUMBER_NAMES, are_row_numbers
 
-MOSTLY = 0.95  # With this share of one kind, a column's other cells are taken for mistakes.
 MOST_WHOLE_CLASSES = 20
 SAMPLE_CELLS = 1000
 _AS_TEXT = ", or --categorical {} if the column is text"
@@ -103,7 +103,12 @@ def _best_reading(cells: Cells) -> Reading | None:
         filled = cells.text.is_not_null().arg_true()
         rows = filled.sample(min(len(filled), SAMPLE_CELLS), seed=0)
         sample = Cells(cells.name, cells.raw[rows], cells.lines[rows], cells.conventions)
-    for read in (Cells.numbers, Cells.dates, Cells.booleans):
+    kinds: list[Callable[[Cells], Reading]] = [Cells.dates]
+    if not cells.conventions.table.declares_text:
+        kinds = [Cells.numbers, Cells.dates, Cells.booleans]
+    elif cells.raw.dtype == pl.Categorical:
+        return None
+    for read in kinds:
         trial = read(sample)
         if trial.share >= 0.5 or not len(trial.unread):
             reading = trial if sample is cells else read(cells)
@@ -138,15 +143,17 @@ def _typed(cells: Cells, notes: list[str]) -> pl.Series:
         return cells.raw
     if dtype == pl.Enum:
         return cells.raw.set(cells.text.is_null(), None)  # Keeps the order of its levels.
-    reading = None if cells.conventions.table.declares_text else _best_reading(cells)
-    if reading and reading.share >= MOSTLY:
+    reading = _best_reading(cells)
+    if reading and reading.share >= spellings.MOSTLY:
         return cells.accept(reading, _AS_TEXT.format(repr(cells.name)))
     if reading:
         notes.append(
             f"{cells.name} is text: only {int(100 * reading.share)}% of its cells are "
             f"{reading.kind}, and {cells.cite(reading.unread[0])} is not"
         )
-    return _as_text(cells, notes)
+    # The library leaves a categorical column alone, where it would read text as dates.
+    is_categorical = reading or dtype == pl.Categorical
+    return _as_text(cells, notes).cast(pl.Categorical if is_categorical else pl.String)
 
 
 def _kind(values: pl.Series) -> str:
@@ -221,9 +228,7 @@ def _times(cells: Cells) -> pl.Series:
 
 
 def _is_row_numbers(values: pl.Series) -> bool:
-    return (
-        values.dtype == pl.Float64 and (values == values.round()).all() and values.is_unique().all()
-    )
+    return values.dtype == pl.Float64 and are_row_numbers(values.to_numpy())
 
 
 def _features(
@@ -232,13 +237,18 @@ def _features(
     features, notes = {}, conventions.table.notes
     for name in names:
         cells = Cells.of(rows, name, conventions)
-        values = _as_text(cells, notes) if name in as_text else _typed(cells, notes)
+        values = (
+            _as_text(cells, notes).cast(pl.Categorical) if name in as_text else _typed(cells, notes)
+        )
         is_unnamed = conventions.table.has_header and name in conventions.table.unnamed
+        may_number_rows = name == conventions.table.names[0] and (
+            is_unnamed or name in ROW_NUMBER_NAMES
+        )
         if not values.count():
             notes += [] if is_unnamed else [f"left out {name}, which is empty"]
-        # pandas and R write their row labels so, and in a sorted file they give the label away.
-        elif is_unnamed and name == conventions.table.names[0] and _is_row_numbers(values):
-            notes.append("left out the first column, which has no name and numbers the rows")
+        elif may_number_rows and _is_row_numbers(values):
+            which = "has no name and" if is_unnamed else f"is called {name} and"
+            notes.append(f"left out the first column, which {which} numbers the rows")
         else:
             features[name] = values
     if not features:

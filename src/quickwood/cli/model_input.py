@@ -10,10 +10,10 @@ import polars as pl
 from quickwood.cli.dataset import finite
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, metadata
-from quickwood.cli.tables import spellings
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
+from quickwood.data import spellings
 from quickwood.data.schema import Column
 
 BATCH_CELLS = 2**21  # Of output at a time.
@@ -94,7 +94,11 @@ class ModelInput:
         if not column.is_coded and cells.raw.dtype in (pl.Time, pl.Duration):
             return cells.raw  # The library has its own numbers for these.
         if not column.is_coded:
-            return cells.accept(cells.dates() if column.kind == "date" else cells.numbers())
+            return cells.accept(
+                cells.dates(column.spelling, is_known=True)
+                if column.kind == "date"
+                else cells.numbers()
+            )
         if not column.levels:
             return pl.repeat(None, len(cells.raw), eager=True)
         levels = self._levels[column.name]

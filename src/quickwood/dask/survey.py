@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from quickwood.dask.partitions import Partition, Partitions
 from quickwood.data import labels, training
+from quickwood.data.row_labels import row_label_columns
 from quickwood.data.schema import Column, Schema, blaming, default_names, refuse_repeated
 from quickwood.data.tables import Table, open_table
 from quickwood.data.training import TrainingTable, training_table
@@ -25,6 +26,9 @@ _KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text"}
 class _Seen(NamedTuple):
     kind: Kind | None  # None while every value is missing.
     counts: dict[Any, int]
+    is_categorical: bool = False  # By its type, so that its text is never read as dates.
+    zone: str = ""
+    labels_rows: bool = False
 
 
 class _Survey(NamedTuple):
@@ -52,18 +56,22 @@ def _see_column(table: Table, index: int, is_declared: bool) -> _Seen:
         for level, count in zip(values.levels, training.level_counts(values).tolist(), strict=True):
             level = level if type(level) is str else as_level(level)
             counts[level] = counts.get(level, 0) + count
-    return _Seen(values.kind, counts)
+    return _Seen(
+        values.kind, counts, table.is_categorical(index), training.zone_of(table, index, values)
+    )
 
 
 def _see_columns(table: Table, categorical_features: Any) -> list[_Seen]:
     n_columns, names = table.shape[1], table.names()
     declared = training.declared_columns(categorical_features, names, n_columns)
-    if not declared and table.matrix() is not None:
+    row_labels = row_label_columns(table, names)
+    if not (declared or row_labels) and table.matrix() is not None:
         return [_Seen("number", {})] * n_columns
     columns = []
     for index, name in enumerate(names or default_names(n_columns)):
         with blaming(name):
-            columns.append(_see_column(table, index, index in declared))
+            seen = _see_column(table, index, index in declared)
+        columns.append(seen._replace(labels_rows=index in row_labels))
     return columns
 
 
@@ -108,7 +116,10 @@ def _merge_column(name: str, parts: Sequence[_Seen]) -> _Seen:
     for part in parts:
         counts.update(part.counts)
     is_long = len(counts) > MOST_LEVELS and parts[0].kind == "category"
-    return _Seen(parts[0].kind, dict(counts.most_common(MOST_LEVELS)) if is_long else counts)
+    return parts[0]._replace(
+        counts=dict(counts.most_common(MOST_LEVELS)) if is_long else counts,
+        labels_rows=all(part.labels_rows for part in parts),
+    )
 
 
 def _merge(classify: bool, *parts: _Survey) -> _Survey:
@@ -188,18 +199,29 @@ class Reader:
 
 def _agreed_schema(survey: _Survey, model: Any) -> Schema:
     refuse_repeated(survey.names or [])
-    n_columns, columns = len(survey.columns), []
+    n_columns = len(survey.columns)
     declared = training.declared_columns(model.categorical_features, survey.names, n_columns)
-    for index, name in enumerate(survey.names or default_names(n_columns)):
-        kind, counts = survey.columns[index]
-        column = Column(name, kind or "category")
-        if counts:
-            with blaming(name):
-                column, _ = training.coded_column(
-                    name, column.kind, list(counts), np.array(list(counts.values())),
-                    model.min_category_rows, index in declared,
-                )  # fmt: skip
-        columns.append(column)
+    names = survey.names or default_names(n_columns)
+
+    def agreed_column(index: int, usual_order: str = "") -> Column:
+        name, seen = names[index], survey.columns[index]
+        kind = seen.kind or "category"
+        if not seen.counts:
+            return Column(name, kind, zone=seen.zone)
+        levels, counts = list(seen.counts), np.array(list(seen.counts.values()))
+        is_text = kind == "category" and not (seen.is_categorical or index in declared)
+        with blaming(name):
+            if is_text and (dated := training.date_column(name, levels, counts, usual_order)):
+                return dated[0]
+            return training.coded_column(
+                name, kind, levels, counts, model.min_category_rows, index in declared
+            )[0]
+
+    positions = [index for index, seen in enumerate(survey.columns) if not seen.labels_rows]
+    columns = list(map(agreed_column, positions))
+    for index, column in enumerate(columns):
+        if column.spelling == training.UNSETTLED:
+            columns[index] = agreed_column(positions[index], training.shown_order(columns))
     return Schema(tuple(columns), survey.names is not None)
 
 

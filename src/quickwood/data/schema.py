@@ -9,26 +9,35 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from quickwood.data.codes import Codes, wrong_kind
+from quickwood.data.dates import ORDERS
+from quickwood.data.encoders import KIND_WORDS, text_reader, value_encoder
+from quickwood.data.spellings import TRIMMED
 from quickwood.data.tables import Table, open_table
-from quickwood.data.values import Kind, Level, Values, float_type, read_value
+from quickwood.data.values import Kind, Level, Values, float_type
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import run_tasks, thread_count
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
-_KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
+_SPELLINGS = {"number": (".", ","), "date": ORDERS, "category": (TRIMMED,), "ordered": (TRIMMED,)}
 
 
 class Column(NamedTuple):
     """A level's code is its position. Dates are microseconds since 1970 UTC.
 
     A column with no levels accepts anything and reads it as missing.
+
+    `spelling` says how the training data wrote the values as text, so that no later reading has to
+    guess: one of `dates.ORDERS`, a number's decimal mark, or `TRIMMED` for categories. `zone` is a
+    date column's time zone, as an IANA name or an offset such as "+05:30". Either may be empty.
     """
 
     name: str
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
+    spelling: str = ""
+    zone: str = ""
 
     @property
     def is_coded(self) -> bool:
@@ -70,9 +79,9 @@ class Schema:
 
     @cached_property
     def _encoders(self) -> list[Callable[[Any], float]]:
-        plain = {"number": _encode_number, "date": _encode_date}
         return [
-            plain.get(c.kind) or self._level_codes[i].encoder() for i, c in enumerate(self.columns)
+            value_encoder(c.kind, c.spelling, self._level_codes.get(i))
+            for i, c in enumerate(self.columns)
         ]
 
     def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
@@ -127,17 +136,29 @@ class Schema:
 
     def _encode_column(self, index: int, table: Table, position: int) -> Array:
         column, codes = self.columns[index], self._level_codes.get(index)
-        if codes and codes.is_text and (found := table.text_codes(position, codes)) is not None:
+        is_exact = codes and codes.is_text and not column.spelling
+        if codes and is_exact and (found := table.text_codes(position, codes)) is not None:
             return found
         ignored = column.is_coded and not column.levels
         if ignored or (values := table.values(position, column.is_coded)).all_missing():
             return np.full(table.shape[0], np.nan, np.float32)
         if values.is_coded:
-            if codes:
+            if codes and not column.spelling:
                 return look_up(codes.of_levels(values.levels), values, np.float32)
-            return look_up(list(map(self._encoders[index], values.levels)), values, np.float64)
+            read_texts = text_reader(column.kind, column.spelling)
+            if read_texts is None:
+                found = np.array(list(map(self._encoders[index], values.levels)), np.float64)
+            else:
+                levels = np.asarray(values.levels, object)
+                is_text = np.array([isinstance(level, str) for level in values.levels], bool)
+                found = np.empty(len(levels))
+                found[is_text] = read_texts(levels[is_text].tolist())
+                found[~is_text] = list(map(self._encoders[index], levels[~is_text]))
+            return look_up(found, values, np.float32 if codes else np.float64)
+        if values.kind == "number" and column.kind == "date":  # Times of day, or else an error.
+            return np.array(list(map(self._encoders[index], table.items(position))), np.float64)
         if values.kind != column.kind:
-            raise wrong_kind(_KIND_WORDS[values.kind], _KIND_WORDS[column.kind])
+            raise wrong_kind(KIND_WORDS[values.kind], KIND_WORDS[column.kind])
         return values.data
 
     def positions(self, table: Table) -> Sequence[int]:
@@ -173,10 +194,16 @@ class Schema:
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "Schema":
         """The inverse of `to_json`. Raises ValueError, TypeError or KeyError for anything else."""
-        columns = tuple(Column(c["name"], c["kind"], tuple(c["levels"])) for c in given["columns"])
-        for name, kind, levels in columns:
-            is_plain = all(isinstance(level, Level) for level in levels)
-            if not (isinstance(name, str) and kind in get_args(Kind) and is_plain):
+        columns = tuple(
+            Column(
+                c["name"], c["kind"], tuple(c["levels"]), c.get("spelling", ""), c.get("zone", "")
+            )
+            for c in given["columns"]
+        )
+        for name, kind, levels, spelling, zone in columns:
+            is_plain = all(isinstance(level, Level) for level in levels) and isinstance(zone, str)
+            is_valid = isinstance(name, str) and kind in get_args(Kind) and is_plain
+            if not (is_valid and spelling in ("", *_SPELLINGS[kind])):
                 raise ValueError(f"The description of column {name!r} is not valid")
         return cls(columns, bool(given["has_names"]))
 
@@ -211,21 +238,6 @@ def blaming(name: str) -> Iterator[None]:
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"Column {name!r}: {error}") from None
-
-
-def _encode_as(value: Any, *kinds: Kind) -> float:
-    kind, number = read_value(value)
-    if kind is not None and kind not in kinds:
-        raise wrong_kind(f"{_KIND_WORDS[kind]}, such as {value!r}", _KIND_WORDS[kinds[0]])
-    return number
-
-
-def _encode_number(value: Any) -> float:
-    return value if type(value) in (float, int) else _encode_as(value, "number", "ordered")
-
-
-def _encode_date(value: Any) -> float:
-    return _encode_as(value, "date")
 
 
 def look_up(codes: Sequence[float] | Array, values: Values, dtype: type) -> Array:

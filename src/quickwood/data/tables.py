@@ -1,5 +1,8 @@
 """One way to read the columns of arrays, sparse matrices and frames."""
 
+import contextlib
+import graphlib
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -62,6 +65,10 @@ class Table:
         if values.kind == "date" or rounded:
             return Values("category", *factorize(self.items(position)))
         return numbers_as_categories(values.data)
+
+    def is_categorical(self, position: int) -> bool:
+        """Whether a column's own type says that its text is categories."""
+        return False
 
     def _column(self, position: int) -> Any:
         return self.source[:, position]
@@ -127,6 +134,9 @@ class ArrowTable(Table):
     def items(self, position: int) -> list[Any]:
         return self._column(position).to_pylist()
 
+    def is_categorical(self, position: int) -> bool:
+        return hasattr(self._column(position).type, "index_type")
+
     def _column(self, position: int) -> Any:
         return self.source.column(position)
 
@@ -146,6 +156,9 @@ class PolarsTable(Table):
 
     def items(self, position: int) -> list[Any]:
         return self._column(position).to_list()
+
+    def is_categorical(self, position: int) -> bool:
+        return is_instance(self._column(position).dtype, "polars", "Categorical")
 
     def _column(self, position: int) -> Any:
         return self.source.to_series(position)
@@ -187,7 +200,8 @@ class PandasTable(Table):
 
     def names(self) -> list[str]:
         labels = self.source.columns
-        if (text := _arrow_text(labels._data)) is not None and not text.null_count:
+        text = _arrow_text(getattr(labels, "_data", None))  # A MultiIndex has none.
+        if text is not None and not text.null_count:
             return text.to_pylist()
         return list(map(str, np.asarray(labels).tolist()))
 
@@ -219,6 +233,10 @@ class PandasTable(Table):
         codes, categories = column.codes.tolist(), column.categories
         levels = {code: categories[code] for code in set(codes) if code >= 0}
         return list(map(levels.get, codes))
+
+    def is_categorical(self, position: int) -> bool:
+        dtype = self._column(position).dtype
+        return dtype.name == "category" or dtype.name.startswith("dictionary<")
 
     def _column(self, position: int) -> Any:
         return self.source._get_column_array(position)
@@ -282,9 +300,7 @@ def _arrow_values(column: Any) -> Values:
         pool = pa.system_memory_pool()
         coded = pc.dictionary_encode(column, memory_pool=pool)
         if isinstance(coded, pa.ChunkedArray):
-            coded = (
-                coded.chunk(0) if coded.num_chunks == 1 else pa.concat_arrays(coded.chunks, pool)
-            )
+            coded = coded.chunk(0) if coded.num_chunks == 1 else _joined_chunks(coded, pool)
         codes = coded.indices.cast(pa.int32())
         if codes.null_count:
             codes = pc.coalesce(
@@ -297,6 +313,38 @@ def _arrow_values(column: Any) -> Values:
     if types.is_primitive(kind) and not types.is_null(kind):
         return array_values(column.to_numpy(zero_copy_only=False))
     return object_values(column.to_pylist())
+
+
+def _joined_chunks(coded: Any, pool: Any) -> Any:
+    """One dictionary array from chunks that may each have a dictionary of their own."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # Together they may have more levels than one chunk's type of index can number.
+    wide = pa.dictionary(pa.int32(), coded.type.value_type)
+    joined = pa.concat_arrays([chunk.cast(wide) for chunk in coded.chunks], pool)
+    if not coded.type.ordered:
+        return joined
+    orders = {tuple(chunk.dictionary.to_pylist()) for chunk in coded.chunks}
+    levels = pa.array(_one_order(orders), coded.type.value_type)
+    codes = pc.index_in(joined.dictionary, levels).take(joined.indices)
+    return pa.DictionaryArray.from_arrays(codes, levels, ordered=True)
+
+
+def _one_order(orders: set[tuple[Any, ...]]) -> list[Any]:
+    """The only order of all the levels that agrees with each of these orders of some."""
+    neighbours = {pair for order in orders for pair in itertools.pairwise(order)}
+    sorter = graphlib.TopologicalSorter({level: [] for order in orders for level in order})
+    for lower, higher in neighbours:
+        sorter.add(higher, lower)
+    with contextlib.suppress(graphlib.CycleError):
+        levels = list(sorter.static_order())
+        if neighbours.issuperset(itertools.pairwise(levels)):
+            return levels
+    raise ValueError(
+        "it is ordered, but its chunks do not settle one order of their categories; "
+        "give them all the same dictionary"
+    )
 
 
 def _array_items(array: Array) -> list[Any]:

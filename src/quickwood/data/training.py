@@ -1,13 +1,17 @@
 """Decides which rows and which kinds of column make the training table."""
 
+import datetime
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quickwood.data import labels
+from quickwood.data.dates import DAY_FIRST, MONTH_FIRST, offset_name, plain_dates, two_ways
 from quickwood.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS, check_limit
+from quickwood.data.pairing import refuse_reordered
+from quickwood.data.row_labels import row_label_columns
 from quickwood.data.schema import (
     Column,
     Schema,
@@ -22,6 +26,8 @@ from quickwood.data.tables import Table, open_table
 from quickwood.data.values import Kind, Values, as_level, codes_in
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
+
+UNSETTLED = "unsettled"  # The spelling of dates that read two ways; never in a finished schema.
 
 
 class TrainingTable(NamedTuple):
@@ -59,6 +65,7 @@ def training_table(
     Give `schema` and `classes` to read more data for a fitted model: a warm start or a
     validation set.
     """
+    refuse_reordered(X=X, y=y, sample_weight=sample_weight)
     table = open_table(X)
     n_rows = check_shape(*table.shape)
     weights = labels.read_weights(sample_weight, n_rows)
@@ -107,24 +114,91 @@ def _counted_rows(weights: Floats) -> Array:
 
 
 def fit_schema(
-    table: Table, categorical_features: Any, min_category_rows: int, n_jobs: int | None
+    table: Table,
+    categorical_features: Any,
+    min_category_rows: int,
+    n_jobs: int | None,
+    *,
+    as_given: bool = False,
 ) -> tuple[Schema, Matrix]:
+    """The table's columns and their values. `as_given` keeps row labels, and dates as text."""
     n_rows, n_columns = table.shape
     given_names = table.names()
     refuse_repeated(given_names or [])
     declared = declared_columns(categorical_features, given_names, n_columns)
-    if not declared and (matrix := table.matrix()) is not None:
+    left_out = set() if as_given else row_label_columns(table, given_names)
+    if not (declared or left_out) and (matrix := table.matrix()) is not None:
         return Schema.numeric(n_columns, given_names), matrix
     names = given_names or default_names(n_columns)
+    positions = [position for position in range(n_columns) if position not in left_out]
 
-    def fit_column(index: int, _: int) -> tuple[Column, Array]:
-        with blaming(names[index]):
-            values = table.values(index, index in declared)
-            return _fit_column(names[index], values, min_category_rows, index in declared)
+    def fit_column(position: int, usual_order: str = "") -> tuple[Column, Array]:
+        name, is_declared = names[position], position in declared
+        with blaming(name):
+            values = table.values(position, is_declared)
+            if values.all_missing():
+                return Column(name, "category"), np.full(n_rows, np.nan, np.float32)
+            if not values.is_coded:
+                return Column(name, values.kind, zone=zone_of(table, position, values)), values.data
+            counts = level_counts(values)
+            stays_text = as_given or is_declared or table.is_categorical(position)
+            is_text = values.kind == "category" and not stays_text
+            if is_text and (dated := date_column(name, values.levels, counts, usual_order)):
+                return dated[0], look_up(dated[1], values, np.float64)
+            column, codes = coded_column(
+                name, values.kind, values.levels, counts, min_category_rows, is_declared
+            )
+            return column, look_up(codes, values, np.float32)
 
     n_threads = reading_threads(n_rows, n_jobs)
-    columns, data = zip(*run_tasks(fit_column, n_columns, n_threads), strict=True)
+    fitted = run_tasks(lambda index, _: fit_column(positions[index]), len(positions), n_threads)
+    for index, (column, _) in enumerate(fitted):
+        if column.spelling == UNSETTLED:
+            fitted[index] = fit_column(positions[index], shown_order(c for c, _ in fitted))
+    columns, data = zip(*fitted, strict=True)
     return Schema(columns, given_names is not None), stack_columns(list(data), n_threads)
+
+
+def zone_of(table: Table, position: int, values: Values) -> str:
+    """The time zone of a column of dates, if it has one."""
+    if values.kind != "date":
+        return ""
+    # The date nearest to 1970 is the likeliest to be within the range of Python's dates.
+    (value,) = table.take(np.nanargmin(np.abs(values.data))[None]).items(position)
+    if (zone := getattr(value, "tzinfo", None)) is None:
+        return ""
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # In zoneinfo and in pytz.
+    return name or offset_name(value.utcoffset() // datetime.timedelta(minutes=1))
+
+
+def date_column(
+    name: str, levels: Sequence[Any] | Array, counts: Ints, usual_order: str = ""
+) -> tuple[Column, Floats] | None:
+    """The column and each level's moment, if the levels are text that is plainly dates.
+
+    If they do not show whether the day or the month is first, the spelling is `UNSETTLED`. Call
+    again then, with the table's `shown_order`.
+    """
+    texts = levels
+    if not set(map(type, levels)) <= {str}:  # Gaps, or real dates beside those typed as text.
+        texts = ["" if level is None else str(level) for level in map(as_level, levels)]
+    dates = plain_dates(texts, counts, usual_order)
+    if dates is None:
+        return None
+    if dates.doubt is not None and usual_order:
+        raise ValueError(
+            f"{two_ways(texts[dates.doubt])}, and no date in the table shows which. Convert the "
+            "column, as with pd.to_datetime(column, dayfirst=True), or list it in "
+            "categorical_features"
+        )
+    spelling = dates.order if dates.doubt is None else UNSETTLED
+    return Column(name, "date", (), spelling, dates.zone), dates.moments
+
+
+def shown_order(columns: Iterable[Column]) -> str:
+    """The order of day and month on which a table's dates agree, or else `UNSETTLED`."""
+    orders = {column.spelling for column in columns} & {DAY_FIRST, MONTH_FIRST}
+    return orders.pop() if len(orders) == 1 else UNSETTLED
 
 
 def declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set[int]:
@@ -143,17 +217,6 @@ def declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set
     if unknown := [mark for mark in marks if mark not in position]:
         raise ValueError(f"categorical_features has {unknown[0]!r}, which is not a column of X")
     return {position[mark] for mark in marks}
-
-
-def _fit_column(name: str, values: Values, min_rows: int, declared: bool) -> tuple[Column, Array]:
-    if values.all_missing():
-        return Column(name, "category"), np.full(len(values.data), np.nan, np.float32)
-    if not values.is_coded:
-        return Column(name, values.kind), values.data
-    column, codes = coded_column(
-        name, values.kind, values.levels, level_counts(values), min_rows, declared
-    )
-    return column, look_up(codes, values, np.float32)
 
 
 def level_counts(values: Values) -> Ints:

@@ -28,7 +28,9 @@ def reversible_encoding(fitted: Schema, X: Any) -> tuple[Schema, Callable[[Float
             "A model that is built of other models needs an array or a frame, not a dict"
         )
     source = frame[:, positions] if is_frame else table.source[:, positions]
-    schema, matrix = fit_schema(open_table(nw.to_native(source, pass_through=True)), None, 1, None)
+    schema, matrix = fit_schema(
+        open_table(nw.to_native(source, pass_through=True)), None, 1, None, as_given=True
+    )
     known = [np.unique(column, return_index=True) for column in matrix.T]
 
     def rows_with(position: int, codes: Floats) -> Ints:

@@ -5,8 +5,9 @@ from typing import NamedTuple, NoReturn
 
 import polars as pl
 
-from quickwood.cli.tables import spellings
 from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.data import spellings
+from quickwood.data.dates import CLOCK, find_dates
 from quickwood.runtime.cached import cached_property
 
 _PROBED_CELLS = 1000
@@ -21,7 +22,8 @@ class Conventions:
     usual_dates: str | None = None  # For a file whose own dates do not show their order.
 
     def __post_init__(self) -> None:
-        self.dates = self.options.dates  # Set by the first column that needs an order.
+        self.dates = self.options.dates  # Set by the first column that shows an order.
+        self.spellings: dict[str, str] = {}  # Of the columns read so far, as in `Column`.
 
     @cached_property
     def shown_decimal(self) -> str | None:
@@ -63,7 +65,8 @@ class Reading(NamedTuple):
     values: pl.Series
     unread: pl.Series  # Positions of the cells that are not of this kind.
     doubt: tuple[int, str] | None = None  # A cell that reads two ways, and how to settle it.
-    dates: str | None = None  # The order of day and month that it relies on.
+    spelling: str = ""  # The order of day and month, or the decimal mark, that it relies on.
+    dates: str | None = None  # The order of day and month that it shows the file to have.
 
     @property
     def share(self) -> float:
@@ -128,7 +131,8 @@ class Cells:
 
     def _numbers_in_text(self) -> Reading:
         def read(mark: str) -> Reading:
-            return self._read("a number", spellings.parse_numbers(self.text, mark))
+            values = spellings.parse_numbers(self.text, mark)
+            return self._read("a number", values)._replace(spelling=mark)
 
         if mark := self.conventions.options.decimal:
             return read(mark)
@@ -161,21 +165,24 @@ class Cells:
     def booleans(self) -> Reading:
         return self._read("true or false", spellings.parse_booleans(self.text))
 
-    def dates(self) -> Reading:
+    def dates(self, usual: str = "", is_known: bool = False) -> Reading:
+        """`usual` is the spelling in training, for a column that `is_known` to hold dates."""
         if self.raw.dtype.is_temporal():
             return Reading("a date", self.raw, self.lines.clear())
-        starts = self.text.str.extract_groups(spellings.NUMERIC_DAY).struct.unnest()
-        first, second = (part.cast(pl.Int8, strict=False) for part in starts)
-        order, doubt = self.conventions.dates, None
-        if order is None and first.count():
-            evidence = int((first > 12).sum()) - int((second > 12).sum())
-            order = "day-first" if evidence > 0 else "month-first" if evidence < 0 else None
-            order = order or self.conventions.usual_dates
-            if order is None and (first != second).any():
-                advice = "reads two ways; pass --dates day-first or --dates month-first"
-                doubt = ((first != second).arg_true()[0], advice)
-        values = spellings.parse_dates(self.text, day_first=order != "month-first")
-        return self._read("a date", values)._replace(doubt=doubt, dates=order)
+        conventions = self.conventions
+        levels = self.text.drop_nulls().unique(maintain_order=True)
+        order = conventions.spellings.get(self.name) or conventions.dates or ""
+        preferred = usual or conventions.usual_dates or ""
+        found = find_dates(levels.to_list(), order, preferred, is_known)
+        values = pl.Series(found.moments).fill_nan(None).cast(pl.Int64).cast(pl.Datetime("us"))
+        if len(levels) < len(self.text):
+            values = self.text.replace_strict(levels, values, default=None)
+        doubt = None
+        if found.doubt is not None:
+            advice = "reads two ways; pass --dates day-first or --dates month-first"
+            doubt = ((self.text == levels[found.doubt]).arg_true()[0], advice)
+        shown = None if found.order in (CLOCK, usual) else found.order
+        return self._read("a date", values)._replace(doubt=doubt, spelling=found.order, dates=shown)
 
     def accept(self, reading: Reading, advice: str = "") -> pl.Series:
         """The values, if every cell was read beyond doubt."""
@@ -186,4 +193,6 @@ class Cells:
         if reading.doubt:
             self.refuse(*reading.doubt)
         self.conventions.dates = reading.dates or self.conventions.dates
+        if reading.spelling:
+            self.conventions.spellings[self.name] = reading.spelling
         return reading.values

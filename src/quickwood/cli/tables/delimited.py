@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from quickwood.cli.tables.layout import HEAD_ROWS, Layout, Row, data_rows, find_layout
-from quickwood.cli.tables.spellings import SPACES
 from quickwood.cli.tables.table import Block, ReadOptions, Table, block_of, line_numbers
+from quickwood.data.spellings import SPACES
 
 LONGEST_CELL = 2**24
 

@@ -28,6 +28,7 @@ from quickwood.cli.tables.table import (
     line_numbers,
     suggestion,
 )
+from quickwood.data.row_labels import STORED_INDEX
 
 BLOCK_BYTES = 2**22
 PARQUET_BLOCK_CELLS = 2**22
@@ -128,8 +129,7 @@ def parquet_files(folder: Path) -> list[Path]:
 
 def _open_parquet(source: list[Path] | Path | bytes) -> Table:
     scan = pl.scan_parquet(source, glob=False, hive_partitioning=isinstance(source, list))
-    # pandas and Dask write their row labels so, and in a sorted table they give the label away.
-    scan = scan.select(pl.exclude(r"^__(null_dask_index|index_level_\d+)__$"))
+    scan = scan.select(pl.exclude(STORED_INDEX))
     head = scan.head(HEAD_ROWS).collect()
 
     def blocks(numbers: Collection[str]) -> Iterator[Block]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from quickwood.cli.tables.spellings import GAP, SPACES, trimmed
 from quickwood.cli.tables.table import Block, ReadOptions
+from quickwood.data.spellings import GAP, SPACES, trimmed
 
 HEAD_ROWS = 200
 _FIGURE = re.compile(r"[-+\u2212(]?[$€£¥]?[.,]?\d[\d.,:/\s'T-]*(?:[eE][-+]?\d+)?[)%€Z]?")

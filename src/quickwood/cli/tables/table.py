@@ -76,7 +76,7 @@ class Table:
     row_word: str = "line"
     unnamed: Collection[str] = ()  # The columns that the file gives no name.
     separator: str = ""
-    declares_text: bool = False  # Whether a text column is known not to be numbers or dates.
+    declares_text: bool = False  # Whether a text column is known not to be numbers.
 
     @property
     def has_header(self) -> bool:

@@ -1,0 +1,81 @@
+"""Turns the values that a fitted column is given into its numbers, or says why they do not suit."""
+
+import datetime
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from quickwood.data.codes import Codes, wrong_kind
+from quickwood.data.dates import is_gap, read_date, read_dates
+from quickwood.data.spellings import TRUTHS, parse_numbers, tidy, trimmed
+from quickwood.data.values import Kind, read_value
+from quickwood.runtime.arrays import Floats
+
+KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
+
+
+def _encode_as(value: Any, *kinds: Kind) -> float:
+    kind, number = read_value(value)
+    if kind is not None and kind not in kinds:
+        raise wrong_kind(f"{KIND_WORDS[kind]}, such as {value!r}", KIND_WORDS[kinds[0]])
+    return number
+
+
+def _encode_number(value: Any) -> float:
+    return value if type(value) in (float, int) else _encode_as(value, "number", "ordered")
+
+
+def _encode_date(order: str, value: Any) -> float:
+    if isinstance(value, str):
+        return read_date(value, order)
+    return _encode_as(value, "number" if isinstance(value, datetime.time) else "date")
+
+
+def _read_numbers(texts: list[str], decimal: str) -> Floats:
+    """Numbers as the command line reads them, such as $1,200."""
+    import polars as pl
+
+    numbers = parse_numbers(trimmed(pl.Series(texts, dtype=pl.String)), decimal).to_numpy()
+    for position in np.flatnonzero(np.isnan(numbers)).tolist():
+        if not is_gap(texts[position]):
+            raise wrong_kind(f"text, such as {texts[position]!r}", "numbers")
+    return numbers
+
+
+def _encode_written_number(decimal: str, value: Any) -> float:
+    if not isinstance(value, str):
+        return _encode_number(value)
+    return math.nan if is_gap(value) else float(_read_numbers([value], decimal)[0])
+
+
+def _encode_trimmed(codes: Codes, value: Any) -> float:
+    """A category's code, where the command line tidied the levels and read true and false."""
+    if not isinstance(value, str):
+        return codes.encoder()(value)
+    text = tidy(value)
+    if False in codes:
+        return math.nan if is_gap(text) else codes[TRUTHS.get(text.lower(), text)]
+    return codes[text]
+
+
+def value_encoder(kind: Kind, spelling: str, codes: Codes | None) -> Callable[[Any], float]:
+    """A function from one of a column's values to its number."""
+    if codes is not None:
+        return functools.partial(_encode_trimmed, codes) if spelling else codes.encoder()
+    if kind == "date":
+        return functools.partial(_encode_date, spelling)
+    if spelling:
+        return functools.partial(_encode_written_number, spelling)
+    return _encode_number
+
+
+def text_reader(kind: Kind, spelling: str) -> Callable[[list[str]], Floats] | None:
+    """The same for many texts at once, if the column reads text as numbers or dates."""
+    if kind == "date":
+        return functools.partial(read_dates, order=spelling)
+    if kind == "number" and spelling:
+        return functools.partial(_read_numbers, decimal=spelling)
+    return None

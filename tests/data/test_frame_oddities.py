@@ -1,0 +1,85 @@
+"""Indexes, stored row labels and chunks, as pandas and Arrow leave them."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import quickwood as qw
+from quickwood.data.training import training_table
+
+RANDOM = np.random.default_rng(0)
+X = pd.DataFrame(RANDOM.normal(size=(60, 2)), columns=["a", "b"])
+Y = (X.a > 0).astype(int)
+
+
+def shuffled(series):
+    return series.sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [X.index, X.index.astype(str), X.index // 2, pd.MultiIndex.from_product([range(30), ["a", "b"]])],
+)
+def test_one_index_in_two_orders_is_refused(index):
+    table, y, weights = X.set_axis(index), Y.set_axis(index), pd.Series(1.0, index)
+    with pytest.raises(ValueError, match="X and y have the same index in different orders"):
+        training_table(table, shuffled(y), classify=True)
+    with pytest.raises(ValueError, match="y and sample_weight have the same index"):
+        training_table(table.to_numpy(), y, shuffled(weights), classify=True)
+
+
+@pytest.mark.parametrize("index", [X.index.astype("Int64"), X.index[::-1] * 2, X.index.astype(str)])
+def test_equal_or_unrelated_indexes_pair_by_position(index):
+    assert training_table(X, Y.set_axis(index), classify=True).targets[:, 0].tolist() == Y.tolist()
+
+
+def test_stored_row_labels_are_no_feature():
+    frame = shuffled(X)
+    stored, text = pa.table(frame), frame.to_csv()
+    assert "__index_level_0__" in stored.column_names
+    tables = [
+        stored,
+        pl.from_arrow(stored),
+        pd.read_csv(io.StringIO(text)),
+        pl.read_csv(text.encode()),
+    ]
+    for table in tables:
+        model = qw.DecisionTreeClassifier().fit(table, Y.to_numpy())
+        assert model.feature_names_in_.tolist() == ["a", "b"]
+        assert model.predict(table).tolist() == Y.tolist()
+    named = pd.read_csv(io.StringIO(X.set_axis(["p", "q"] * 30).to_csv()))
+    assert training_table(named, Y, classify=True).schema.names[0] == "Unnamed: 0"
+
+
+def test_columns_with_two_levels_of_names():
+    frame = X.assign(k=X.index // 3).groupby("k").agg({"a": ["mean", "max"]})
+    y = np.arange(20.0)
+    model = qw.DecisionTreeRegressor().fit(frame, y)
+    assert model.predict(frame.iloc[:, ::-1]).tolist() == y.tolist()
+    assert model.predict_one(frame.iloc[3].to_dict()) == 3
+
+
+def chunked(*dictionaries, ordered):
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            np.arange(len(levels), dtype=np.int8), levels, ordered=ordered
+        )
+        for levels in dictionaries
+    ]
+    table = pa.table({"size": pa.chunked_array(chunks)})
+    return training_table(table, np.arange(len(table)), classify=False, min_category_rows=1)
+
+
+def test_chunks_with_their_own_dictionaries():
+    table = chunked(["M", "L"], ["S", "M"], ordered=True)
+    assert table.schema.columns[0].levels == ("S", "M", "L")
+    assert table.matrix[:, 0].tolist() == [1, 2, 0, 1]
+    for unsettled in ([["S", "L"], ["S", "M"]], [["S", "L"], ["L", "S"]]):
+        with pytest.raises(ValueError, match="'size': it is ordered, but its chunks"):
+            chunked(*unsettled, ordered=True)
+    levels = [f"{n:03}" for n in range(200)]
+    assert chunked(levels[:100], levels[100:], ordered=False).matrix[:, 0].tolist() == [*range(200)]
