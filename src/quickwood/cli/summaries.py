@@ -25,7 +25,7 @@ def fitted_kinds(model: Any) -> dict[str, str]:
     words = {"category": "text"}
     return {
         name: "boolean" if levels and isinstance(levels[0], bool) else words.get(kind, kind)
-        for name, kind, levels in model.schema_.columns
+        for name, kind, levels, *_ in model.schema_.columns
     }
 
 
