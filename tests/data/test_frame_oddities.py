@@ -22,7 +22,12 @@ def shuffled(series):
 
 @pytest.mark.parametrize(
     "index",
-    [X.index, X.index.astype(str), X.index // 2, pd.MultiIndex.from_product([range(30), ["a", "b"]])],
+    [
+        X.index,
+        X.index.astype(str),
+        X.index // 2,
+        pd.MultiIndex.from_product([range(30), ["a", "b"]]),
+    ],
 )
 def test_one_index_in_two_orders_is_refused(index):
     table, y, weights = X.set_axis(index), Y.set_axis(index), pd.Series(1.0, index)
