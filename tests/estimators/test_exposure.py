@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import quickwood as qw
 from quickwood.estimators.plain import load_plain
+from quickwood.explain.wording import rounded
 
 
 def policies(n_rows=800, seed=0):
@@ -147,6 +148,7 @@ def test_a_file_keeps_the_column_and_the_need_for_an_array(load, tmp_path):
         lambda model: model.predict_one(X.iloc[0].to_dict()),
         lambda model: next(model.staged_predict(X)),
         lambda model: model.score(X, CLAIMS),
+        lambda model: qw.permutation_importance(model, X, CLAIMS),
         lambda model: model.set_params(warm_start=True, n_estimators=20).fit(X, CLAIMS),
     ],
 )
@@ -154,3 +156,31 @@ def test_a_model_of_an_offset_array_does_nothing_without_one(use):
     model = poisson(exposure_column=None).fit(X, CLAIMS, offset=np.log(YEARS))
     with pytest.raises(ValueError, match="needs offset="):
         use(model)
+
+
+def test_shap_values_give_the_exposure_its_part_and_add_up():
+    model = poisson().fit(X, CLAIMS)
+    values = model.shap_values(X)
+    assert_allclose(np.exp(values.sum(axis=1) + model.expected_value_), model.predict(X))
+    assert_allclose(values[:, 1], np.log(YEARS) - np.log(YEARS).mean())
+
+
+def test_importances_and_dependence_keep_each_row_s_exposure():
+    model = poisson().fit(X, CLAIMS)
+    table = qw.permutation_importance(model, X, CLAIMS, scoring="r2", n_repeats=1)
+    shuffled = X.assign(age=X["age"].to_numpy()[np.random.RandomState(0).permutation(len(X))])
+    falls = dict(zip(table["column"], table["permutation"], strict=True))
+    assert falls.keys() == {"age", "power", "town"}
+    assert falls["age"] == pytest.approx(model.score(X, CLAIMS) - model.score(shuffled, CLAIMS))
+    curves = qw.partial_dependence(model, X, "age", grid=[30]).individual
+    assert_allclose(curves[:, 0], model.predict(X.assign(age=30)))
+
+
+def test_the_report_sets_the_model_beside_the_overall_rate(tmp_path):
+    model = poisson().fit(X, CLAIMS)
+    table, claims = pd.concat([X, X.head(9).assign(years=0.0)]), np.append(CLAIMS, np.zeros(9))
+    qw.report(model, table, claims, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    rate = CLAIMS.sum() / YEARS.sum()
+    assert f">{model.score(table, claims):.3f}<" in page
+    assert f"overall rate gives {rounded(np.abs(rate * table['years'] - claims).mean())}" in page

@@ -55,6 +55,8 @@ def contributions(subject: Subject, cells: Floats, output: Any, top: int) -> Con
     check_count("top", top, 1)
     ensemble = subject.terms()[0][1]
     values, expected = model_shap(subject, cells)[0], model_expectations(subject)
+    if np.isinf(values).any():
+        raise ValueError("This row has an exposure of 0, so it is predicted 0 whatever it holds")
     if subject.is_binary and len(expected) == 1:  # The first class is the mirror image.
         values = np.hstack([-values, values])
         expected = np.array([(ensemble.link == "identity") - expected[0], expected[0]])

@@ -13,6 +13,7 @@ from quickwood.explain.subject import Subject, keep_rows, sample_rows
 from quickwood.explain.swaps import out_of_bag_medians, predictions_of
 from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
+from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import apply, predict
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.selection.metrics import SQUARED_ERROR, Metric, unexplained_variance
@@ -64,7 +65,7 @@ def _stages(subject: Subject, matrix: Matrix, ends: Ints, counts: Array | None) 
         return
     values = ensemble.added_values
     leaves = (apply(ensemble, matrix) + first_leaves(ensemble)[:-1]).T
-    sums, total = np.zeros((matrix.shape[0], ensemble.n_outputs)), np.zeros((matrix.shape[0], 1))
+    sums, total = row_offsets(ensemble, matrix), np.zeros((matrix.shape[0], 1))
     for tree, output in enumerate(trees.output):
         weight = trees.weight[tree] * (1 if counts is None else counts[tree, :, None])
         sums[:, output : output + values.shape[1]] += (

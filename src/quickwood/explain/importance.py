@@ -93,14 +93,18 @@ def split_table(subject: Subject, named: Mapping[str, Ints]) -> Table:
 
 
 def named_groups(subject: Subject, groups: Groups) -> dict[str, Ints]:
-    """The given groups, and each other column as a group of its own."""
+    """The given groups, and each other feature as a group of its own. An offset is no feature."""
     named: dict[str, Ints] = {}
-    taken: set[int] = set()
+    offsets = subject.ensemble.offset_columns if subject.has_trees else ()
+    no_features = {source.column for source in offsets}
+    taken = set(no_features)
     names = subject.schema.names
     for name, members in (groups or {}).items():
         columns = {
             subject.position(m) for m in ([members] if isinstance(members, str) else members)
         }
+        if wrong := columns & no_features:
+            raise ValueError(f"The column {names[min(wrong)]!r} is an offset, not a feature")
         if twice := columns & taken:
             raise ValueError(f"The column {names[min(twice)]!r} is in two groups")
         named[str(name)] = np.array(sorted(columns), np.int64)

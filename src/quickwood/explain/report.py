@@ -33,6 +33,7 @@ from quickwood.explain.subject import (
 )
 from quickwood.explain.table import Table
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
+from quickwood.predict.offsets import exposures_in
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.files import atomic_write
 from quickwood.selection.metrics import SQUARED_ERROR, true_shares
@@ -118,7 +119,8 @@ def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str
         names = subject.output_names(predictions.shape[1])
         scores = class_scores(metric, scored.targets[:, 0].astype(np.intp), predictions, names)
     else:
-        scores = regression_scores(metric, scored.targets[:, 0], predictions[:, 0])
+        exposures = exposures_in(subject.ensemble, scored.matrix) if subject.has_trees else None
+        scores = regression_scores(metric, scored.targets[:, 0], predictions[:, 0], exposures)
     if subject.has_trees and subject.ensemble.n_trees > 1:
         curve = measured_curve(subject, scored, ORIGIN_NAMES[origin], out_of_bag)
         caption = "A curve that still improves asks for more trees."

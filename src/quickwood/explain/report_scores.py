@@ -54,7 +54,7 @@ def _heading(name: str) -> str:
 
 
 def _regression_figures(
-    leading: Metric, truth: Floats, predicted: Floats
+    leading: Metric, truth: Floats, predicted: Floats, exposures: Floats | None
 ) -> list[tuple[str, str, str]]:
     weights, figures = np.ones(len(truth)), []
     for name, value in Scorecard(leading).scores(truth, predicted, weights).items():
@@ -70,14 +70,17 @@ def _regression_figures(
                 "mae": (ABSOLUTE_ERROR, "median"),
                 "pinball_loss": (leading, "overall quantile"),
             }.get(name, (leading, "mean"))
-            baseline = rounded(Scorecard(metric).baseline(truth, weights)[name])
+            constant = constant if exposures is None else "overall rate"
+            baseline = rounded(Scorecard(metric).baseline(truth, weights, None, exposures)[name])
             figures.append(
                 (_heading(name), rounded(value), f"always the {constant} gives {baseline}")
             )
     return figures
 
 
-def regression_scores(leading: Metric, truth: Floats, predicted: Floats) -> ScoreSection:
+def regression_scores(
+    leading: Metric, truth: Floats, predicted: Floats, exposures: Floats | None = None
+) -> ScoreSection:
     def errors(kind: str) -> Callable[[Axes], object]:
         def draw(ax: Axes) -> None:
             dots = {"s": 6, "alpha": 0.4, "color": BLUE, "linewidths": 0, "rasterized": True}
@@ -109,7 +112,7 @@ def regression_scores(leading: Metric, truth: Floats, predicted: Floats) -> Scor
             errors("residual_vs_predicted"),
         ),
     ]
-    return ScoreSection(_regression_figures(leading, truth, predicted), charts, [])
+    return ScoreSection(_regression_figures(leading, truth, predicted, exposures), charts, [])
 
 
 def _confusion(truth: Array, chosen: Array, names: list[str], shown: Array) -> Chart:

@@ -18,6 +18,7 @@ from quickwood.explain.shap_layout import ShapLayout, shap_layout
 from quickwood.explain.subject import Subject, by_rows, by_source, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
+from quickwood.predict.offsets import column_offset
 from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 
@@ -28,7 +29,10 @@ _TASK_CELLS = 1 << 20
 
 def expected_values(ensemble: Ensemble) -> Floats:
     """The mean raw score of the training rows, for each explained output."""
-    return ensemble.layout(shap_layout).expected.copy()
+    expected = ensemble.layout(shap_layout).expected.copy()
+    for source in ensemble.offset_columns:
+        expected[source.output] += source.mean
+    return expected
 
 
 def shap_array(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
@@ -45,6 +49,9 @@ def shap_array(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) ->
             _rows_with_derived(ensemble, matrix, slice(None)),
             lambda cells: np.array([_explain_one(layout, row, n_threads) for row in cells]),
         )
+    for source in ensemble.offset_columns:
+        added = column_offset(source, matrix, ensemble.link)
+        out[:, source.column, source.output] = added - source.mean
     return out
 
 

@@ -69,6 +69,8 @@ def _ranks(cells: Floats) -> Floats:
 def draw_summary(
     subject: Subject, cells: Floats, values: Floats, output: Any, top: int, ax: Axes | None
 ) -> Axes:
+    is_exposed = np.isfinite(values).all(axis=(1, 2))  # An exposure of 0 has the value -inf.
+    cells, values = cells[is_exposed], values[is_exposed]
     if subject.is_binary and values.shape[2] == 1:
         values = np.concatenate([-values, values], axis=2)
         output = subject.classes[0][1] if output is None else output

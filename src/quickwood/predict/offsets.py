@@ -73,6 +73,13 @@ def table_offsets(
     return total
 
 
+def exposures_in(ensemble: Ensemble, matrix: Matrix) -> Floats | None:
+    """What each row's rate is multiplied by, or None if the model has no such column."""
+    if ensemble.link != "exp" or not ensemble.offset_columns:
+        return None
+    return np.exp(table_offsets(ensemble.offset_columns, matrix, ensemble.link, 1)[:, 0])
+
+
 def row_offsets(ensemble: Ensemble, matrix: Matrix, offset: Any = None) -> Floats:
     """All that is added to the trees' scores, from the table and from the `offset` argument."""
     if offset is None and ensemble.needs_offset:

@@ -242,19 +242,30 @@ class Scorecard:
             "r2": 1 - squared_error / variance if np.ptp(y[weights > 0]) else math.nan,
         }
 
-    def constant(self, y: Array, weights: Floats) -> Any:
-        """The best prediction that ignores the columns: class shares, a mean or a quantile."""
+    def constant(self, y: Array, weights: Floats, exposures: Floats | None = None) -> Any:
+        """The best prediction that ignores the columns: class shares, a mean or a quantile.
+
+        Given `exposures`, it is the overall rate.
+        """
+        if exposures is not None:
+            return (y * weights).sum() / (exposures * weights).sum()
         if self.n_classes:
             return np.bincount(y, weights, self.n_classes) / weights.sum()
         if self.leading.quantile is None:
             return np.average(y, weights=weights)
         return np.quantile(y, self.leading.quantile, weights=weights, method="inverted_cdf")
 
-    def baseline(self, y: Array, weights: Floats, constant: Any = None) -> Scores:
-        """The scores of giving every row the same `constant`, by default that of these rows."""
-        constant = self.constant(y, weights) if constant is None else constant
+    def baseline(
+        self, y: Array, weights: Floats, constant: Any = None, exposures: Floats | None = None
+    ) -> Scores:
+        """The scores of giving every row the same `constant`, by default that of these rows.
+
+        Given `exposures`, the constant is a rate, which each row's exposure multiplies.
+        """
+        constant = self.constant(y, weights, exposures) if constant is None else constant
         if not self.n_classes:
-            return self.scores(y, np.full(len(y), constant), weights)
+            sizes = np.ones(len(y)) if exposures is None else exposures
+            return self.scores(y, constant * sizes, weights)
         # One weighted row for each class scores the same as all rows.
         totals: Array = np.bincount(y, weights)
         present = np.flatnonzero(totals)
