@@ -180,6 +180,8 @@ def fit(
 
     if family and family not in _FAMILIES:
         raise ValueError(f"--scheduler trains {', '.join(_FAMILIES)}, but not {family}")
+    if roles.exposure or roles.offset:
+        raise ValueError("--exposure and --offset cannot be combined with --scheduler")
     files, parameters = _files(file), parse_settings(settings)
     roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
     roles, names = _named_roles(file, options, roles)

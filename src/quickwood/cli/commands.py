@@ -111,6 +111,12 @@ roles = _together(
     _columns("--ignore", "Leave out these columns, separated by commas."),
     _columns("--categorical", "Read these columns as categories."),
     weight,
+    option(
+        "--exposure",
+        metavar="COLUMN",
+        help="Such as years insured: it multiplies the prediction. The loss is then poisson.",
+    ),
+    option("--offset", metavar="COLUMN", help="It is added to the booster's raw score."),
 )
 settings = _together(
     option(

@@ -29,6 +29,8 @@ class Roles:
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    exposure: str | None = None
+    offset: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Dataset:
     weights: pl.Series | None
     groups: pl.Series | None
     times: pl.Series | None
-    kinds: dict[str, str]  # Of each feature: number, date, boolean or text.
+    exposure: str | None  # The names of these two, which travel among the `features`.
+    offset: str | None
+    kinds: dict[str, str]  # Of each feature: number, date, boolean, text, exposure or offset.
     n_unlabelled: int
     notes: list[str]
     reading: dict[str, Any]  # What a model must remember to read later files in the same way.
@@ -203,7 +207,7 @@ def _labels(cells: Cells, task: str | None, as_text: bool, notes: list[str]) -> 
 
 def complete(cells: Cells, values: pl.Series, role: str) -> pl.Series:
     if values.has_nulls():
-        cells.refuse(values.is_null().arg_true()[0], f"is missing, but each row needs a {role}")
+        cells.refuse(values.is_null().arg_true()[0], f"is missing, but each row needs its {role}")
     return values
 
 
@@ -213,11 +217,23 @@ def finite(cells: Cells, values: pl.Series) -> pl.Series:
     return values
 
 
+def read_amounts(cells: Cells, role: str) -> pl.Series:
+    """A number for every row, as its "weight", "exposure" or "offset"."""
+    amounts = finite(cells, complete(cells, cells.accept(cells.numbers()), role))
+    if role != "offset" and (amounts < 0).any():
+        cells.refuse((amounts < 0).arg_true()[0], f"is a negative {role}")
+    return amounts
+
+
 def read_weights(cells: Cells) -> pl.Series:
-    weights = finite(cells, complete(cells, cells.accept(cells.numbers()), "weight"))
-    if (weights < 0).any():
-        cells.refuse((weights < 0).arg_true()[0], "is a negative weight")
-    return weights
+    return read_amounts(cells, "weight")
+
+
+def _exposures(cells: Cells, labels: pl.Series) -> pl.Series:
+    exposures = read_amounts(cells, "exposure")
+    if len(impossible := ((exposures == 0) & (labels > 0)).arg_true()):
+        cells.refuse(impossible[0], "is no exposure, yet the row's target is above 0")
+    return exposures
 
 
 def _times(cells: Cells) -> pl.Series:
@@ -262,15 +278,17 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     target = table.column(roles.target)
     weight, group, time = (n and table.column(n) for n in (roles.weight, roles.group, roles.time))
     ignored, as_text = table.columns(roles.ignore), table.columns(roles.categorical)
-    if target in (weight, group, *ignored):
+    exposure, offset = (name and table.column(name) for name in (roles.exposure, roles.offset))
+    if target in (weight, group, exposure, offset, *ignored):
         raise ValueError(f"{target!r} is the target, so it can have no other role")
+    if exposure and roles.task == "classification":
+        raise ValueError("--exposure multiplies a predicted number; for classes, use --offset")
+    task = "regression" if exposure else roles.task
 
     def cells(name: str) -> Cells:
         return Cells.of(rows, name, conventions)
 
-    labels = finite(
-        cells(target), _labels(cells(target), roles.task, target in as_text, table.notes)
-    )
+    labels = finite(cells(target), _labels(cells(target), task, target in as_text, table.notes))
     n_unlabelled = labels.null_count()
     rows, labels = rows.filter(labels.is_not_null()), labels.drop_nulls()
     weights = read_weights(cells(weight)) if weight else None
@@ -280,16 +298,24 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         rows, labels, weights = rows.filter(counts), labels.filter(counts), weights.filter(counts)
     if not len(labels):
         raise ValueError(f"no row has a value in {target!r}" + (" and a weight" if weight else ""))
-    names = [name for name in table.names if name not in (target, weight, group, *ignored)]
+    no_features = (target, weight, group, exposure, offset, *ignored)
+    names = [name for name in table.names if name not in no_features]
     features = _features(rows, names, as_text, conventions)
+    kinds = {name: _kind(values) for name, values in features.items()}
+    if exposure:
+        features[exposure], kinds[exposure] = _exposures(cells(exposure), labels), "exposure"
+    if offset:
+        features[offset], kinds[offset] = read_amounts(cells(offset), "offset"), "offset"
     return Dataset(
-        features=pl.DataFrame(features),
+        features=pl.DataFrame({name: features[name] for name in table.names if name in features}),
         labels=labels.alias(target),
         classify=labels.dtype != pl.Float64,
         weights=weights,
         groups=complete(cells(group), cells(group).text, "group") if group else None,
         times=_times(cells(time)) if time else None,
-        kinds={name: _kind(values) for name, values in features.items()},
+        exposure=exposure,
+        offset=offset,
+        kinds=kinds,
         n_unlabelled=n_unlabelled,
         notes=table.notes,
         reading={

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from quickwood.cli.dataset import finite
+from quickwood.cli.dataset import finite, read_amounts
 from quickwood.cli.printing import label_text, listed
-from quickwood.cli.summaries import classes_of, metadata
+from quickwood.cli.summaries import classes_of, metadata, offset_roles
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
@@ -56,6 +56,7 @@ class ModelInput:
         self._columns: Sequence[Column] = model.schema_.columns
         self._sources = self._match_columns(conventions.table)
         self._levels = {c.name: Levels(c.levels) for c in self._columns if c.levels}
+        self._roles = offset_roles(model)
         self._notes: dict[str, str] = {}
 
     @property
@@ -93,6 +94,8 @@ class ModelInput:
     def _values(self, cells: Cells, column: Column) -> pl.Series:
         if not column.is_coded and cells.raw.dtype in (pl.Time, pl.Duration):
             return cells.raw  # The library has its own numbers for these.
+        if column.name in self._roles:
+            return read_amounts(cells, self._roles[column.name])
         if not column.is_coded:
             return cells.accept(
                 cells.dates(column.spelling, is_known=True)
@@ -114,6 +117,10 @@ class ModelInput:
     def features(self, block: Block) -> pl.DataFrame:
         pairs = zip(self._columns, self._sources, strict=True)
         return pl.DataFrame({c.name: self._values(self.cells(block, name), c) for c, name in pairs})
+
+    def row_of_gaps(self, features: pl.DataFrame) -> pl.DataFrame:
+        """One row that says nothing, with the columns of `features`. An exposure has no gaps."""
+        return features.clear(1).with_columns(pl.lit(1.0).alias(name) for name in self._roles)
 
     def batches(self, outputs_per_row: int) -> Iterator[Block]:
         """The rows, in pieces of bounded size. At least one piece, for the sake of its header."""

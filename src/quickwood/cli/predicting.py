@@ -13,11 +13,13 @@ from quickwood.cli.dataset import read_weights
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.model_input import ModelInput, find_target, open_for
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
-from quickwood.cli.summaries import classes_of, metadata
+from quickwood.cli.summaries import classes_of, metadata, offset_roles
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
 from quickwood.estimators.plain import load_plain
+from quickwood.predict.offsets import exposures_in
+from quickwood.runtime.arrays import Floats
 
 Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
 
@@ -42,7 +44,7 @@ def answer_rows(
             for block in source.batches(width):
                 features = source.features(block)
                 # A file with no rows still gets its header, from a row of gaps.
-                results = answer(features if features.height else features.clear(1))
+                results = answer(features if features.height else source.row_of_gaps(features))
                 if clash := next((name for name in kept if name in results), None):
                     raise ValueError(f"cannot keep {clash!r}: the output has a column of that name")
                 answers = pl.DataFrame(results).head(features.height)
@@ -102,6 +104,14 @@ def predict(
     answer_rows(fitted, answer, len(classes) + len(quantiles or ()), **given)
 
 
+def exposures_of(model: Any, features: pl.DataFrame) -> Floats:
+    """What multiplies each row's predicted rate, which is 1 for a model with no exposure."""
+    found = None
+    if offset_roles(model):
+        found = exposures_in(model.ensemble_, model.schema_.encode(features))
+    return np.ones(features.height) if found is None else found
+
+
 def is_training_file(model: Any, file: str) -> bool:
     known = metadata(model).get("fingerprint")  # A pipe or a folder has none.
     return known is not None and known == fingerprint(file)
@@ -127,12 +137,16 @@ def evaluate(
         source = ModelInput(fitted, conventions, [target, *filter(None, [weight])])
         for block, labels in source.labelled_batches(target):
             weights = read_weights(source.cells(block, weight)) if weight else np.ones(len(labels))
-            parts.append((labels, outputs(fitted, source.features(block)), weights))
-    y, found, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+            features = source.features(block)
+            parts.append(
+                (labels, outputs(fitted, features), weights, exposures_of(fitted, features))
+            )
+    y, found, weights, exposures = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if not weights.any():
         raise ValueError("every row has a weight of 0")
     card = scorecard_for(fitted, classes, decision, y, weights)
-    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights)
+    scores = card.scores(y, found, weights)
+    baseline = card.baseline(y, weights, None, exposures if np.ptp(exposures) else None)
     notes = source.notes
     if is_training_file(fitted, file):
         notes.append("the model was trained on this file, so these scores flatter it; try cv")

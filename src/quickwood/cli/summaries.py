@@ -21,12 +21,19 @@ def classes_of(model: Any) -> list[Any]:
     return [] if classes is None else classes.tolist()
 
 
+def offset_roles(model: Any) -> dict[str, str]:
+    """By name, the model's columns that are an "exposure" or an "offset" rather than features."""
+    sources = model.ensemble_.offset_columns if hasattr(model, "ensemble_") else ()
+    names = model.schema_.names
+    return {names[one.column]: "exposure" if one.is_exposure else "offset" for one in sources}
+
+
 def fitted_kinds(model: Any) -> dict[str, str]:
     words = {"category": "text"}
     return {
         name: "boolean" if levels and isinstance(levels[0], bool) else words.get(kind, kind)
         for name, kind, levels, *_ in model.schema_.columns
-    }
+    } | offset_roles(model)
 
 
 def describe_columns(printer: Printer, kinds: Mapping[str, str]) -> None:

@@ -51,6 +51,14 @@ class _Job:
     validator: "Validator"
 
 
+def _with_offset_settings(roles: Roles, parameters: dict[str, Any]) -> Roles:
+    """`--set exposure_column=NAME` means `--exposure NAME`, and likewise for one offset."""
+    for role in ("exposure", "offset"):
+        if isinstance(parameters.get(f"{role}_column"), str):
+            roles = dataclasses.replace(roles, **{role: parameters.pop(f"{role}_column")})
+    return roles
+
+
 def _prepare(
     printer: Printer,
     families: Sequence[str],
@@ -65,6 +73,9 @@ def _prepare(
     """Read the file, say what it holds, and set up the models: with no `families`, the default."""
     parameters = parse_settings(settings)
     roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
+    roles = _with_offset_settings(roles, parameters)
+    if (roles.exposure or roles.offset) and families and "boosting" not in families:
+        raise ValueError("--exposure and --offset are for --model boosting")
     first = families[0] if families else "boosting"
     if device != "cpu":
         if first != "boosting":
@@ -74,8 +85,19 @@ def _prepare(
         data = read_dataset(file, options, roles)
     from quickwood.cli.validation import Validator
 
-    families = families or [default_family(data.classify, parameters)]
+    has_offsets = data.exposure or data.offset
+    families = families or [
+        "boosting" if has_offsets else default_family(data.classify, parameters)
+    ]
     models = make_models(families, data.classify, parameters, seed)
+    if has_offsets:
+        models["boosting"].set_params(exposure_column=data.exposure, offset_column=data.offset)
+        if data.exposure and "loss" not in parameters:
+            models["boosting"].set_params(loss="poisson")
+        if len(models) > 1:
+            data.notes.append(
+                "only boosting has exposure and offsets; to the rest they are features"
+            )
     # All get the same scores: those of the booster's loss, if it is among them.
     leader = models.get("boosting", models[families[0]])
     validator = Validator(data, leader, positive_label, seed)

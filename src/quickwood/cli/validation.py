@@ -52,13 +52,20 @@ class Validator:
         decision = decision_for(self.classes, positive_label, None)
         self.card = scorecard_for(model, self.classes, decision, self._y, self._weights)
         self.remark = positive_remark(self.classes, self.card)
+        self._exposures = data.features[data.exposure].to_numpy() if data.exposure else None
+        if data.offset and self.card.leading.name.endswith("deviance"):  # It is then a logarithm.
+            factors = np.exp(data.features[data.offset].to_numpy())
+            self._exposures = factors if self._exposures is None else factors * self._exposures
 
     def scores(self, rows: Ints, predictions: Floats) -> Scores:
         return self.card.scores(self._y[rows], predictions, self._weights[rows])
 
     def baseline(self, train: Ints | slice, test: Ints) -> Scores:
-        constant = self.card.constant(self._y[train], self._weights[train])
-        return self.card.baseline(self._y[test], self._weights[test], constant)
+        known, new = (
+            None if self._exposures is None else self._exposures[r] for r in (train, test)
+        )
+        constant = self.card.constant(self._y[train], self._weights[train], known)
+        return self.card.baseline(self._y[test], self._weights[test], constant, new)
 
     def fit(self, model: Any, rows: Ints | None = None) -> Any:
         data = self._data
