@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from quickwood.data.values import Kind, Level, Values, float_type
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import run_tasks, thread_count
+
+if TYPE_CHECKING:
+    from quickwood.features.feature import ColumnFeature
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
@@ -52,8 +56,11 @@ class Encoded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
+    """The user's `columns`. An encoded table has those, and then the columns of the `features`."""
+
     columns: tuple[Column, ...]
     has_names: bool
+    features: tuple["ColumnFeature", ...] = dataclasses.field(default=(), kw_only=True)
 
     @classmethod
     def numeric(cls, n_columns: int, names: Sequence[str] | None = None) -> "Schema":
@@ -65,9 +72,28 @@ class Schema:
 
     @property
     def n_levels(self) -> Ints:
-        """The levels of each unordered category column, and 0 for other columns."""
+        """For each encoded column: the levels of an unordered category, and 0 for any other."""
         counts = [len(c.levels) if c.kind == "category" else 0 for c in self.columns]
-        return np.array(counts, np.int32)
+        return np.array(counts + [0] * (self.width - len(counts)), np.int32)
+
+    @cached_property
+    def width(self) -> int:
+        """The number of columns in an encoded table."""
+        return len(self.columns) + sum(feature.width for feature in self.features)
+
+    @cached_property
+    def placed_features(self) -> list[tuple["ColumnFeature", range]]:
+        """Each feature, and its columns in an encoded table."""
+        placed, stop = [], len(self.columns)
+        for feature in self.features:
+            placed.append((feature, range(stop, stop := stop + feature.width)))
+        return placed
+
+    def with_features_of(self, columns: Sequence[int] | Ints) -> list[int]:
+        """These columns, and the encoded columns that are made from them alone."""
+        given = set(map(int, columns))
+        made = [own for feature, own in self.placed_features if given.issuperset(feature.sources)]
+        return [*sorted(given), *itertools.chain(*made)]
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -100,7 +126,7 @@ class Schema:
         positions = self.positions(table)
         n_rows, n_columns = table.shape[0], len(positions)
         if n_rows == 0:
-            return np.empty((0, n_columns))
+            return np.empty((0, self.width))
         if self.is_numeric:
             matrix = table.few_numbers() if n_rows <= FEW_ROWS else table.matrix()
             if matrix is not None:
@@ -113,7 +139,14 @@ class Schema:
                 return self._encode_column(index, table, positions[index])
 
         n_threads = reading_threads(n_rows, n_jobs)
-        return stack_columns(run_tasks(encode_column, n_columns, n_threads), n_threads)
+        encoded = run_tasks(encode_column, n_columns, n_threads)
+        for feature in self.features:
+            sources: list[Any] = [
+                table.values(positions[source], True) if feature.reads_text else encoded[source]
+                for source in feature.sources
+            ]
+            encoded.extend(feature.compute(sources, thread_count(n_jobs)))
+        return stack_columns(encoded, n_threads)
 
     def encode_record(self, record: Mapping[Any, Any]) -> Floats:
         """One row, given as values by column name."""
@@ -132,7 +165,19 @@ class Schema:
         except (TypeError, ValueError):
             with blaming(self.names[len(flat) // len(columns[0])]):
                 raise
-        return np.array(flat, np.float64).reshape(len(columns), -1).T
+        encoded = np.array(flat, np.float64).reshape(len(columns), -1)
+        if not self.features:
+            return encoded.T
+        parts = [encoded]
+        for feature in self.features:
+            sources: list[Any] = [
+                Values("category", np.arange(encoded.shape[1]), columns[source])
+                if feature.reads_text
+                else encoded[source]
+                for source in feature.sources
+            ]
+            parts.append(feature.compute(sources, 1))
+        return np.concatenate(parts).T
 
     def _encode_column(self, index: int, table: Table, position: int) -> Array:
         column, codes = self.columns[index], self._level_codes.get(index)
@@ -188,6 +233,7 @@ class Schema:
         return [position[name] for name in self.names]
 
     def to_json(self) -> dict[str, Any]:
+        """All but the features, which hold arrays: `pack_schema` adds those."""
         columns = [{**column._asdict(), "levels": list(column.levels)} for column in self.columns]
         return {"columns": columns, "has_names": self.has_names}
 
@@ -208,7 +254,8 @@ class Schema:
         return cls(columns, bool(given["has_names"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.has_names)  # Without the cached lookups.
+        # Without the cached lookups.
+        return Schema, (self.columns, self.has_names), {"features": self.features}
 
 
 def default_names(n_columns: int) -> list[str]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from quickwood.explain.split_importance import impurity_importances
-from quickwood.explain.subject import subject_of
+from quickwood.explain.subject import by_user_column, subject_of
 from quickwood.explain.table import Table
 from quickwood.runtime.arrays import Floats
 
@@ -14,7 +14,8 @@ class Explaining:
     @property
     def feature_importances_(self) -> Floats:
         """Each column's share of the fall in impurity, or in a booster's loss."""
-        return subject_of(self).ensemble.layout(impurity_importances).copy()
+        subject = subject_of(self)
+        return by_user_column(subject.schema, subject.ensemble.layout(impurity_importances).copy())
 
     @property
     def expected_value_(self) -> Any:

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 import quickwood
-from quickwood.model.convert.schema import schema_from_json
 from quickwood.model.file import read_document, require, write_document
 from quickwood.model.file_ensemble import pack_ensemble, unpack_ensemble
+from quickwood.model.file_features import pack_schema, unpack_schema
 from quickwood.model.file_values import NotSaved, pack_value, unpack_value
 from quickwood.runtime.files import FilePath
 
@@ -107,7 +107,7 @@ def _pack_estimator(model: Any, role: str, fitted: bool) -> dict[str, Any]:
         if name == "ensemble_":
             return pack_ensemble(value)
         if name == "schema_":
-            return value.to_json()
+            return pack_schema(value)
         return pack_value(value, partial(_pack_other, name, fitted))
 
     return {
@@ -130,6 +130,6 @@ def _unpack_estimator(packed: dict[str, Any], kind: Any = None, may_be_fitted: b
     model = kind(**{k: unpack_value(v, unpack_parameter) for k, v in packed["parameters"].items()})
     for name, value in packed["state"].items():
         require(may_be_fitted and _is_state(kind, name), f"{name} is not a fitted attribute")
-        unpack = {"ensemble_": unpack_ensemble, "schema_": schema_from_json}.get(name)
+        unpack = {"ensemble_": unpack_ensemble, "schema_": unpack_schema}.get(name)
         vars(model)[name] = unpack(value) if unpack else unpack_value(value, _unpack_estimator)
     return model

@@ -9,7 +9,7 @@ from quickwood.data.tables import as_array
 from quickwood.explain.outline import Outline
 from quickwood.explain.shap import model_expectations, model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows
-from quickwood.explain.wording import cell_text, counted, one_line, rounded, running_sum
+from quickwood.explain.wording import counted, one_line, rounded, running_sum
 from quickwood.model.outputs import by_target
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Floats
@@ -68,7 +68,7 @@ def contributions(subject: Subject, cells: Floats, output: Any, top: int) -> Con
     shown = order if len(order) <= top + 1 else order[:top]
     columns = subject.schema.columns
     labels = [
-        f"{one_line(columns[i].name, 40)} = {cell_text(columns[i], cells[0, i], 30)}" for i in shown
+        f"{one_line(columns[i].name, 40)} = {subject.cell_text(i, cells[0], 30)}" for i in shown
     ]
     amounts = values[shown, chosen]
     if len(shown) < len(order):
@@ -81,16 +81,15 @@ def contributions(subject: Subject, cells: Floats, output: Any, top: int) -> Con
 
 def _path_lines(subject: Subject, cells: Floats) -> list[str]:
     outline = Outline(subject, 0, most_levels=10)
-    leaf, columns = apply_nodes(subject.ensemble, cells, 1)[0, 0], subject.schema.columns
+    leaf = apply_nodes(subject.ensemble, cells, 1)[0, 0]
     branch = next(outline.walk(0))
     lines = [f"Start: {outline.outcome(0)}; {outline.rows(0)}"]
     while branches := outline.below(branch, keep_empty=True):
         number = outline.nodes.feature[branch.node]
         # In preorder, a subtree holds the nodes from its root to the next subtree's.
         branch = [branch for branch in branches if branch.node <= leaf][-1]
-        cell = (
-            f" (is {cell_text(columns[number], cells[0, number])})" if number < len(columns) else ""
-        )
+        is_shown = number < subject.schema.width and not subject.is_question(number)
+        cell = f" (is {subject.cell_text(number, cells[0])})" if is_shown else ""
         lines.append(
             f"{branch.condition}{cell}: {outline.outcome(branch.node)}; {outline.rows(branch.node)}"
         )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.schema import Column, Schema
+from quickwood.data.values import Values
 from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of, take_rows
 from quickwood.runtime.arrays import Array, Floats, Matrix
 
@@ -35,7 +36,19 @@ def partial_dependence(
     """
     subject = subject_of(model).reading(X)
     check_count("max_rows", max_rows, 1)
-    return dependence_of(subject, subject.encode(X), subject.position(column), grid, max_rows)
+    position = subject.position(column)
+    if not has_grid(subject, position):
+        raise ValueError(
+            f"Column {subject.schema.names[position]!r} is free text with no value to try; "
+            "shap_values gives its effect on each row"
+        )
+    return dependence_of(subject, subject.encode(X), position, grid, max_rows)
+
+
+def has_grid(subject: Subject, position: int) -> bool:
+    """False for free text of which the model keeps no value."""
+    is_text = any(f.reads_text and position in f.sources for f in subject.schema.features)
+    return not is_text or bool(subject.column(position).levels)
 
 
 def _grid_codes(column: Column, cells: Floats, grid: int | Sequence[Any]) -> Floats:
@@ -62,6 +75,17 @@ def _user_values(column: Column, codes: Floats) -> Array:
     return codes.astype("datetime64[us]") if column.kind == "date" else codes
 
 
+def _refresh_features(schema: Schema, cells: Floats, position: int) -> None:
+    """Compute again the features of a column whose cells were changed."""
+    for feature, own in schema.placed_features:
+        if position in feature.sources:
+            sources: list[Any] = [cells[:, source] for source in feature.sources]
+            if feature.reads_text:
+                codes = np.nan_to_num(cells[:, position], nan=-1).astype(np.int64)
+                sources = [Values("category", codes, schema.columns[position].levels)]
+            cells[:, own] = feature.compute(sources, 1).T
+
+
 def dependence_of(
     subject: Subject, matrix: Matrix, position: int, grid: int | Sequence[Any], max_rows: int
 ) -> Dependence:
@@ -73,6 +97,7 @@ def dependence_of(
     ):
         cells = take_rows(matrix, block).repeat(len(codes), axis=0)
         cells[:, position] = np.tile(codes, len(block))
+        _refresh_features(subject.schema, cells, position)
         parts.append(subject.predict(cells).reshape(len(block), len(codes), -1))
     curves = np.concatenate(parts)[..., int(subject.is_binary) :]
     outputs = subject.output_names(curves.shape[2])

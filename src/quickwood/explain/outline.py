@@ -99,6 +99,8 @@ class Outline:
         tests: list[tuple[int, str, bool]]
         if not nodes.flags[node] & CATEGORICAL:
             low, high = self._number_tests(column, nodes.threshold[node])
+            if self.subject.is_question(nodes.feature[node]):
+                low, high = "is false", "is true"
             tests = [(left, low, missing_left), (right, high, not missing_left)]
             if nodes.threshold[node] >= np.finfo(float).max and not missing_left:
                 tests = [(left, "is not missing", False), (right, "is missing", False)]

@@ -15,13 +15,21 @@ from quickwood.model.nodes import node_table
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Ints, Matrix
+from quickwood.selection.expansion import is_training_table, learned_columns
 
 Origin = Literal["training", "out_of_bag", "new", "unknown"]
+_NOT_TRAINING_TABLE = (
+    "X is not the table that the model was fitted on, with its rows in the same order"
+)
 
 
 def _looked_up(subject: Subject) -> set[int]:
     derived = enumerate(subject.ensemble.derived, subject.ensemble.n_columns)
-    return {number for number, feature in derived if feature.learns_target}
+    looked_up = {number for number, feature in derived if feature.learns_target}
+    # A sum of a learned score had other values too.
+    learned = set(learned_columns(subject.schema))
+    derived = enumerate(subject.ensemble.derived, subject.ensemble.n_columns)
+    return looked_up | learned | {n for n, one in derived if learned.intersection(one.sources)}
 
 
 def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:
@@ -54,6 +62,8 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     model = subject.model
     if not (subject.has_trees and hasattr(model, "estimators_samples_")):
         return f"this {subject.kind} has no bags of rows; use permutation_importance on new rows"
+    if learned_columns(subject.schema) and not is_training_table(data):
+        return _NOT_TRAINING_TABLE
     given = _given_rows(data)
     for tree in _some_trees(subject, 3):
         drawn, left_out = np.unique(model.estimators_samples_[tree]), model.out_of_bag_rows(tree)
@@ -65,9 +75,7 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
             subject, tree, keep_rows(data, np.flatnonzero(is_drawn)).matrix
         )
         if (fitted != found).any():
-            return (
-                "X is not the table that the model was fitted on, with its rows in the same order"
-            )
+            return _NOT_TRAINING_TABLE
     if not any(len(model.out_of_bag_rows(tree)) for tree in range(subject.ensemble.n_trees)):
         return "every tree saw every row; fit with bootstrap=True"
     return None
@@ -79,11 +87,16 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
         return "unknown"
     if out_of_bag_problem(subject, data) is None:
         return "out_of_bag"
+    has_scores = bool(learned_columns(subject.schema))
+    if has_scores and is_training_table(data):
+        return "training"
     trees = _some_trees(subject, 60 if _looked_up(subject) else 12)  # Each tells less then.
     counts = [_leaf_counts(subject, tree, data.matrix) for tree in trees]
     if any((found < fitted).any() for fitted, found in counts):
         return "new"
     shares = np.array([fitted.sum() / found.sum() for fitted, found in counts])
+    if has_scores:  # Few splits lie above the first score, so the counts prove little.
+        return "unknown"
     if shares.min() == 1:
         return "training"
     # Each tree may have seen its own share of the rows. Its counts then scatter about that share

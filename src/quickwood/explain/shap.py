@@ -15,7 +15,7 @@ from quickwood.explain.shap_kernels import (
     explain_row,
 )
 from quickwood.explain.shap_layout import ShapLayout, shap_layout
-from quickwood.explain.subject import Subject, by_rows, by_source, take_rows
+from quickwood.explain.subject import Subject, by_rows, by_source, by_user_column, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
 from quickwood.predict.offsets import column_offset
@@ -68,7 +68,8 @@ def model_shap(subject: Subject, matrix: Matrix) -> Floats:
     values *= weight
     for weight, ensemble in others:
         values += weight * shap_array(ensemble, matrix, subject.n_jobs)
-    return values
+    by_column = by_user_column(subject.schema, values.transpose(0, 2, 1))
+    return np.ascontiguousarray(by_column.transpose(0, 2, 1))
 
 
 def _rows_with_derived(ensemble: Ensemble, matrix: Matrix, rows: Ints | slice) -> Floats:

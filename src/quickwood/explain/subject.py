@@ -8,10 +8,13 @@ import numpy as np
 
 from quickwood.data.schema import Column, Schema
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.explain.wording import exact
+from quickwood.explain.wording import cell_text, counted, exact
+from quickwood.features.feature import Feature
+from quickwood.features.text import Text
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.outputs import outputs_of
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.selection.expansion import as_in_training
 
 _ADVICE = "quickwood.permutation_importance works for every model"
 
@@ -98,12 +101,34 @@ class Subject:
 
     def column(self, number: int, factor_text: Callable[[float], str] = exact) -> Column:
         """A column of the table or, past those, a derived one."""
-        columns = self.schema.columns
-        if number < len(columns):
-            return columns[number]
-        derived = self.ensemble.derived[number - len(columns)]
-        names = [columns[source].name for source in derived.sources]
-        return Column(derived.names(names, factor_text)[0])
+        if number < len(self.schema.columns):
+            return self.schema.columns[number]
+        feature, place = self.feature_of(number)
+        names = [self.column(source).name for source in feature.sources]
+        return Column(feature.names(names, factor_text)[place])
+
+    def feature_of(self, number: int) -> tuple[Feature, int]:
+        """The feature that makes a derived column, and that column's place among the feature's."""
+        for feature, own in self.schema.placed_features:
+            if number in own:
+                return feature, own.index(number)
+        return self.ensemble.derived[number - self.schema.width], 0
+
+    def is_question(self, number: int) -> bool:
+        """Whether a column's name is a statement, which a 1 affirms and a 0 denies."""
+        if number < len(self.schema.columns):
+            return False
+        feature, place = self.feature_of(number)
+        return feature.is_question(place)
+
+    def cell_text(self, number: int, cells: Floats, width: int | None = None) -> str:
+        """One of an encoded row's `cells` as the user's own value, as far as the model keeps it."""
+        for feature, own in self.schema.placed_features:
+            if isinstance(feature, Text) and feature.sources == (number,):
+                length = cells[own[len(feature.labels)]]
+                if np.isnan(cells[number]) and length >= 0:
+                    return f"text of {counted(int(length), 'character')}"
+        return cell_text(self.column(number), cells[number], width)
 
     def position(self, column: str | int) -> int:
         names = self.schema.names
@@ -130,6 +155,8 @@ class Subject:
             raise ValueError(
                 f"y has {data.targets.shape[1]} targets, but the model has {n_targets}"
             )
+        if hasattr(self.model, "bags_"):  # Out of bag, no score may have seen the row's target.
+            return as_in_training(data, self.n_jobs)
         return data
 
     def predict(self, matrix: Matrix) -> Floats:
@@ -174,7 +201,7 @@ def subject_of(
     if feature_names is not None:
         names = _checked_names("feature_names", feature_names, len(schema.columns))
         renamed = [old._replace(name=name) for old, name in zip(schema.columns, names, strict=True)]
-        schema = Schema(tuple(renamed), schema.has_names)
+        schema = dataclasses.replace(schema, columns=tuple(renamed))
     if class_names is not None:
         if len(classes) != 1:
             raise ValueError("class_names needs a classifier with one target")
@@ -223,9 +250,21 @@ def keep_rows(data: TrainingTable, rows: Ints) -> TrainingTable:
     )
 
 
+def _credit_sources(values: Array, feature: Feature, column: int) -> None:
+    for source in feature.sources:
+        values[..., source] += values[..., column] / len(feature.sources)
+
+
 def by_source(ensemble: Ensemble, values: Array) -> Array:
     """Share each derived column's value, on the last axis, equally among its sources. In place."""
-    for column, derived in enumerate(ensemble.derived, ensemble.n_columns):
-        for source in derived.sources:
-            values[..., source] += values[..., column] / len(derived.sources)
+    for column, feature in enumerate(ensemble.derived, ensemble.n_columns):
+        _credit_sources(values, feature, column)
     return values[..., : ensemble.n_columns]
+
+
+def by_user_column(schema: Schema, values: Array) -> Array:
+    """The same for the features of dates and text, from a value for each encoded column."""
+    for feature, own in schema.placed_features:
+        for column in own:
+            _credit_sources(values, feature, column)
+    return values[..., : len(schema.columns)]

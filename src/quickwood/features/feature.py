@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from quickwood.data.schema import Column
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 if TYPE_CHECKING:
@@ -48,7 +49,14 @@ class Feature(abc.ABC):
 
     @abc.abstractmethod
     def to_onnx(self, graph: "Graph", sources: Sequence[str]) -> list[str]:
-        """Add the nodes that compute each of its columns from the encoded sources."""
+        """Add the nodes that compute each of its columns from the encoded sources.
+
+        Raises NotImplementedError if ONNX cannot, with what to do instead as its message.
+        """
+
+    def is_question(self, column: int) -> bool:
+        """Whether that column of its own is 1 for yes and 0 for no, and its name a statement."""
+        return False
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Feature) or (other.kind, other.sources) != (
@@ -86,3 +94,32 @@ class CellFeature(Feature):
         SHAP divides its credit by that. With None, the sources get equal shares.
         """
         return None
+
+
+class ColumnFeature(Feature):
+    """Any number of columns, from whole columns of the user's table. A `Schema` holds it.
+
+    Encoding appends them to the table, so every model and back end learns from them as they are.
+    """
+
+    reads_text: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """How many columns it makes."""
+
+    @abc.abstractmethod
+    def compute(self, sources: Sequence[Any], n_threads: int) -> Floats:
+        """Its columns, of shape (width, rows).
+
+        A source is an array of encoded cells or, if the kind `reads_text`, the user's `Values`.
+        """
+
+    @abc.abstractmethod
+    def problem(self, sources: Sequence[Column]) -> str | None:
+        """Why it is not sound or does not fit these columns, or None if all is well."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its fields, without the tables that are built from them on first use."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from quickwood.features.feature import CellFeature, Filler, ReadArray
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw
 
@@ -29,7 +29,7 @@ class Lookup(CellFeature):
     kind = "lookup"
     learns_target = True
 
-    keys: Ints  # Ascending int64.
+    keys: Int64s  # Ascending.
     values: Floats
     default: float  # For every other key.
 
@@ -96,7 +96,7 @@ def lookup_key(table: Floats, n_rows: int, row: int, first: int, second: int) ->
 
 
 @inline
-def _find(keys: Ints, key: int) -> int:
+def _find(keys: Int64s, key: int) -> int:
     cell = draw(key, 0) & (len(keys) - 1)
     while keys[cell] != key and keys[cell] != _EMPTY:
         cell = (cell + 1) & (len(keys) - 1)
@@ -104,7 +104,7 @@ def _find(keys: Ints, key: int) -> int:
 
 
 @kernel
-def _insert(keys: Ints, values: Floats, new_keys: Ints, new_values: Floats) -> None:
+def _insert(keys: Int64s, values: Floats, new_keys: Int64s, new_values: Floats) -> None:
     for i in range(len(new_keys)):
         cell = _find(keys, new_keys[i])
         keys[cell], values[cell] = new_keys[i], new_values[i]
@@ -112,7 +112,7 @@ def _insert(keys: Ints, values: Floats, new_keys: Ints, new_values: Floats) -> N
 
 @kernel
 def _look_up(
-    start: Ints, keys: Ints, values: Floats, table: Floats, sources: Ints, out: Floats
+    start: Int64s, keys: Int64s, values: Floats, table: Floats, sources: Int64s, out: Floats
 ) -> None:
     n_rows = len(out) // (len(start) - 1)
     for index in range(len(start) - 1):

@@ -11,7 +11,7 @@ import numpy as np
 
 from quickwood.features.deriver import Deriver
 from quickwood.features.feature import CellFeature, Filler, ReadArray
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class WeightedSum(CellFeature):
 
 
 @kernel
-def _add_up(factors: Floats, table: Floats, sources: Ints, out: Floats) -> None:
+def _add_up(factors: Floats, table: Floats, sources: Int64s, out: Floats) -> None:
     n_rows = len(out) // len(factors)
     for index in range(len(factors)):
         first, second = (

@@ -1,11 +1,14 @@
 """Features as part of a model file."""
 
+import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
 
-from quickwood.features.feature import Feature
+from quickwood.data.schema import Schema
+from quickwood.features.feature import ColumnFeature, Feature
 from quickwood.features.kinds import KINDS
+from quickwood.model.convert.schema import schema_from_json
 from quickwood.model.file import require
 from quickwood.model.file_arrays import pack_array, unpack_array
 
@@ -36,3 +39,18 @@ def unpack_feature(packed: dict[str, Any], family: type[Family]) -> Family:
 def check_sources(feature: Feature, n_columns: int) -> None:
     are_columns = all(0 <= source < n_columns for source in feature.sources)
     require(are_columns, "a derived column is made from a column that does not exist")
+
+
+def pack_schema(schema: Schema) -> dict[str, Any]:
+    return {**schema.to_json(), "features": list(map(pack_feature, schema.features))}
+
+
+def unpack_schema(packed: dict[str, Any]) -> Schema:
+    """The schema, with its features checked against its columns."""
+    schema = schema_from_json(packed)
+    features = [unpack_feature(one, ColumnFeature) for one in packed.get("features", [])]
+    for feature in features:
+        check_sources(feature, len(schema.columns))
+        if problem := feature.problem([schema.columns[source] for source in feature.sources]):
+            raise ValueError(problem)
+    return dataclasses.replace(schema, features=tuple(features))

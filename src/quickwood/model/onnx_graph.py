@@ -135,13 +135,17 @@ def encoded_table(graph: Graph, schema: Schema, derived: Sequence[CellFeature]) 
         given = [graph.input(c.name, object if _takes_text(c) else np.float64) for c in columns]
     else:
         matrix = graph.input("X", np.float64, len(columns))
-        if not (derived or any(column.is_coded for column in columns)):
+        if not (derived or schema.features or any(column.is_coded for column in columns)):
             return matrix
         given = [graph.add("Gather", matrix, [index], axis=1) for index in range(len(columns))]
     encoded = [
         _codes(graph, column, name) if column.is_coded else name
         for column, name in zip(columns, given, strict=True)
     ]
-    for feature in derived:
-        encoded += feature.to_onnx(graph, [encoded[source] for source in feature.sources])
+    for feature in (*schema.features, *derived):
+        try:
+            encoded += feature.to_onnx(graph, [encoded[source] for source in feature.sources])
+        except NotImplementedError as advice:
+            name = schema.names[feature.sources[0]]
+            raise ExportError(f"column {name!r} has {feature.kind} features; {advice}") from None
     return graph.add("Concat", *encoded, axis=1)
