@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,9 +16,11 @@ from quickwood.cli.tables.formats import open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
 from quickwood.data import spellings
 from quickwood.data.schema import Column
+from quickwood.explain.subject import subject_of
+from quickwood.explain.usage import unseen_notes
 
 BATCH_CELLS = 2**21  # Of output at a time.
-FEW_LEVELS = 30  # Among more, values that the model lacks are to be expected.
+FEW_LEVELS = 30  # Among more, values that the model lacks are only noted if they are common.
 
 
 def _positions(values: pl.Series, keys: pl.Series) -> pl.Series:
@@ -57,11 +60,20 @@ class ModelInput:
         self._sources = self._match_columns(conventions.table)
         self._levels = {c.name: Levels(c.levels) for c in self._columns if c.levels}
         self._roles = offset_roles(model)
+        self._free_text = {self._columns[index].name for index in model.schema_.text_sources}
         self._notes: dict[str, str] = {}
+        self._n_given: Counter[str] = Counter()  # Values so far, of each column of many levels.
+        self._n_known: Counter[str] = Counter()
 
     @property
     def notes(self) -> list[str]:
-        return [*self._conventions.table.notes, *self._notes.values()]
+        shares = {
+            index: 1 - self._n_known[column.name] / self._n_given[column.name]
+            for index, column in enumerate(self._columns)
+            if self._n_given[column.name] > self._n_known[column.name]
+        }
+        unseen = unseen_notes(subject_of(self._model), shares) if shares else []
+        return [*self._conventions.table.notes, *self._notes.values(), *unseen]
 
     def _match_columns(self, table: Table) -> list[str]:
         """The file's column for each of the model's."""
@@ -102,11 +114,16 @@ class ModelInput:
                 if column.kind == "date"
                 else cells.numbers()
             )
+        if column.name in self._free_text:
+            return cells.text
         if not column.levels:
             return pl.repeat(None, len(cells.raw), eager=True)
         levels = self._levels[column.name]
         codes = levels.codes(cells)
-        if len(column.levels) <= FEW_LEVELS and len(unknown := spellings.unread(cells.text, codes)):
+        if len(column.levels) > FEW_LEVELS:
+            self._n_given[column.name] += cells.text.count()
+            self._n_known[column.name] += codes.count()
+        elif len(unknown := spellings.unread(cells.text, codes)):
             self._notes.setdefault(
                 cells.name,
                 f"in {cells.name}, values that were absent or rare in training, such as "

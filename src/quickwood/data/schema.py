@@ -89,6 +89,11 @@ class Schema:
             placed.append((feature, range(stop, stop := stop + feature.width)))
         return placed
 
+    @cached_property
+    def text_sources(self) -> set[int]:
+        """The columns that are read as free text, and not only as categories."""
+        return {source for one in self.features if one.reads_text for source in one.sources}
+
     def with_features_of(self, columns: Sequence[int] | Ints) -> list[int]:
         """These columns, and the encoded columns that are made from them alone."""
         given = set(map(int, columns))

@@ -47,8 +47,7 @@ def partial_dependence(
 
 def has_grid(subject: Subject, position: int) -> bool:
     """False for free text of which the model keeps no value."""
-    is_text = any(f.reads_text and position in f.sources for f in subject.schema.features)
-    return not is_text or bool(subject.column(position).levels)
+    return position not in subject.schema.text_sources or bool(subject.column(position).levels)
 
 
 def _grid_codes(column: Column, cells: Floats, grid: int | Sequence[Any]) -> Floats:
