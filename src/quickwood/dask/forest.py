@@ -12,7 +12,7 @@ from quickwood.dask.partitions import Partition, Partitions
 from quickwood.dask.survey import Reader, stack_rows, take_rows
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
-from quickwood.grow.bags import Bags
+from quickwood.grow.bags import Bags, capped_weights
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.grow.forest import as_ensemble, grow_forest
 from quickwood.model.trees import TreeCollector, Trees, join_trees
@@ -53,6 +53,13 @@ class _Growth(NamedTuple):
             n_threads=n_threads, advance=lambda: None, balanced=self.balanced,
         )  # fmt: skip
 
+    def grow_on_table(
+        self, bags: Bags, seeds: list[int], n_threads: int, table: TrainingTable
+    ) -> Trees:
+        """The trees that one machine grows on the whole table."""
+        bags = bags.with_copies(table.matrix, table.targets).with_weights(table.weights)
+        return self.grow(bags, seeds, n_threads, table)
+
     def grow_on_samples(self, seeds: list[int], n_threads: int, *pieces: list[_Piece]) -> Trees:
         """Each partition gives a piece for each seed."""
 
@@ -70,6 +77,22 @@ def _read(reader: Reader, partition: Partition) -> _Piece:
     return _Piece(table.matrix, table.targets, table.weights)
 
 
+def _drawing_weight(reader: Reader, partition: Partition) -> float:
+    """The total of the weights by which a partition's rows are drawn."""
+    return float(capped_weights(reader.read(partition).weights).sum())
+
+
+def drawn_by_weight(
+    ends: Floats, n_draws: int, rows: Bags, seed: int, number: int
+) -> tuple[Ints, Ints]:
+    """Like `drawn_rows`, where the partitions' shares of the weight add up to `ends`."""
+    offset = np.random.default_rng(seed).random()
+    first, last = np.floor(ends[number : number + 2] * n_draws + offset).astype(int).tolist()
+    own_seed = int(np.random.default_rng([seed, number, 1]).integers(2**31))
+    counts = rows._replace(n_drawn_rows=last - first).counts(own_seed)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
 def drawn_rows(starts: Ints, bags: Bags, seed: int, number: int) -> tuple[Ints, Ints]:
     """A tree's rows within one partition, which gives its share, and how often each is drawn."""
     offset = int(np.random.default_rng(seed).integers(bags.n_rows))
@@ -82,13 +105,21 @@ def drawn_rows(starts: Ints, bags: Bags, seed: int, number: int) -> tuple[Ints, 
 
 
 def _sample(
-    context: tuple[Reader, Bags, list[list[int]]], partition: Partition
+    context: tuple[Reader, Bags, Floats | None, list[list[int]]], partition: Partition
 ) -> list[list[_Piece]]:
-    reader, bags, tasks = context
+    reader, bags, weight_ends, tasks = context
     matrix, targets, weights = _read(reader, partition)
+    if weight_ends is not None:
+        own = bags._replace(n_rows=len(weights)).with_weights(weights)
+        weights = np.ones(len(weights)) if own.chances is None else own.draw_weights(weights)
 
     def piece(seed: int) -> _Piece:
-        rows, counts = drawn_rows(reader.starts, bags, seed, partition.number)
+        if weight_ends is None:
+            rows, counts = drawn_rows(reader.starts, bags, seed, partition.number)
+        else:
+            rows, counts = drawn_by_weight(
+                weight_ends, bags.n_drawn_rows, own, seed, partition.number
+            )
         return _Piece(take_rows(matrix, rows), targets[rows], weights[rows] * counts)
 
     return [list(map(piece, seeds)) for seeds in tasks]
@@ -137,7 +168,9 @@ class ClusterForest:
         table = self._cluster.client.submit(growth.joined, *pieces, pure=False)
         del pieces
         futures = [
-            self._submit(i, partial(growth.grow, self._bags, seeds, worker.n_threads), table)
+            self._submit(
+                i, partial(growth.grow_on_table, self._bags, seeds, worker.n_threads), table
+            )
             for wave in self._waves([self._model.n_estimators] * len(self._workers))
             for i, (worker, seeds) in enumerate(zip(self._workers, wave, strict=True))
             if seeds
@@ -145,14 +178,26 @@ class ClusterForest:
         while futures:
             yield futures.pop(0)
 
+    def _weight_ends(self) -> Floats | None:
+        """The share of the weight before each partition, then 1; None if rows are drawn evenly."""
+        is_weighted = self._partitions.has_weights or self._reader.class_weight is not None
+        if not (is_weighted and self._bags.replace_rows):
+            return None
+        totals = np.zeros(len(self._reader.starts))
+        futures = self._partitions.submit(_drawing_weight, self._reader, self._groups)
+        totals[1:][self._reader.filled] = list(map(self._cluster.result, futures))
+        ends = np.cumsum(totals)
+        return ends / ends[-1]
+
     def _on_samples(self) -> Iterator[Any]:
         """Futures of the trees. Each wave takes one pass over the table, after the wave before."""
         client, n_drawn = self._cluster.client, self._bags.n_drawn_rows
+        weight_ends = self._weight_ends()
         for wave in self._waves(
             [self._rows_that_fit(w.memory, 1) // n_drawn for w in self._workers]
         ):
             samples = self._partitions.submit(
-                _sample, (self._reader, self._bags, wave), self._groups
+                _sample, (self._reader, self._bags, weight_ends, wave), self._groups
             )
             futures = [
                 self._submit(

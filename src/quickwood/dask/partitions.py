@@ -67,6 +67,7 @@ class Partitions:
         given = [X, _like(y, X, "y")]
         given += [] if weights is None else [_like(weights, X, "sample_weight")]
         self.cluster, self.count = cluster, X.npartitions
+        self.has_weights = weights is not None
         # Optimised apart, X and y could come out in different partitions, and be read twice.
         self._graph = {key: task for one in given for key, task in one.__dask_graph__().items()}
         keys = [map(TaskRef, flatten(one.__dask_keys__())) for one in given]

@@ -11,6 +11,10 @@ from quickwood.data.tables import as_array, is_instance
 from quickwood.data.values import array_values, factorize, is_missing
 from quickwood.runtime.arrays import Array, Floats, Ints
 
+_TOO_MANY_CLASSES = "; y may be an id, or a continuous number, which needs a regressor"
+# A table of fewer rows may well have a class for each.
+_FEWEST_ID_ROWS, _ID_SHARE = 200, 0.9
+
 
 def refuse_rows(bad: Array, problem: str) -> None:
     if bad.any():
@@ -121,7 +125,7 @@ def read_labels(column: Any, counted: Array, known: Array | None = None) -> tupl
                 f"Unknown label type: continuous. y has values such as {labels[~is_class][0]}, "
                 "but a classifier needs classes; use a regressor to predict a number"
             )
-    check_limit(len(labels), MAX_CLASSES, "classes", "; use a regressor if y is continuous")
+    check_limit(len(labels), MAX_CLASSES, "classes", _TOO_MANY_CLASSES)
     try:
         classes = np.sort(labels) if known is None else known
         numbers = np.searchsorted(classes, labels)
@@ -131,6 +135,15 @@ def read_labels(column: Any, counted: Array, known: Array | None = None) -> tupl
     if (is_new := classes.take(numbers, mode="clip") != labels).any():
         raise ValueError(f"y has the class {labels[is_new].tolist()[0]!r}, which the model lacks")
     return (codes if np.array_equal(classes, labels) else numbers[codes]), classes
+
+
+def refuse_ids(classes: Array, n_rows: int) -> None:
+    """Raise an error if nearly every row is a class of its own, from which nothing is learned."""
+    if n_rows >= _FEWEST_ID_ROWS and len(classes) > _ID_SHARE * n_rows:
+        raise ValueError(
+            f"y looks like an id: it has {len(classes):,} different values in {n_rows:,} rows. "
+            "Choose another target, or use a regressor if y is a number to predict"
+        )
 
 
 def balancing_weights(codes: Array, weights: Floats) -> Floats:

@@ -78,6 +78,8 @@ def training_table(
         if classify:
             known = classes[index] if classes else None
             targets[:, index], column_classes = labels.read_labels(column, counted, known)
+            if known is None:
+                labels.refuse_ids(column_classes, n_rows)
             found.append(column_classes)
         else:
             targets[:, index] = labels.read_target(column, counted)

@@ -12,9 +12,10 @@ from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.members import LazyList, TreeCollection
 from quickwood.estimators.parameters import count_of
-from quickwood.grow.bags import Bags
+from quickwood.grow.bags import Bags, stored_bags
 from quickwood.grow.forest import as_ensemble, grow_forest
-from quickwood.grow.out_of_bag import out_of_bag
+from quickwood.grow.out_of_bag import OutOfBag, out_of_bag
+from quickwood.grow.quantile_forest import QuantileForest
 from quickwood.model.ensemble import Combiner
 from quickwood.model.outputs import class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Floats, Ints
@@ -26,8 +27,9 @@ from quickwood.runtime.threads import thread_count
 class Bagged(TreeCollection):
     """Members fitted independently, each on its own sample of the rows.
 
-    Fitted state beyond the trees: `bags_`, from which each member's sample is drawn again;
-    `kept_rows_`, if zero-weight rows were dropped; and the out-of-bag results.
+    Fitted state beyond the trees: `bags_`, with `bag_originals_` and `bag_chances_` where the table
+    has copies or weights, from which each member's sample is drawn again; `kept_rows_`, if
+    zero-weight rows were dropped; `monotonic_signs_`, if constrained; and the out-of-bag results.
     """
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -70,15 +72,35 @@ class Bagged(TreeCollection):
 
     def _bag_state(self, table: TrainingTable, bags: Bags) -> dict[str, Any]:
         checksum = zlib.crc32(table.targets[:: bags.n_rows // 4096 + 1].tobytes())
-        described = {"sizes": list(bags), "target_checksum": checksum}
-        if self._continues() and getattr(self, "bags_", None) != described:
+        described = {"sizes": bags.sizes, "target_checksum": checksum}
+        arrays = {
+            "bag_originals_": bags.originals,
+            "bag_chances_": bags.chances,
+        }
+        if self._continues() and not (
+            getattr(self, "bags_", None) == described
+            and all(
+                np.array_equal(vars(self).get(name, ()), () if new is None else new)
+                for name, new in arrays.items()
+            )
+        ):
             if self.oob_score or getattr(self, "quantiles", False):
                 raise ValueError(
-                    "A warm start with oob_score or quantiles needs the same rows and sampling "
-                    "as the earlier fits"
+                    "A warm start with oob_score or quantiles needs the same rows, weights and "
+                    "sampling as the earlier fits"
                 )
             return {}
-        return {"bags_": described} | ({} if table.kept is None else {"kept_rows_": table.kept})
+        state = {"bags_": described, "kept_rows_": table.kept, **arrays}
+        return {name: value for name, value in state.items() if value is not None}
+
+    def _constraint_state(self, signs: Ints | None) -> dict[str, Any]:
+        if signs is None:
+            return {}
+        if self._continues() and (signs * (signs - vars(self).get("monotonic_signs_", 0))).any():
+            raise ValueError(
+                "A warm start cannot add to monotonic_cst, as the earlier trees may not obey it"
+            )
+        return {"monotonic_signs_": signs}
 
     def _grow(
         self, X: Any, y: Any, sample_weight: Any, combiner: Combiner, **options: Any
@@ -89,10 +111,12 @@ class Bagged(TreeCollection):
         if earlier is not None:
             options.update(schema=self.schema_, classes=self._known_classes())
         table = tree._read_table(X, y, sample_weight, n_jobs=self.n_jobs, **options)
-        bags = self._bags(table)
+        bags = self._bags(table).with_copies(table.matrix, table.targets)
+        bags = bags.with_weights(table.weights)
         state = self._bag_state(table, bags)
         splitter = "cells" if tree.splitter == "best" else "random"
         rules = tree._rules(table, splitter, bags.n_drawn_columns)
+        state |= self._constraint_state(rules.monotonic)
         width = sum(table.output_sizes) or table.targets.shape[1]
         if earlier and (earlier.criterion, earlier.n_outputs) != (rules.criterion, width):
             raise ValueError("A warm start cannot change the criterion or the number of targets")
@@ -109,18 +133,20 @@ class Bagged(TreeCollection):
             )
         ensemble = state["ensemble_"] = as_ensemble(trees, table, rules, combiner)
         if self.oob_score:
-            state |= self._oob_state(table, *out_of_bag(ensemble, table, bags, self.n_jobs))
+            state |= self._oob_state(table, out_of_bag(ensemble, table, bags, self.n_jobs))
+        if getattr(self, "quantiles", False):
+            state |= QuantileForest(ensemble, table, rules, bags, self.n_jobs).state()
         return table, state
 
-    def _oob_state(self, table: TrainingTable, predicted: Floats, curve: Floats) -> dict[str, Any]:
+    def _oob_state(self, table: TrainingTable, found: OutOfBag) -> dict[str, Any]:
         """The out-of-bag attributes, laid out as in scikit-learn over the rows given to `fit`."""
-        score = curve[-1]
+        predicted, score = found.predictions, found.scores[-1]
         if callable(self.oob_score) and not np.isnan(score):
             score = self.oob_score(*_scored_pair(table, predicted))
         if table.kept is not None:
             kept, predicted = predicted, np.full((table.n_given_rows, predicted.shape[1]), np.nan)
             predicted[table.kept] = kept
-        state = {"oob_score_": float(score), "oob_scores_": curve}
+        state = {"oob_score_": float(score), "oob_scores_": found.scores}
         if not table.classes:
             return state | {"oob_prediction_": squeezed(predicted)}
         sizes = np.array(table.output_sizes)
@@ -128,7 +154,10 @@ class Bagged(TreeCollection):
             padded = np.zeros((len(predicted), len(sizes), sizes.max()))
             padded[:, np.arange(sizes.max()) < sizes[:, None]] = predicted
             predicted = padded.transpose(0, 2, 1)
-        return state | {"oob_decision_function_": predicted}
+        return state | {
+            "oob_decision_function_": predicted,
+            "oob_brier_scores_": found.brier_scores,
+        }
 
     def oob_curve(self) -> Floats:
         """The out-of-bag accuracy or R² after 1, 2, ... members, on the rows left out so far."""
@@ -144,7 +173,7 @@ class Bagged(TreeCollection):
         self._check_fitted()
         if "bags_" not in vars(self):
             raise AttributeError("The members' bags are unknown: they were not fitted on one table")
-        return Bags(*vars(self)["bags_"]["sizes"])
+        return stored_bags(vars(self))
 
     def _given_rows(self, rows: Ints) -> Ints:
         return self.kept_rows_[rows] if hasattr(self, "kept_rows_") else rows

@@ -12,7 +12,8 @@ from sklearn.utils._param_validation import Interval, RealNotInt
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
-from quickwood.data.training import TrainingTable
+from quickwood.data.tables import open_table
+from quickwood.data.training import TrainingTable, fit_schema
 from quickwood.estimators.bagged import Bagged
 from quickwood.estimators.base import TreeClassifier, TreeRegressor
 from quickwood.estimators.members import (
@@ -26,8 +27,9 @@ from quickwood.estimators.members import (
 from quickwood.estimators.parameters import CONSTRAINTS, count_of
 from quickwood.estimators.wrapping import Wrapping
 from quickwood.grow.bags import Bags
+from quickwood.grow.out_of_bag import OutOfBag
 from quickwood.model.outputs import outputs_of
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Ints, Matrix
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -68,6 +70,10 @@ class Bagging(Bagged, Wrapping):
         X = aligned(self.schema_, X) if earlier else X
         data = foreign_data(self, X, y, sample_weight, self._known_classes())
         bags = self._bags(data.table)
+        if (matrix := _encoded(data.X, self.n_jobs)) is not None:
+            bags = bags.with_copies(matrix, data.table.targets)
+        bags = bags.with_weights(data.table.weights)
+        draw_weights = bags.draw_weights(data.table.weights)
         state = self._bag_state(data.table, bags)
         columns = [bags.columns(seed) for seed in seeds]
         members = Parallel(self.n_jobs, verbose=self.verbose)(
@@ -75,7 +81,7 @@ class Bagging(Bagged, Wrapping):
                 self.estimator,
                 take_columns(data.X, drawn),
                 data.y,
-                data.table.weights * bags.counts(seed),
+                draw_weights * bags.counts(seed),
                 seed,
             )
             for seed, drawn in zip(seeds, columns, strict=True)
@@ -83,7 +89,7 @@ class Bagging(Bagged, Wrapping):
         for name, new in (("members_", members), ("columns_", columns), ("seeds_", seeds)):
             state[name] = earlier.get(name, []) + new
         if self.oob_score:
-            state |= self._oob_state(data.table, *_foreign_out_of_bag(data, bags, state))
+            state |= self._oob_state(data.table, _foreign_out_of_bag(data, bags, state))
         return self._set_fitted(data.table, **state)
 
     def _with_inputs(self, X: Any) -> Any:
@@ -116,15 +122,21 @@ class Bagging(Bagged, Wrapping):
         return LazyList(len(seeds), drawn)
 
 
-def _foreign_out_of_bag(
-    data: ForeignData, bags: Bags, state: dict[str, Any]
-) -> tuple[Floats, Floats]:
+def _encoded(X: Any, n_jobs: int | None) -> Matrix | None:
+    """The table as numbers, to find copies in, or None if only its estimator can read it."""
+    try:
+        return fit_schema(open_table(X), None, 1, n_jobs)[1]
+    except (TypeError, ValueError):
+        return None
+
+
+def _foreign_out_of_bag(data: ForeignData, bags: Bags, state: dict[str, Any]) -> OutOfBag:
     """Like `out_of_bag`, for other libraries' estimators."""
     from sklearn.metrics import accuracy_score, r2_score  # Slow to import.
 
     table, classes = data.table, data.table.classes[0] if data.table.classes else None
     total = np.zeros((bags.n_rows, sum(table.output_sizes) or table.targets.shape[1]))
-    voters, curve = np.zeros((bags.n_rows, 1)), []
+    voters, curve, brier_scores = np.zeros((bags.n_rows, 1)), [], []
     for member, columns, seed in zip(
         state["members_"], state["columns_"], state["seeds_"], strict=True
     ):
@@ -140,7 +152,11 @@ def _foreign_out_of_bag(
             curve.append(
                 accuracy_score(truth, mean.argmax(1)) if table.classes else r2_score(truth, mean)
             )
-    return total / np.where(voters > 0, voters, np.nan), np.array(curve)
+        if table.classes:
+            errors = mean - (truth == np.arange(mean.shape[1]))
+            brier_scores.append((errors**2).sum(axis=1).mean() if scored.any() else np.nan)
+    predictions = total / np.where(voters > 0, voters, np.nan)
+    return OutOfBag(predictions, np.array(curve), np.array(brier_scores))
 
 
 class BaggingClassifier(Bagging, TreeClassifier):

@@ -18,6 +18,8 @@ from quickwood.predict.quantiles import LeafTargets, predict_quantiles
 from quickwood.predict.scores import predict, predict_shares
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
+_BLOCK_SHARES = 1 << 22
+
 
 class TableModel(Explaining, Saving):
     """A model of a table. Its whole fitted state is the attributes whose names end in "_"."""
@@ -103,7 +105,14 @@ class FittedClassifier(FittedTrees):
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
-        return self._labels(self._predict_table(X))
+        ensemble = vars(self).get("ensemble_")
+        if ensemble is None or not ensemble.trees.is_sparse:
+            return self._labels(self._predict_table(X))
+        # The shares of so many classes are only ever held for a block of rows.
+        matrix, step = self._encode(X), max(1, _BLOCK_SHARES // ensemble.n_outputs)
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+        blocks = (matrix[start : start + step] for start in range(0, matrix.shape[0] or 1, step))
+        return np.concatenate([self._labels(self._predict_matrix(block)) for block in blocks])
 
     def predict_proba(self, X: Any) -> Any:
         """Probabilities in the order of `classes_`; a list of arrays for several targets."""
@@ -144,6 +153,11 @@ class FittedQuantiles(FittedTrees):
         shares = np.array(quantiles, np.float64, ndmin=1)
         if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
-        stored = LeafTargets(*self.leaf_targets_)
-        predicted = predict_quantiles(self.ensemble_, stored, matrix, shares, self.n_jobs)
+        state, stored = vars(self), LeafTargets(*self.leaf_targets_)
+        if (levels := state.get("quantile_levels_")) is not None:
+            shares = np.interp(shares, np.linspace(0, 1, len(levels)), levels)
+        signs = state.get("monotonic_signs_")
+        predicted = predict_quantiles(self.ensemble_, stored, signs, matrix, shares, self.n_jobs)
+        if signs is not None:  # Then the stored targets are residuals.
+            predicted = (predicted + self._predict_matrix(matrix)).clip(*state["target_range_"])
         return predicted if np.ndim(quantiles) else predicted[:, 0]

@@ -19,7 +19,6 @@ from quickwood.estimators.parameters import (
 from quickwood.estimators.tree import DecisionTree, SeveralTargets
 from quickwood.model.nodes import node_table
 from quickwood.predict.leaves import path_matrix
-from quickwood.predict.quantiles import collect_targets
 from quickwood.runtime.arrays import Ints
 
 
@@ -36,9 +35,6 @@ class Forest(TreeParameters, SeveralTargets, Bagged):
             raise ValueError("max_samples cannot be set if bootstrap=False")
         quantiles = getattr(self, "quantiles", False)
         table, state = self._grow(X, y, sample_weight, self.aggregation, multi_output=not quantiles)
-        if quantiles:
-            stored = collect_targets(state["ensemble_"], table, self.n_jobs)
-            state["leaf_targets_"] = list(stored)
         return self._set_fitted(table, **state)
 
     def _tree(self) -> DecisionTree:

@@ -18,6 +18,8 @@ from quickwood.runtime.arrays import Ints
 _COUNT = Interval(Integral, 1, None, closed="left")
 _FRACTION = Interval(RealNotInt, 0, 1, closed="right")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+# Up to here, a leaf holds a share for every class, and vector instructions add them all at once.
+_MOST_FULL_CLASSES = 32
 _SAME_CRITERION = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 
 CONSTRAINTS: dict[str, Any] = {
@@ -140,6 +142,7 @@ class TreeParameters:
             multiway=self.categorical_split == "multiway",
             monotonic=monotonic_signs(self.monotonic_cst, table),
             ccp_alpha=float(self.ccp_alpha),
+            is_sparse=max(table.output_sizes, default=0) > _MOST_FULL_CLASSES,
         )
 
 

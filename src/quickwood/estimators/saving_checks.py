@@ -10,7 +10,7 @@ import numpy as np
 from quickwood.data.limits import MAX_ROWS
 from quickwood.data.schema import refuse_repeated
 from quickwood.estimators.fitted import TableModel
-from quickwood.grow.bags import Bags
+from quickwood.grow.bags import stored_bags
 from quickwood.model.file import require
 from quickwood.model.file_ensemble import check_ensemble, within
 from quickwood.model.file_values import NotSaved
@@ -55,6 +55,19 @@ def _check_parameters(model: Any) -> None:
         thread_count(model.n_jobs)
 
 
+def _check_quantiles(model: Any) -> None:
+    state = vars(model)
+    checked_lookup(model.ensemble_, LeafTargets(*state["leaf_targets_"]))
+    if "monotonic_signs_" in state:
+        _require_numbers(model, "target_range_", (2,))
+        require(not model.ensemble_.derived, "a forest has no derived columns")
+    if (levels := state.get("quantile_levels_")) is not None:
+        _require_numbers(model, "quantile_levels_", (max(len(levels), 2),))
+        require(
+            within(np.diff([0, *levels, 1]), 0), "the quantiles' levels do not rise from 0 to 1"
+        )
+
+
 def _check_trees(model: Any) -> None:
     ensemble, counts = model.ensemble_, _class_counts(model)
     check_ensemble(ensemble, model.schema_.n_levels)
@@ -69,22 +82,32 @@ def _check_trees(model: Any) -> None:
         require(
             within(ensemble.trees.round, 0, ensemble.n_trees - 1), "it has more rounds than trees"
         )
+    if "monotonic_signs_" in vars(model):
+        _require_numbers(model, "monotonic_signs_", (ensemble.n_columns,), "i")
     if "leaf_targets_" in vars(model):
-        checked_lookup(ensemble, LeafTargets(*vars(model)["leaf_targets_"]))
+        _check_quantiles(model)
     if _is(model, "AdaBoost") and counts:
         _require_numbers(model, "leaf_shares_", (len(ensemble.trees.leaf_value), *counts))
         require(model.leaf_shares_.dtype == np.float64, "leaf_shares_ has the wrong type")
 
 
 def _check_bags(model: Any) -> None:
-    bags = Bags(*model.bags_["sizes"])
+    bags = stored_bags(vars(model))
     require(
-        all(isinstance(size, int) and 0 <= size <= MAX_ROWS for size in bags)
+        all(isinstance(size, int) and 0 <= size <= MAX_ROWS for size in bags.sizes)
         and bags.n_drawn_columns <= bags.n_columns == model.n_features_in_,
         "the bags do not match the table",
     )
     if "kept_rows_" in vars(model):
         _require_numbers(model, "kept_rows_", (bags.n_rows,), "iu")
+    n_originals = bags.n_rows
+    if bags.originals is not None:
+        _require_numbers(model, "bag_originals_", (bags.n_rows,), "i")
+        require(within(bags.originals, 0, bags.n_rows - 1), "a row's original does not exist")
+        n_originals = int(bags.originals.max()) + 1
+    if bags.chances is not None:
+        _require_numbers(model, "bag_chances_", (n_originals,))
+        require(n_originals and within(bags.chances, 0, n_originals), "a chance is out of range")
 
 
 def _names(model: Any) -> list[str | None]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quickwood.model.entries import Entries, add_row
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, goes_left, root_of
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.jit import inline, kernel
@@ -191,16 +192,15 @@ def rewalk(
     trees: Trees,
     nodes: Ints,
     values: Floats,
-    lone: Ints,
+    entries: Entries,
     block: Block,
     work: Scratch,
     is_plain: bool,
 ) -> None:
-    """Add every tree's `values`, times its weight. A plain block meets no category or gap.
+    """Add every tree's leaf, times its weight. A plain block meets no category or gap.
 
-    `lone` is, for each row of `values`, the only place where it is not 0, or else -1.
+    Leaves of one number are in `values`. If that is empty, the leaves are in `entries`.
     """
-    width = len(values) // len(lone)
     n_outputs = len(block.own) // block.n_rows
     for tree in range(len(trees.weight)):
         if is_plain:  # Each case is compiled without the other's work.
@@ -212,25 +212,19 @@ def rewalk(
         weight, first = trees.weight[tree], trees.output[tree]
         for row in range(block.n_rows):
             if not block.seen[(tree * BLOCK_ROWS + row) >> 3] >> (row & 7) & 1:
-                own, leaf = (
-                    block.own[row * n_outputs + first :],
-                    values[~work.places[row] * width :],
-                )
-                for output in range(width):
-                    own[output] += weight * leaf[output]
+                own, leaf = block.own[row * n_outputs + first :], ~work.places[row]
+                if len(values) > 0:
+                    own[0] += weight * values[leaf]
+                else:
+                    add_row(entries, leaf, weight, own)
         for number in range(BLOCK_ROWS, end):
             walker = work.walkers[number]
             row, donor = (walker & _IN_GROUP) >> _ROW_SHIFT, walker & LANES - 1
             swap = (row * block.n_groups + (walker >> _GROUP_SHIFT)) * block.n_donors + donor - 1
             change = block.change[swap * n_outputs + first :]
             old, new = ~work.places[row], ~work.places[number]
-            if width == 1:
+            if len(values) > 0:
                 change[0] += weight * (values[new] - values[old])
-            elif lone[old] | lone[new] >= 0:  # As are nearly all of a forest's class shares.
-                change[lone[old]] -= weight * values[old * width + lone[old]]
-                change[lone[new]] += weight * values[new * width + lone[new]]
             else:
-                for output in range(width):
-                    change[output] += weight * (
-                        values[new * width + output] - values[old * width + output]
-                    )
+                add_row(entries, old, -weight, change)
+                add_row(entries, new, weight, change)

@@ -9,6 +9,7 @@ import numpy as np
 from quickwood.explain import rewalk
 from quickwood.explain.subject import Subject, take_rows
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.entries import NO_ENTRIES
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.links import inverse_link
 from quickwood.predict.scores import apply
@@ -111,9 +112,10 @@ class Rewalker(Swapper):
             group_of[columns] = number
         self._nodes = np.empty((len(trees.column), rewalk.NODE_SIZE), np.int32)
         rewalk.pack_nodes(trees, np.cumsum(is_used, dtype=np.int64) - 1, group_of, self._nodes)
-        self._values = self.subject.ensemble.added_values
-        is_set = self._values != 0
-        self._lone = np.where(is_set.sum(axis=1) <= 1, is_set.argmax(axis=1), -1).astype(np.int32)
+        if trees.values.shape[1] == 1:
+            self._values, self._entries = self.subject.ensemble.added_values, NO_ENTRIES
+        else:
+            self._values, self._entries = np.zeros((0, 1)), self.subject.ensemble.added_entries
 
     def _block_rows(self) -> int:
         return rewalk.BLOCK_ROWS
@@ -136,7 +138,7 @@ class Rewalker(Swapper):
             )
             is_plain = len(trees.set_start) == 1 and not np.isnan(cells).any()
             scratch = rewalk.scratch_for(n_groups, len(donors))
-            rewalk.rewalk(trees, self._nodes, self._values, self._lone, block, scratch, is_plain)
+            rewalk.rewalk(trees, self._nodes, self._values, self._entries, block, scratch, is_plain)
         swapped = np.concatenate(changes, axis=2) if changes[1:] else changes[0]
         swapped += own[:, None, None]
         total = (trees.weight[:, None] * self._counts(rows)).sum(axis=0)[:, None]

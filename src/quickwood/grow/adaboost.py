@@ -98,6 +98,7 @@ class TreeLearner:
     """Grows every round's tree from one ranked table."""
 
     def __init__(self, table: TrainingTable, rules: TreeRules) -> None:
+        rules = dataclasses.replace(rules, is_sparse=False)  # A vote is a score for every class.
         self._table, self._rules = table, rules
         [self._grower] = make_growers(table, rules, 1, thread_count())
         self._trees: list[Trees] = []

@@ -1,6 +1,7 @@
 """Grows independent trees, one to a thread."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator
 
@@ -40,10 +41,12 @@ def as_ensemble(
     )
 
 
-def _bag_weights(table: TrainingTable, counts: Ints, balanced: bool) -> Floats:
+def _bag_weights(
+    table: TrainingTable, draw_weights: Floats, counts: Ints, balanced: bool
+) -> Floats:
     weights = counts.astype(np.float64)
-    if table.weights.strides[0]:  # Otherwise a broadcast 1.
-        weights *= table.weights
+    if draw_weights.strides[0]:  # Otherwise a broadcast 1.
+        weights *= draw_weights
     if balanced:
         weights *= np.prod([balancing_weights(codes, weights) for codes in table.targets.T], axis=0)
     return weights
@@ -64,6 +67,7 @@ def grow_forest(
     collector = TreeCollector(len(seeds) + (0 if earlier is None else len(earlier.weight)))
     if earlier is not None:
         collector.add(earlier)
+        rules = dataclasses.replace(rules, is_sparse=earlier.is_sparse)
     n_rows, n_columns = table.matrix.shape
     # The threads would only queue for the GIL between tiny trees.
     n_growers = (
@@ -75,6 +79,7 @@ def grow_forest(
     waiting: dict[int, list[Trees]] = {}  # Trees join in order, whichever thread finishes first.
     n_joined = 0
     joining = threading.Lock()
+    draw_weights = bags.draw_weights(table.weights)
 
     @contextlib.contextmanager
     def cancelling_on_error() -> Iterator[None]:
@@ -86,7 +91,7 @@ def grow_forest(
             raise
 
     def bag(seed: int) -> tuple[Floats, Ints | None]:
-        return _bag_weights(table, bags.counts(seed), balanced), bags.columns(seed)
+        return _bag_weights(table, draw_weights, bags.counts(seed), balanced), bags.columns(seed)
 
     def grow(index: int, worker: int) -> None:
         nonlocal n_joined

@@ -9,49 +9,53 @@ import numpy as np
 from quickwood.data.training import TrainingTable
 from quickwood.grow.bags import Bags
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.entries import NO_ENTRIES, Entries
 from quickwood.predict.leaves import CHUNK_ROWS, leaf_blocks
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, UInt8s
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # What is summed over the scored rows for each target. A classifier uses only the first target's.
-_ROWS, _LOSS, _TARGET, _SQUARED_TARGET = range(4)
-_N_SUMS = 4
+_ROWS, _LOSS, _TARGET, _SQUARED_TARGET, _BRIER, _N_SUMS = range(6)
+
+
+class OutOfBag(NamedTuple):
+    """What the members predict for the rows that they did not see."""
+
+    predictions: Floats  # NaN for a row that is in every bag.
+    scores: Floats  # Accuracy or R² after each member.
+    brier_scores: Floats  # For classes: the shares' squared errors, summed over a target's classes.
 
 
 class _Forest(NamedTuple):
-    split_start: Ints
-    leaf_value: Ints
-    values: Floats
-    output_sizes: Ints
+    split_start: Int64s
+    leaf_value: Int32s
+    values: Floats  # Of a regression.
+    shares: Entries  # Of classes: what each leaf adds.
+    class_start: Int64s  # Of each target; empty for a regression.
+    target_of: Int64s  # Each class's target.
     centre: Floats  # Subtracted from the values and targets of a regression.
-    left_out: Ints  # One bit for each tree and row.
-    votes: bool
+    left_out: UInt8s  # One bit for each tree and row.
     takes_median: bool
 
 
 @inline
-def _first_largest(values: Floats, start: int, stop: int) -> int:
-    best = start
-    for index in range(start + 1, stop):
-        best = index if values[index] > values[best] else best
-    return best
+def _add_shares(forest: _Forest, row: int, total: Floats, leaders: Ints) -> float:
+    """Add a row of shares or votes to `total`, and return how much its sum of squares grows.
 
-
-@inline
-def _add_shares(forest: _Forest, shares: Floats, labels: Floats, total: Floats) -> float:
-    """Add one tree's class shares or votes, and return 1 if the row is then misclassified."""
-    start, wrong = 0, 0.0
-    for target in range(len(labels)):
-        stop = start + forest.output_sizes[target]
-        if forest.votes:
-            total[_first_largest(shares, start, stop)] += 1.0
-        else:
-            for output in range(start, stop):
-                total[output] += shares[output]
-        wrong = 1.0 if _first_largest(total, start, stop) - start != labels[target] else wrong
-        start = stop
-    return wrong
+    `leaders` is kept as each target's first class with the largest total.
+    """
+    shares, growth = forest.shares, 0.0
+    for entry in range(shares.start[row], shares.start[row + 1]):
+        output, share = shares.output[entry], shares.value[entry]
+        growth += share * (2 * total[output] + share)
+        total[output] += share
+        leader = leaders[forest.target_of[output]]
+        leads = total[output] > total[leader] or (
+            total[output] == total[leader] and output < leader
+        )
+        leaders[forest.target_of[output]] = output if leads else leader
+    return growth
 
 
 @inline
@@ -69,16 +73,17 @@ def _add_to_median(ordered: Floats, count: int, value: float) -> float:
 def _predict_rows(
     forest: _Forest,
     first_row: int,
-    leaves: Ints,
+    leaves: Int32s,
     targets: Floats,
     predictions: Floats,
     steps: Floats,
-    voters: Ints,
+    voters: Int64s,
     ordered: Floats,
+    leaders: Int64s,
 ) -> None:
     """Fill `predictions`, which are zeros, and add to `steps` how each tree changes the sums."""
     n_trees, width = len(forest.split_start) - 1, len(forest.centre)
-    n_targets = len(forest.output_sizes) if len(forest.output_sizes) else width
+    n_targets = len(leaders)
     n_bytes = len(forest.left_out) // n_trees
     for row in range(len(leaves) // n_trees):
         n_voters, bit = 0, first_row + row
@@ -90,19 +95,29 @@ def _predict_rows(
         for voter in range(n_voters):
             tree = voters[voter]
             leaf = forest.split_start[tree] + tree + leaves[row * n_trees + tree]
-            value_at[voter] = forest.leaf_value[leaf] * width
+            value_at[voter] = forest.leaf_value[leaf]
         total = predictions[row * width : (row + 1) * width]
         truth = targets[row * n_targets : (row + 1) * n_targets]
         if n_voters == 0:
             for output in range(width):
                 total[output] = np.nan
-        elif len(forest.output_sizes):
+        elif len(forest.class_start):
             steps[voters[0] * n_targets * _N_SUMS + _ROWS] += 1.0
-            before = 0.0
+            for target in range(n_targets):
+                leaders[target] = forest.class_start[target]
+            before = brier_before = squares = 0.0
             for voter in range(n_voters):
-                loss = _add_shares(forest, forest.values[value_at[voter] :], truth, total)
-                steps[voters[voter] * n_targets * _N_SUMS + _LOSS] += loss - before
-                before = loss
+                squares += _add_shares(forest, value_at[voter], total, leaders)
+                loss = right_shares = 0.0
+                for target in range(n_targets):
+                    label = forest.class_start[target] + int(truth[target])
+                    loss = 1.0 if leaders[target] != label else loss
+                    right_shares += total[label]
+                brier = 1 + (squares / (voter + 1) - 2 * right_shares) / ((voter + 1) * n_targets)
+                step = steps[voters[voter] * n_targets * _N_SUMS :]
+                step[_LOSS] += loss - before
+                step[_BRIER] += brier - brier_before
+                before, brier_before = loss, brier
             for output in range(width):
                 total[output] /= n_voters
         else:
@@ -114,7 +129,7 @@ def _predict_rows(
                 steps[first + _SQUARED_TARGET] += wanted * wanted
                 before = running = estimate = 0.0
                 for voter in range(n_voters):
-                    value = forest.values[value_at[voter] + target] - forest.centre[target]
+                    value = forest.values[value_at[voter] * width + target] - forest.centre[target]
                     running += value
                     estimate = running / (voter + 1)
                     if forest.takes_median:
@@ -127,7 +142,7 @@ def _predict_rows(
 
 def _scores(sums: Floats, classify: bool) -> Floats:
     """Accuracy or R² after each tree, NaN while no row is scored."""
-    rows, loss, target, squared_target = np.moveaxis(sums, 2, 0)
+    rows, loss, target, squared_target, _ = np.moveaxis(sums, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         if classify:
             return (rows[:, 0] - loss[:, 0]) / rows[:, 0]
@@ -138,8 +153,8 @@ def _scores(sums: Floats, classify: bool) -> Floats:
 
 def out_of_bag(
     ensemble: Ensemble, table: TrainingTable, bags: Bags, n_jobs: int | None
-) -> tuple[Floats, Floats]:
-    """Each row's prediction, NaN if it is in every bag, and the score after each tree."""
+) -> OutOfBag:
+    """Predict and score each training row with the trees whose bags left it out."""
     trees, n_trees, n_threads = ensemble.trees, ensemble.n_trees, thread_count(n_jobs)
     targets, classify = table.targets, bool(table.classes)
 
@@ -151,10 +166,11 @@ def out_of_bag(
         trees.split_start,
         trees.leaf_value,
         trees.values,
-        np.array(table.output_sizes, np.int64),
+        ensemble.added_entries if classify else NO_ENTRIES,
+        np.cumsum([0, *table.output_sizes], dtype=np.int64)[:-1],
+        np.repeat(np.arange(len(table.classes), dtype=np.int64), np.array(table.output_sizes, int)),
         np.zeros(ensemble.n_outputs) if classify else np.median(sampled, axis=0),
         np.array(run_tasks(left_out, n_trees, n_threads)),
-        ensemble.combiner == "vote",
         ensemble.combiner == "median",
     )
     predictions = np.zeros((len(targets), ensemble.n_outputs))
@@ -163,7 +179,8 @@ def out_of_bag(
     def predict_chunk(start: int, leaves: Ints, chunk: int, _: int) -> Floats:
         leaves = leaves[chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
         start += chunk * CHUNK_ROWS
-        steps, scratch = np.zeros(shape), (np.zeros(2 * n_trees, np.int64), np.zeros(n_trees))
+        steps = np.zeros(shape)
+        scratch = np.zeros(2 * n_trees, np.int64), np.zeros(n_trees), np.zeros(shape[1], np.int64)
         _predict_rows(forest, start, leaves, targets[start:], predictions[start:], steps, *scratch)
         return steps
 
@@ -172,4 +189,7 @@ def out_of_bag(
             n_chunks = -(-len(leaves) // CHUNK_ROWS)
             yield from run_tasks(partial(predict_chunk, start, leaves), n_chunks, n_threads)
 
-    return predictions, _scores(np.cumsum(sum(chunk_steps()), axis=0), classify)
+    sums = np.cumsum(sum(chunk_steps()), axis=0)
+    with np.errstate(invalid="ignore"):
+        brier_scores = sums[:, 0, _BRIER] / sums[:, 0, _ROWS]
+    return OutOfBag(predictions, _scores(sums, classify), brier_scores)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from quickwood.features.feature import CellFeature
+from quickwood.model.entries import Entries, entries_of, vote_entries
 from quickwood.model.trees import Trees, make_trees
 from quickwood.runtime.arrays import Floats
 
@@ -75,13 +76,18 @@ class Ensemble:
         return self.needs_offset or bool(self.offset_columns)
 
     @property
+    def added_entries(self) -> Entries:
+        """The non-zero leaf values that a sum, mean or vote adds up."""
+        entries = entries_of(self.trees)
+        return vote_entries(entries, self.output_sizes) if self.combiner == "vote" else entries
+
+    @property
     def added_values(self) -> Floats:
-        """The table of leaf values that a sum, mean or vote adds up."""
-        if self.combiner != "vote":
-            return self.trees.values
-        groups = np.split(self.trees.values, np.cumsum(self.output_sizes)[:-1].astype(int), axis=1)
-        votes = [group.argmax(axis=1)[:, None] == np.arange(group.shape[1]) for group in groups]
-        return np.hstack(votes, dtype=np.float64)
+        """`added_entries` as a full table, which for sparse trees may be very large."""
+        trees = self.trees
+        if self.combiner != "vote" and not trees.is_sparse:
+            return trees.values
+        return self.added_entries.table(np.arange(trees.n_value_rows), trees.values.shape[1])
 
     def layout(self, build: Callable[["Ensemble"], Layout]) -> Layout:
         """`build(self)`, kept for later calls but never saved or pickled."""

@@ -13,10 +13,18 @@ from quickwood.model.ensemble import (
     Link,
     OffsetColumn,
 )
+from quickwood.model.entries import entries_of
 from quickwood.model.file import require
 from quickwood.model.file_arrays import pack_array, pack_shapes, unpack_array, unpack_shapes
 from quickwood.model.file_features import check_sources, pack_feature, unpack_feature
-from quickwood.model.trees import CATEGORICAL, CHAINED, FIELD_TYPES, MISSING_LEFT, Trees
+from quickwood.model.trees import (
+    CATEGORICAL,
+    CHAINED,
+    ENTRY_FIELDS,
+    FIELD_TYPES,
+    MISSING_LEFT,
+    Trees,
+)
 from quickwood.runtime.arrays import Array, Ints
 from quickwood.runtime.threads import run_tasks, thread_count
 
@@ -31,7 +39,7 @@ _LARGEST = float(np.finfo(np.float64).max)
 
 def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
     trees = ensemble.trees
-    shares_values = not np.array_equal(trees.leaf_value, np.arange(len(trees.values)))
+    shares_values = not np.array_equal(trees.leaf_value, np.arange(trees.n_value_rows))
     return {
         **{name: getattr(ensemble, name) for name in _SETTINGS},
         "n_columns": int(ensemble.n_columns),
@@ -49,6 +57,7 @@ def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
 
 def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
     """The ensemble, which is not fit for use until it has passed `check_ensemble`."""
+    packed = dict.fromkeys(ENTRY_FIELDS, np.zeros(0, np.uint8)) | packed  # New in version 3.
     n_trees = len(unpack_array(packed["weight"], np.float64))
     n_splits = len(unpack_array(packed["flags"], np.uint8))
     jobs: list[Callable[[], Any]] = [partial(unpack_shapes, packed["shapes"], n_trees, n_splits)]
@@ -117,12 +126,38 @@ def _check_outputs(ensemble: Ensemble) -> None:
         within(trees.round, 0) and (trees.round[1:] >= trees.round[:-1]).all(),
         "the rounds are out of order",
     )
-    require(within(trees.leaf_value, 0, len(trees.values) - 1), "a leaf's value is out of range")
+    require(within(trees.leaf_value, 0, trees.n_value_rows - 1), "a leaf's value is out of range")
     require(
         within(trees.values) and within(trees.weight) and within(ensemble.base_score),
         "a value or a weight is not finite",
     )
     require(within(trees.leaf_weight, 0) and within(trees.leaf_rows, 0), "a cover is negative")
+
+
+def _check_entries(ensemble: Ensemble) -> None:
+    trees = ensemble.trees
+    require(
+        within(trees.entry_count, 0)
+        and trees.entry_count.sum(dtype=np.int64)
+        == len(trees.entry_output)
+        == len(trees.entry_value),
+        "the leaves' entries do not match their counts",
+    )
+    if not trees.is_sparse:
+        return
+    require(
+        len(trees.values) == 0
+        and ensemble.combiner in ("mean", "vote")
+        and max(ensemble.output_sizes, default=0) > 2,
+        "only the shares of many classes may be sparse",
+    )
+    places = entries_of(trees).row * ensemble.n_outputs + trees.entry_output
+    require(
+        within(trees.entry_output, 0, ensemble.n_outputs - 1)
+        and (places[1:] > places[:-1]).all()
+        and within(trees.entry_value, 0, 1),
+        "a leaf's entry is out of range or out of order",
+    )
 
 
 def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
@@ -178,6 +213,7 @@ def check_ensemble(ensemble: Ensemble, n_levels: Ints) -> None:
     require(ensemble.n_columns == len(n_levels) > 0, "the columns do not match the trees")
     _check_lengths(trees)
     _check_outputs(ensemble)
+    _check_entries(ensemble)
     _check_offsets(ensemble, n_levels)
     for feature in ensemble.derived:
         check_sources(feature, len(n_levels))

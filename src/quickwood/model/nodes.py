@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.entries import value_table
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, make_trees
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.jit import inline, kernel
@@ -131,7 +132,7 @@ def _sums(ensemble: Ensemble, tree: int) -> _Sums:
     trees, criterion = ensemble.trees, ensemble.criterion
     start, stop = trees.split_start[tree : tree + 2]
     n_splits, leaves = stop - start, slice(start + tree, stop + tree + 1)
-    values = trees.values[trees.leaf_value[leaves]]
+    values = value_table(trees, trees.leaf_value[leaves])
     n_targets = len(ensemble.output_sizes) or values.shape[1]
     if len(trees.leaf_impurity):
         impurity = trees.leaf_impurity[leaves]

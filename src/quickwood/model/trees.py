@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel, reserve
+from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, for_kernel, reserve
 from quickwood.runtime.jit import inline
 
 # Bits of `Trees.flags`.
@@ -27,6 +27,10 @@ class Trees(NamedTuple):
     with them. A multiway node is a chain of category splits that each send their set left; every
     link but the first is CHAINED, and the last right child is the leaf for values with no branch,
     which may have no weight.
+
+    Most classes are absent from a leaf when there are many. Such trees are sparse: `values` has its
+    width but no rows, and the `entry_` arrays hold the rows' non-zero entries. `entries.py` reads
+    either form.
 
     Every array is C-contiguous, writable and of the type in `FIELD_TYPES`.
     """
@@ -52,8 +56,21 @@ class Trees(NamedTuple):
     # Set `s` is `set_codes[set_start[s]:set_start[s + 1]]`, ascending.
     set_start: Ints
     set_codes: Ints
+    # Empty unless the trees are sparse.
+    entry_count: Int32s  # For each row of values.
+    entry_output: Int32s  # Ascending within a row.
+    entry_value: Floats
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.entry_count) > 0
+
+    @property
+    def n_value_rows(self) -> int:
+        return len(self.values) + len(self.entry_count)
 
 
+ENTRY_FIELDS = ("entry_count", "entry_output", "entry_value")
 _TREE_FIELDS = ("weight", "output", "round", "seed")
 SPLIT_FIELDS = ("column", "threshold", "children", "flags", "gain")
 LEAF_FIELDS = ("leaf_value", "leaf_weight", "leaf_rows", "leaf_impurity")
@@ -75,11 +92,15 @@ FIELD_TYPES: dict[str, type] = {
     "values": np.float64,
     "set_start": np.int64,
     "set_codes": np.int32,
+    "entry_count": np.int32,
+    "entry_output": np.int32,
+    "entry_value": np.float64,
 }
 
 
 def make_trees(**fields: object) -> Trees:
     """Trees from lists or arrays of any type, copied only where the kernels need it."""
+    fields = dict.fromkeys(ENTRY_FIELDS, ()) | fields
     return Trees(**{name: for_kernel(fields[name], dtype) for name, dtype in FIELD_TYPES.items()})
 
 
@@ -152,7 +173,7 @@ class TreeCollector:
         shifted = trees._replace(
             split_start=trees.split_start[1:] + used["column"],
             threshold=threshold,
-            leaf_value=trees.leaf_value + used["values"] // self._width,
+            leaf_value=trees.leaf_value + used["values"] // self._width + used["entry_count"],
             set_start=trees.set_start[1:] + used["set_codes"],
         )
         for name, new in zip(Trees._fields, shifted, strict=True):
@@ -175,7 +196,7 @@ def join_trees(parts: Iterable[Trees]) -> Trees:
     return collector.finish()
 
 
-def _runs(starts: Ints, sizes: Ints) -> Ints:
+def runs(starts: Ints, sizes: Ints) -> Ints:
     """So many consecutive numbers from each start."""
     return np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
 
@@ -190,6 +211,10 @@ def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
     sets = threshold[is_set].astype(np.int64)
     threshold[is_set] = np.arange(len(sets))
     sizes = trees.set_start[sets + 1] - trees.set_start[sets]
+    no_rows = used_values[:0]
+    full_rows, sparse_rows = (no_rows, used_values) if trees.is_sparse else (used_values, no_rows)
+    counts = trees.entry_count[sparse_rows]
+    entries = runs(np.cumsum(trees.entry_count)[sparse_rows] - counts, counts)
     return make_trees(
         split_start=trees.split_start[start : stop + 1] - splits.start,
         **{name: getattr(trees, name)[start:stop] for name in _TREE_FIELDS},
@@ -197,16 +222,19 @@ def slice_trees(trees: Trees, start: int, stop: int) -> Trees:
         **{n: getattr(trees, n)[leaves] for n in ("leaf_weight", "leaf_rows", "leaf_impurity")},
         threshold=threshold,
         leaf_value=leaf_value,
-        values=trees.values[used_values],
+        values=trees.values[full_rows],
         set_start=np.append(0, np.cumsum(sizes)),
-        set_codes=trees.set_codes[_runs(trees.set_start[sets], sizes)],
+        set_codes=trees.set_codes[runs(trees.set_start[sets], sizes)],
+        entry_count=counts,
+        entry_output=trees.entry_output[entries],
+        entry_value=trees.entry_value[entries],
     )
 
 
 def reorder_trees(trees: Trees, order: Ints) -> Trees:
     """A booster's trees in another order. The caller numbers the rounds afresh."""
     starts, sizes = trees.split_start[order], np.diff(trees.split_start)[order]
-    splits, leaves = _runs(starts, sizes), _runs(starts + order, sizes + 1)
+    splits, leaves = runs(starts, sizes), runs(starts + order, sizes + 1)
     moved = trees._replace(
         split_start=np.append(0, np.cumsum(sizes)),
         **{name: getattr(trees, name)[order] for name in _TREE_FIELDS},

@@ -2,8 +2,13 @@
 
 Each tree shares a weight of 1 among the training rows in a new row's leaf. A quantile is the lowest
 training target at which the running weight reaches its share, so quantiles never cross.
+
+The targets in a tree's leaves need not rise where its predictions must. So a forest under monotonic
+constraints stores residuals, and looks them up without the constrained columns. Its quantile is the
+prediction, which is monotone, plus an amount that those columns do not change.
 """
 
+import dataclasses
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +16,7 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.trees import CHAINED, Trees
+from quickwood.model.trees import CHAINED, MISSING_LEFT, Trees
 from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.jit import kernel
@@ -28,7 +33,9 @@ class LeafTargets(NamedTuple):
     leaf_sizes: Ints
 
 
-class _Lookup(NamedTuple):
+class Lookup(NamedTuple):
+    """`LeafTargets` as kernels read them."""
+
     targets: Floats
     weights: Floats
     members: Ints
@@ -48,6 +55,16 @@ def _group_by_leaf(leaves: Ints, order: Ints, sizes: Ints, ends: Ints, members: 
         leaf = leaves[order[position]]
         members[ends[leaf]] = position
         ends[leaf] += 1
+
+
+def blind_to(ensemble: Ensemble, signs: Ints | None) -> Ensemble:
+    """The forest in which a split on a constrained column sends every row the way of gaps."""
+    if signs is None:
+        return ensemble
+    trees = ensemble.trees
+    taken = np.where(trees.flags & MISSING_LEFT, *trees.children.T)
+    children = np.where(signs[trees.column, None] != 0, taken[:, None], trees.children)
+    return dataclasses.replace(ensemble, trees=trees._replace(children=children))
 
 
 def collect_targets(ensemble: Ensemble, table: TrainingTable, n_jobs: int | None) -> LeafTargets:
@@ -85,7 +102,7 @@ def _widen_fallbacks(trees: Trees, bounds: Ints) -> None:
                 bounds[leaf] = bounds[2 * (start + tree + ~first)]
 
 
-def checked_lookup(ensemble: Ensemble, stored: LeafTargets) -> _Lookup:
+def checked_lookup(ensemble: Ensemble, stored: LeafTargets) -> Lookup:
     """Checks the arrays, which may come from a file, since the kernel trusts them."""
     targets, weights = (np.require(array, np.float64, ["C", "W"]).ravel() for array in stored[:2])
     members, first_leaf = np.require(stored.members, np.int32, ["C", "W"]), first_leaves(ensemble)
@@ -100,12 +117,12 @@ def checked_lookup(ensemble: Ensemble, stored: LeafTargets) -> _Lookup:
         raise ValueError("The model's stored targets do not match its trees")
     bounds = np.column_stack([np.append(0, ends[:-1]), ends])
     _widen_fallbacks(ensemble.trees, bounds)
-    return _Lookup(targets, weights, members, first_leaf, bounds)
+    return Lookup(targets, weights, members, first_leaf, bounds)
 
 
 @kernel
 def _quantile_rows(
-    lookup: _Lookup,
+    lookup: Lookup,
     leaves: Ints,
     shares: Floats,
     out: Floats,
@@ -155,17 +172,25 @@ def _quantile_rows(
             answers[index] = lookup.targets[member]
 
 
-def _no_lookups(_: Ensemble) -> list[_Lookup]:
+def _no_lookups(_: Ensemble) -> list[tuple[Lookup, Ensemble | None]]:
     return []
 
 
 def predict_quantiles(
-    ensemble: Ensemble, stored: LeafTargets, matrix: Matrix, shares: Floats, n_jobs: int | None
+    ensemble: Ensemble,
+    stored: LeafTargets,
+    signs: Ints | None,
+    matrix: Matrix,
+    shares: Floats,
+    n_jobs: int | None,
 ) -> Floats:
+    """Quantiles of the stored targets, with shape (rows, shares), blind to columns with `signs`."""
     cache = ensemble.layout(_no_lookups)
     if not cache:
-        cache.append(checked_lookup(ensemble, stored))
-    lookup, order = cache[0], np.argsort(shares)
+        # An ensemble that held itself would live until a garbage collection.
+        blind = None if signs is None else blind_to(ensemble, signs)
+        cache.append((checked_lookup(ensemble, stored), blind))
+    (lookup, blind), order = cache[0], np.argsort(shares)
     out = np.empty((matrix.shape[0], len(shares)))
     n_words = (len(lookup.targets) + 63) >> 6
     scratch: dict[int, tuple[Array, Array, Array]] = {}
@@ -178,7 +203,7 @@ def predict_quantiles(
         rows = slice(chunk * CHUNK_ROWS, (chunk + 1) * CHUNK_ROWS)
         _quantile_rows(lookup, leaves[rows], shares[order], out[start:][rows], *scratch[worker])
 
-    for start, leaves in leaf_blocks(ensemble, matrix, n_jobs):
+    for start, leaves in leaf_blocks(blind or ensemble, matrix, n_jobs):
         n_chunks = -(-len(leaves) // CHUNK_ROWS)
         run_tasks(partial(predict_chunk, start, leaves), n_chunks, thread_count(n_jobs))
     return out[:, np.argsort(order)]

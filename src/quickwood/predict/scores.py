@@ -8,14 +8,16 @@ import numpy as np
 
 from quickwood.data.cells import Cells, cells_of
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.entries import Entries, add_row
 from quickwood.predict import blend
 from quickwood.predict.derived import check_columns, with_derived
 from quickwood.predict.keyed_nodes import mean_steps
 from quickwood.predict.links import Totals, class_count, class_shares, inverse_link
 from quickwood.predict.offsets import row_offsets
 from quickwood.predict.walk import Walker
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, for_kernel
+from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Matrix, for_kernel
 from quickwood.runtime.cached import cached_property
+from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
@@ -27,13 +29,27 @@ _BLOCK_WORDS = 1 << 18
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
 
 
+@kernel
+def _add_leaves(entries: Entries, weights: Floats, value_rows: Int32s, sums: Floats) -> None:
+    """Add to `sums` (rows, outputs) each tree's weight times its row of `entries`."""
+    n_trees = len(weights)
+    n_rows = len(value_rows) // n_trees
+    for row in range(n_rows):
+        own = sums[row * (len(sums) // n_rows) :]
+        for tree in range(n_trees):
+            add_row(entries, value_rows[row * n_trees + tree], weights[tree], own)
+
+
 class Predictor:
     """What a prediction needs beyond the ensemble's arrays, with rough costs in cycles a row."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         # A copy with no layouts, or this one would keep its owner alive until a garbage collection.
         self._ensemble = ensemble = dataclasses.replace(ensemble)
-        trees, values = ensemble.trees, for_kernel(ensemble.added_values, np.float64)
+        trees = ensemble.trees
+        # Then the walk only finds each row's leaves, and `combined` does the rest.
+        self.combines_leaves = "median" in ensemble.combiner or trees.is_sparse
+        values = for_kernel(trees.values if trees.is_sparse else ensemble.added_values, np.float64)
         # Vector leaves are added four lanes at a time.
         padding = -values.shape[1] % 4 if values.shape[1] > 1 else 0
         self.values = np.pad(values, ((0, 0), (0, padding))) if padding else values
@@ -44,7 +60,8 @@ class Predictor:
         self._n_columns = ensemble.n_columns + len(ensemble.derived)
         n_splits, n_used = np.diff(trees.split_start), min(self._n_columns, len(trees.column))
         self._n_steps = mean_steps(trees) + len(n_splits)
-        adding = len(n_splits) * (self.values.shape[1] // 4) * 2 + 4 * ensemble.n_outputs
+        adding = len(n_splits) * (0 if trees.is_sparse else self.values.shape[1] // 4) * 2
+        adding += 4 * ensemble.n_outputs
         self._walk_cost = 6 * self._n_steps + 4 * min(n_used, 3 * self._n_steps) + adding
         step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
         sparse_cost = step_cost + 1.5 * len(n_splits) + adding
@@ -101,26 +118,38 @@ class Predictor:
         run_tasks(fill_block, n_blocks if out.size else 0, n_threads)
         return out
 
-    def _fill_medians(self, cells: Cells, start: int, out: Floats) -> None:
+    @cached_property
+    def _entries(self) -> Entries:
+        return self._ensemble.added_entries
+
+    def combined(self, value_rows: Ints) -> Floats:
+        """Scores without the base, from the `leaf_value` that each row reaches in each tree."""
+        ensemble = self._ensemble
+        if not ensemble.trees.is_sparse:
+            return median_of(ensemble, value_rows)
+        sums = np.zeros((len(value_rows), ensemble.n_outputs))
+        _add_leaves(self._entries, ensemble.trees.weight, for_kernel(value_rows, np.int32), sums)
+        sums /= self.totals.divisor
+        return sums
+
+    def _fill_combined(self, cells: Cells, start: int, out: Floats) -> None:
         value_rows = np.empty((len(out), self._ensemble.n_trees), np.int32)
         self._walker.label(cells, start, value_rows)
-        out[:] = median_of(self._ensemble, value_rows) + self.totals.base_score
+        np.add(self.combined(value_rows), self.totals.base_score, out=out)
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
         """Raw scores or, if given its `n_classes`, their shares under the link."""
         (n_rows, n_columns), ensemble = matrix.shape, self._ensemble
         is_dense = isinstance(matrix, np.ndarray)
-        kernel: Walker | blend.Blender
-        if "median" in ensemble.combiner:
-            n_values, raw = (
-                ensemble.n_trees * ensemble.n_outputs,
-                np.empty((n_rows, ensemble.n_outputs)),
-            )
+        scorer: Walker | blend.Blender
+        if self.combines_leaves:
+            n_values = ensemble.n_trees * (1 if ensemble.trees.is_sparse else ensemble.n_outputs)
+            raw = np.empty((n_rows, ensemble.n_outputs))
             cost, row_words = (
                 self._walk_cost + 30 * n_values,
                 n_values + self._walker.row_words(is_dense),
             )
-            self._in_blocks(self._fill_medians, matrix, raw, cost, row_words, n_jobs)
+            self._in_blocks(self._fill_combined, matrix, raw, cost, row_words, n_jobs)
             return class_shares(ensemble.link, raw) if n_classes else raw
         saving = (
             n_rows * (self._dense_saving if is_dense else self._sparse_saving) - self._blend_floor
@@ -128,21 +157,21 @@ class Predictor:
         if saving > 0:
             self._forgone += saving
         if saving > 0 and n_rows > 1 and self._forgone > 0:
-            kernel, cost = self._blender, self._blend_cost
+            scorer, cost = self._blender, self._blend_cost
         else:
-            kernel, cost = self._walker, self._walk_cost
+            scorer, cost = self._walker, self._walk_cost
         out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
         if (
             0 < n_rows * cost < 2 * _SMALLEST_TASK
             and n_columns == ensemble.n_columns == self._n_columns
         ):
-            kernel.score(cells_of(matrix), 0, n_classes, out)
+            scorer.score(cells_of(matrix), 0, n_classes, out)
             return out
 
         def fill(cells: Cells, start: int, rows: Floats) -> None:
-            kernel.score(cells, start, n_classes, rows)
+            scorer.score(cells, start, n_classes, rows)
 
-        return self._in_blocks(fill, matrix, out, cost, kernel.row_words(is_dense), n_jobs)
+        return self._in_blocks(fill, matrix, out, cost, scorer.row_words(is_dense), n_jobs)
 
     def leaves(self, matrix: Matrix, n_jobs: int | None) -> Ints:
         walker, n_trees = self._leaf_walker, self._ensemble.n_trees

@@ -23,7 +23,7 @@ from quickwood.features.weighted_sum import WeightedSum
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import check_columns
 from quickwood.predict.links import class_shares
-from quickwood.predict.scores import Predictor, median_of
+from quickwood.predict.scores import Predictor
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 
@@ -111,15 +111,15 @@ class _DevicePredictor(Predictor):
 
     def _block_sums(self, matrix: Matrix, start: int, stop: int) -> Array:
         ensemble, n_rows = self._ensemble, stop - start
-        takes_median = ensemble.combiner.endswith("median")
+        lists_leaves = self.combines_leaves
         (array, codes), first = _on_device(matrix, start, stop)
         cells = allocate(n_rows * self._n_columns, np.float64)
-        sums = allocate(0 if takes_median else n_rows * ensemble.n_outputs, np.float64)
-        value_rows = allocate(n_rows * ensemble.n_trees * takes_median, np.int32)
+        sums = allocate(0 if lists_leaves else n_rows * ensemble.n_outputs, np.float64)
+        value_rows = allocate(n_rows * ensemble.n_trees * lists_leaves, np.int32)
         read_rows(blocks_for(n_rows), array, first, n_rows, codes, cells)
         walk_rows(blocks_for(n_rows), self._model, cells, n_rows, sums, value_rows)
-        if takes_median:
-            return median_of(ensemble, download(value_rows).reshape(-1, n_rows).T)
+        if lists_leaves:
+            return self.combined(download(value_rows).reshape(-1, n_rows).T)
         return download(sums).reshape(-1, n_rows).T / self.totals.divisor
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
@@ -127,7 +127,8 @@ class _DevicePredictor(Predictor):
         check_columns(ensemble, matrix)
         matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else matrix
         n_held = ensemble.n_trees if ensemble.combiner.endswith("median") else 1
-        step = max(1, _BLOCK_CELLS // (self._n_columns + ensemble.n_outputs * n_held))
+        n_listed = ensemble.n_trees if ensemble.trees.is_sparse else 0
+        step = max(1, _BLOCK_CELLS // (self._n_columns + ensemble.n_outputs * n_held + n_listed))
         raw = np.empty((n_rows, ensemble.n_outputs))
         for start in range(0, n_rows, step):
             stop = min(start + step, n_rows)

@@ -7,7 +7,7 @@ import numpy as np
 from quickwood.data.ranks import RankTable
 from quickwood.grow.cart.allocation import allocate
 from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
-from quickwood.grow.cart.packing import label_rows, make_shelf, shelve_tree, shelved_trees
+from quickwood.grow.cart.packing import N_COUNTS, label_rows, make_shelf, shelve_tree, shelved_trees
 from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF, Work
@@ -32,11 +32,7 @@ class TreeGrower:
         self._rules = rules
         self._use(allocate(table, targets, output_sizes, rules))
         self._all_columns = self._work.columns.copy()
-        # Otherwise the leaves determine the gains.
-        self._keeps_gain = (
-            rules.multiway or rules.monotonic is not None or rules.criterion == "absolute_error"
-        )
-        self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(5, np.int64), False)
+        self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
         self._is_cancelled = False
 
     def cancel(self) -> None:
@@ -86,7 +82,7 @@ class TreeGrower:
                 parts += [shelved_trees(shelf)] if number else []
                 n_to_come = len(seeds) - number
                 room = shelf.needed * (n_to_come + n_to_come // 4)
-                shelf = make_shelf(self._work, room, self._keeps_gain)
+                shelf = make_shelf(self._work, room, self._rules)
         self._shelf = self._no_shelf._replace(needed=shelf.needed, leaf_node=shelf.leaf_node)
         return [*parts, shelved_trees(shelf)]
 

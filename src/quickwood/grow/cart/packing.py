@@ -6,6 +6,7 @@ import numpy as np
 
 from quickwood.data.cells import any_value
 from quickwood.data.edges import threshold_between
+from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF, RANDOM, Work
 from quickwood.model.trees import CATEGORICAL, FIELD_TYPES, LEAF_FIELDS, SPLIT_FIELDS, Trees
 from quickwood.runtime.arrays import Array, Floats, Ints, Record
@@ -14,7 +15,7 @@ from quickwood.runtime.random import draw_fraction
 from quickwood.runtime.vectors import larger, smaller
 
 # What a shelf counts.
-_TREES, _LEAVES, _VALUES, _SETS, _CODES = range(5)
+_TREES, _LEAVES, _VALUES, _SETS, _CODES, _ENTRIES, N_COUNTS = range(7)
 
 
 class Shelf(NamedTuple):
@@ -25,16 +26,27 @@ class Shelf(NamedTuple):
     room: Ints
     needed: Ints  # By the tree that was last offered.
     leaf_node: Ints  # Of that tree.
+    shares: Floats  # Scratch for one leaf of sparse trees, all zero between uses; otherwise empty.
 
 
-def make_shelf(work: Work, room: Ints, keeps_gain: bool) -> Shelf:
-    n_trees, n_leaves, n_values, n_sets, n_codes = room.tolist()
+def make_shelf(work: Work, room: Ints, rules: TreeRules) -> Shelf:
+    n_trees, n_leaves, n_values, n_sets, n_codes, n_entries = room.tolist()
+    # Otherwise the gains are quickly worked out from the leaves.
+    keeps_gain = (
+        rules.multiway
+        or rules.monotonic is not None
+        or rules.criterion == "absolute_error"
+        or rules.is_sparse
+    )
     n_classes = int(work.settings.class_start[-1])
     width = n_classes or work.settings.n_targets
     sizes = dict.fromkeys(Trees._fields, n_trees) | dict.fromkeys(
         SPLIT_FIELDS + LEAF_FIELDS, n_leaves
     )
-    sizes |= {"split_start": n_trees + 1, "children": 2 * n_leaves, "values": n_values * width}
+    sizes |= {"split_start": n_trees + 1, "children": 2 * n_leaves}
+    sizes |= {"values": 0 if rules.is_sparse else n_values * width}
+    sizes |= {"entry_count": n_values if rules.is_sparse else 0}
+    sizes |= {"entry_output": n_entries, "entry_value": n_entries}
     sizes |= {"gain": n_leaves * keeps_gain, "leaf_impurity": n_leaves * (n_classes == 0)}
     sizes |= {"set_start": n_sets + 1, "set_codes": n_codes}
     arrays: dict[str, Array] = {
@@ -45,11 +57,12 @@ def make_shelf(work: Work, room: Ints, keeps_gain: bool) -> Shelf:
         arrays["values"].reshape(-1, width),
     )
     used, needed = np.zeros((2, len(room)), np.int64)
-    return Shelf(Trees(**arrays), used, room, needed, np.empty(n_leaves, np.int32))
+    shares = np.zeros(width if rules.is_sparse else 0)
+    return Shelf(Trees(**arrays), used, room, needed, np.empty(n_leaves, np.int32), shares)
 
 
 def shelved_trees(shelf: Shelf) -> Trees:
-    n_trees, n_leaves, n_values, n_sets, n_codes = shelf.used.tolist()
+    n_trees, n_leaves, n_values, n_sets, n_codes, n_entries = shelf.used.tolist()
     sizes = dict.fromkeys(Trees._fields, n_trees) | dict.fromkeys(LEAF_FIELDS, n_leaves)
     sizes |= dict.fromkeys(SPLIT_FIELDS, n_leaves - n_trees)
     sizes |= {
@@ -57,6 +70,9 @@ def shelved_trees(shelf: Shelf) -> Trees:
         "values": n_values,
         "set_start": n_sets + 1,
         "set_codes": n_codes,
+        "entry_count": n_values,
+        "entry_output": n_entries,
+        "entry_value": n_entries,
     }
     return Trees(**{name: getattr(shelf.trees, name)[:size] for name, size in sizes.items()})
 
@@ -66,6 +82,18 @@ def _shares_values(work: Work) -> bool:
     """Whether a tree's pure leaves of one class have one row of values between them."""
     settings = work.settings
     return len(settings.class_start) == 2 and len(settings.direction) == 0
+
+
+@inline
+def _most_entries(work: Work, width: int) -> int:
+    """An upper bound on the non-zero class shares in the tree's leaves."""
+    total = 0
+    for number in range(work.state[0].n_nodes):
+        node = work.nodes[number]
+        if node.left == LEAF:
+            source = work.nodes[node.cut if node.answers_for_parent else number]
+            total += smaller((source.stop - source.start) * work.settings.n_targets, width)
+    return total
 
 
 @inline
@@ -79,6 +107,7 @@ def _fits(work: Work, shelf: Shelf) -> bool:
     needed[_TREES], needed[_LEAVES] = 1, (state.n_nodes + 1) >> 1
     needed[_VALUES] = n_own + smaller(n_shared, len(work.class_slot))
     needed[_SETS], needed[_CODES] = state.n_sets, work.set_start[state.n_sets]
+    needed[_ENTRIES] = _most_entries(work, len(shelf.shares)) if len(shelf.shares) > 0 else 0
     fits = True
     for kind in range(len(needed)):
         fits &= shelf.used[kind] + needed[kind] <= shelf.room[kind]
@@ -111,6 +140,18 @@ def _write_values(work: Work, weights: Floats, number: int, values: Floats) -> N
             values[label] /= total
 
 
+@subroutine
+def _shelve_entries(shelf: Shelf) -> None:
+    """Move the non-zero `shelf.shares` to the next row of values."""
+    trees, shares, entry = shelf.trees, shelf.shares, shelf.used[_ENTRIES]
+    for output in range(len(shares)):
+        if shares[output] != 0:
+            trees.entry_output[entry], trees.entry_value[entry] = output, shares[output]
+            shares[output], entry = 0.0, entry + 1
+    trees.entry_count[shelf.used[_VALUES]] = entry - shelf.used[_ENTRIES]
+    shelf.used[_ENTRIES] = entry
+
+
 @inline
 def _scaled(amount: float, scale: float) -> float:
     return smaller(amount * scale, 1.79e308) if amount > 0 else 0.0
@@ -126,7 +167,10 @@ def _write_leaf(work: Work, weights: Floats, number: int, shelf: Shelf, leaf: in
         )
     if value == shelf.used[_VALUES]:
         values = trees.values[value * (len(trees.values) // shelf.room[_VALUES]) :]
+        values = shelf.shares if len(shelf.shares) > 0 else values
         _write_values(work, weights, node.cut if node.answers_for_parent else number, values)
+        if len(shelf.shares) > 0:
+            _shelve_entries(shelf)
         shelf.used[_VALUES] += 1
     trees.leaf_value[leaf], trees.leaf_rows[leaf] = value, node.stop - node.start
     trees.leaf_weight[leaf] = node.weight * work.state[0].weight_scale
@@ -179,7 +223,8 @@ def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
         trees.set_start[used[_SETS] + number] = used[_CODES] + work.set_start[number]
     for i in range(shelf.needed[_CODES]):
         trees.set_codes[used[_CODES] + i] = work.set_codes[i]
-    tree, shelf.needed[_LEAVES], shelf.needed[_VALUES] = used[_TREES], n_leaves, 0
+    tree, shelf.needed[_LEAVES] = used[_TREES], n_leaves
+    shelf.needed[_VALUES] = shelf.needed[_ENTRIES] = 0  # The leaves have counted these.
     trees.split_start[tree + 1] = first_split + n_splits
     trees.weight[tree] = 1.0
     trees.seed[tree] = state.seed

@@ -22,6 +22,7 @@ class TreeRules:
     multiway: bool = False
     monotonic: Ints | None = None
     ccp_alpha: float = 0.0
+    is_sparse: bool = False  # Leaves keep only the classes that they hold.
 
     def __post_init__(self) -> None:
         binary_only = {

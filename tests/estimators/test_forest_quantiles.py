@@ -1,0 +1,92 @@
+"""Forests' intervals cover what they say, and constraints hold for every kind of prediction."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import quickwood as qw
+from quickwood.grow.quantile_forest import corrected_levels
+
+pytestmark = pytest.mark.kernels
+seeds = pytest.mark.parametrize("seed", range(3))
+forests = pytest.mark.parametrize("forest", [qw.RandomForestRegressor, qw.ExtraTreesRegressor])
+SIGNS = [1, -1, 0]
+
+
+def wavy_table(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 3))
+    noise = rng.normal(size=n_rows) * np.exp(X[:, 2] / 2)
+    return X, X[:, 0] + np.sin(3 * X[:, 0]) - X[:, 1] + noise
+
+
+def assert_monotone(predict):
+    rows = wavy_table(7, 8)[0]
+    for column in (0, 1):
+        probes = rows.repeat(60, axis=0)
+        probes[:, column] = np.tile([-np.inf, *np.linspace(-3, 3, 58), np.inf], 8)
+        steps = np.diff(np.reshape(predict(probes), (8, 60, -1)), axis=1) * SIGNS[column]
+        assert steps.min() >= 0 < steps.max()
+
+
+@seeds
+@forests
+@pytest.mark.parametrize("signs", [None, SIGNS])
+def test_intervals_cover_what_they_say(forest, signs, seed):
+    (X, y), (new, truth) = (
+        wavy_table(seed, 6000 if forest().bootstrap is False else 2500),
+        wavy_table(9, 4000),
+    )
+    model = forest(quantiles=True, monotonic_cst=signs, random_state=seed).fit(X, y)
+    low, high = model.predict_quantiles(new, [0.05, 0.95]).T
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
+
+
+def test_levels_are_left_alone_where_ties_account_for_the_coverage():
+    is_one = np.arange(1000) % 5 == 0
+    ranks = np.column_stack([np.where(is_one, 0.8, 0.0), np.where(is_one, 1.0, 0.8)])
+    assert_allclose(corrected_levels(ranks, np.ones(1000)), np.linspace(0, 1, 201))
+
+
+@seeds
+@forests
+def test_quantiles_obey_monotonic_constraints(forest, seed, tmp_path):
+    X, y = wavy_table(seed, 300)
+    model = forest(8, quantiles=True, monotonic_cst=SIGNS, random_state=seed).fit(X, y)
+    levels = [0, 0.05, 0.5, 0.95, 1]
+    assert_monotone(lambda rows: model.predict_quantiles(rows, levels))
+    predicted = model.predict_quantiles(X, levels)
+    assert np.diff(predicted).min() >= 0
+    assert y.min() <= predicted.min() < predicted.max() <= y.max()
+    model.save(tmp_path / "model.qw")
+    assert_array_equal(qw.load(tmp_path / "model.qw").predict_quantiles(X, levels), predicted)
+
+
+@seeds
+def test_every_way_to_combine_trees_obeys_monotonic_constraints(seed):
+    X, y = wavy_table(seed, 300)
+    options = {"monotonic_cst": SIGNS, "random_state": seed}
+    for model in (
+        qw.DecisionTreeRegressor(criterion="absolute_error", ccp_alpha=1e-3, **options),
+        qw.RandomForestRegressor(6, aggregation="median", **options),
+        qw.ExtraTreesRegressor(6, max_leaf_nodes=40, **options),
+        qw.BaggingRegressor(qw.DecisionTreeRegressor(**options), max_features=2),
+        qw.AdaBoostRegressor(qw.DecisionTreeRegressor(max_depth=5, **options), n_estimators=9),
+    ):
+        assert_monotone(model.set_params(random_state=seed).fit(X, y).predict)
+    for model in (
+        qw.RandomForestClassifier(6, aggregation="vote", **options),
+        qw.ExtraTreesClassifier(6, class_weight={0: 1, 1: 3}, **options),
+        qw.AdaBoostClassifier(qw.DecisionTreeClassifier(max_depth=3, **options), n_estimators=9),
+    ):
+        model.set_params(random_state=seed).fit(X, (y > 0).astype(int))
+        assert_monotone(model.predict)
+        assert_monotone(lambda rows, model=model: model.predict_proba(rows) * [-1, 1])
+
+
+def test_a_warm_start_cannot_add_a_constraint():
+    X, y = wavy_table(0, 50)
+    model = qw.RandomForestRegressor(2, warm_start=True, monotonic_cst=[1, 0, 0]).fit(X, y)
+    model.set_params(n_estimators=3).fit(X, y)
+    with pytest.raises(ValueError, match="cannot add to monotonic_cst"):
+        model.set_params(n_estimators=4, monotonic_cst=SIGNS).fit(X, y)
