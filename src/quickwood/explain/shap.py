@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from quickwood.explain.class_trees import class_trees, mean_shares
 from quickwood.explain.shap_kernels import (
     MOST_POINT_LANES,
     ROW_LANES,
@@ -29,6 +30,8 @@ _TASK_CELLS = 1 << 20
 
 def expected_values(ensemble: Ensemble) -> Floats:
     """The mean raw score of the training rows, for each explained output."""
+    if ensemble.trees.is_sparse:
+        return mean_shares(ensemble)
     expected = ensemble.layout(shap_layout).expected.copy()
     for source in ensemble.offset_columns:
         expected[source.output] += source.mean
@@ -37,6 +40,8 @@ def expected_values(ensemble: Ensemble) -> Floats:
 
 def shap_array(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """Shape (rows, columns, outputs). Of two classes' shares, only the second is an output."""
+    if ensemble.trees.is_sparse:
+        return _explain_by_class(ensemble, matrix, n_jobs)
     layout = ensemble.layout(shap_layout)
     n_rows = matrix.shape[0]
     out = np.zeros((n_rows, ensemble.n_columns, len(layout.expected)))
@@ -52,6 +57,15 @@ def shap_array(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) ->
     for source in ensemble.offset_columns:
         added = column_offset(source, matrix, ensemble.link)
         out[:, source.column, source.output] = added - source.mean
+    return out
+
+
+def _explain_by_class(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None) -> Floats:
+    """`shap_array` for sparse trees, whose whole layout would be too large to hold."""
+    out = np.zeros((matrix.shape[0], ensemble.n_columns, ensemble.n_outputs))
+    for tree in range(ensemble.n_trees):
+        for classes, part in class_trees(ensemble, tree):
+            out[..., classes] += shap_array(part, matrix, n_jobs)
     return out
 
 
