@@ -78,8 +78,9 @@ class Ensemble:
     @property
     def added_entries(self) -> Entries:
         """The non-zero leaf values that a sum, mean or vote adds up."""
-        entries = entries_of(self.trees)
-        return vote_entries(entries, self.output_sizes) if self.combiner == "vote" else entries
+        if self.combiner == "vote":
+            return vote_entries(self.trees, self.output_sizes)
+        return entries_of(self.trees)
 
     @property
     def added_values(self) -> Floats:

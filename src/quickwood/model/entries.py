@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quickwood.model.outputs import class_numbers
 from quickwood.model.trees import Trees, runs
 from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints
 from quickwood.runtime.jit import inline
@@ -59,14 +60,16 @@ def value_table(trees: Trees, rows: Ints) -> Floats:
     return trees.values[rows]
 
 
-def vote_entries(shares: Entries, output_sizes: Sequence[int]) -> Entries:
-    """For each row and target, a 1 for the first class that has the largest share."""
-    n_rows, n_targets, ends = len(shares.start) - 1, len(output_sizes), np.cumsum(output_sizes)
-    ballot = shares.row * n_targets + np.searchsorted(ends, shares.output, "right")
-    largest = np.zeros(n_rows * n_targets)
-    np.maximum.at(largest, ballot, shares.value)
-    leading = np.flatnonzero(shares.value == largest[ballot])
-    first = leading[np.diff(ballot[leading], prepend=-1) > 0]
-    winners = np.tile(ends - output_sizes, n_rows)
-    winners[ballot[first]] = shares.output[first]
+def vote_entries(trees: Trees, output_sizes: Sequence[int]) -> Entries:
+    """For each row of values and each target, a 1 for the first class with the largest share."""
+    n_rows, n_targets = trees.n_value_rows, len(output_sizes)
+    starts = np.cumsum([0, *output_sizes[:-1]])
+    winners = np.tile(starts, n_rows)
+    if trees.is_sparse:
+        shares = entries_of(trees)
+        ballot = shares.row * n_targets + np.searchsorted(starts, shares.output, "right") - 1
+        ballots, first = np.unique(ballot, return_index=True)
+        winners[ballots] = shares.output[np.lexsort((-shares.value, ballot))[first]]
+    else:
+        winners += class_numbers(trees.values, output_sizes).ravel()
     return _from_counts(np.full(n_rows, n_targets), winners, np.ones(len(winners)))
