@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, strategies as st
-from sklearn import model_selection
 from terminal import PENGUINS, ROOT, SMALL, noisy_table
 
 import quickwood as qw
-from quickwood.cli import folds, validation
+from quickwood.cli import validation
 from quickwood.cli.families import FAMILIES
 
 
@@ -69,32 +67,12 @@ def test_weights_reach_the_model_and_are_no_feature(run):
 def test_groups_and_time_stop_leaks(run):
     customer = np.arange(300) // 10
     level = np.random.default_rng(0).normal(size=30)[customer]
+    level += np.arange(300) % 7 / 1000  # Or a customer's rows would be copies.
     table = pl.DataFrame({"customer": customer, "copy": customer, "y": level})
     table.sample(fraction=1, shuffle=True, seed=0).write_csv("a.csv")
     assert run.json("cv a.csv -t y -m tree")["scores"]["r2"] > 0.99
     for split in ("--group", "--time"):
         assert run.json(f"cv a.csv -t y -m tree {split} customer")["scores"]["r2"] < 0.3
-
-
-@given(st.integers(0, 1000), st.integers(2, 6))
-def test_folds_are_scikit_learns(seed, count):
-    random = np.random.default_rng(seed)
-    y, groups = (np.unique(random.integers(n, size=53), return_inverse=True)[1] for n in (4, 20))
-    rows, settings = np.arange(53), {"n_splits": count, "shuffle": True, "random_state": seed}
-    spans = model_selection.TimeSeriesSplit(count).split(np.unique(groups))
-    for ours, theirs in [
-        (folds.shuffled(rows, count, seed), model_selection.KFold(**settings).split(y)),
-        (folds.stratified(y, count, seed), model_selection.StratifiedKFold(**settings).split(y, y)),
-        (
-            folds.shuffled(groups, count, seed),
-            model_selection.GroupKFold(**settings).split(y, y, groups),
-        ),
-        (
-            folds.in_time_order(groups, count),
-            [[rows[np.isin(groups, part)] for part in span] for span in spans],
-        ),
-    ]:
-        np.testing.assert_equal(ours, list(theirs))
 
 
 @pytest.mark.parametrize("family", ["boosting", "forest", "adaboost"])

@@ -34,7 +34,7 @@ from quickwood.cli.summaries import (
 from quickwood.cli.tables.formats import open_table, parquet_files
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.top_columns import loss_rises, shares_of_rise
-from quickwood.cli.training import save_model
+from quickwood.cli.training import chosen_validation, describe_validation, save_model
 from quickwood.cli.validation import MOST_HELD_OUT
 from quickwood.dask.cluster import Cluster
 
@@ -111,23 +111,6 @@ def _is_classification(labels: Any) -> bool:
     return bool(labels.nunique() <= MOST_WHOLE_CLASSES and (labels % 1 == 0).all())
 
 
-def _rows(
-    frame: Any,
-    target: str,
-    classify: bool,
-    share: float,
-    seed: int,
-    held: bool,
-    partition_info: Any,
-) -> Any:
-    """The labelled rows that are held out, or the others. Each class keeps a row to train on."""
-    frame = frame[frame[target].notna()]
-    drawn = np.random.default_rng([seed, partition_info["number"]]).random(len(frame)) < share
-    if classify:
-        drawn &= frame[target].duplicated().to_numpy()
-    return frame[drawn == held]
-
-
 def _score(
     printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None
 ) -> dict[str, Any]:
@@ -149,7 +132,6 @@ def _score(
     remark = positive_remark(classes, card)
     lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
     lines += score_lines({"model": scores, "baseline": baseline})
-    lines += ["  The model is trained on the other rows; --no-score trains it on all."]
     printer.add(lines, scored_by="held-out", scores=scores, baseline=baseline, scored_rows=len(y))
     top = shares_of_rise(model.schema_.names, [rises])
     describe_top_columns(printer, top, held_out=True)
@@ -172,17 +154,22 @@ def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, 
 def fit(
     printer: Printer, scheduler: str, family: str | None, file: str, options: ReadOptions,
     roles: Roles, settings: Sequence[str], seed: int, output: Path | None, score: bool,
-    positive_label: str | None, device: str,
+    positive_label: str | None, device: str, validation: str,
 ) -> None:  # fmt: skip
     import dask
     import dask.dataframe as dd
     import pandas as pd
 
+    from quickwood.cli.cluster_rows import plan_hold_out
+
     if family and family not in _FAMILIES:
         raise ValueError(f"--scheduler trains {', '.join(_FAMILIES)}, but not {family}")
     if roles.exposure or roles.offset:
         raise ValueError("--exposure and --offset cannot be combined with --scheduler")
+    if roles.group or roles.time:
+        raise ValueError("--group and --time do not apply to fit with --scheduler")
     files, parameters = _files(file), parse_settings(settings)
+    validation = chosen_validation(validation, parameters, roles)
     roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
     roles, names = _named_roles(file, options, roles)
     target, used = roles.target, [name for name in names if name not in roles.ignore]
@@ -205,20 +192,36 @@ def fit(
         family = family or default_family(classify, parameters)
         local = make_models([family], classify, parameters, seed)[family]
         model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
-        defaults = {"verbose": int(sys.stderr.isatty()), "device": device}
+        defaults = {"verbose": int(sys.stderr.isatty()), "device": device, "validation": validation}
         categorical = [name for name in roles.categorical if name in features] or None
         set_known(model, {"categorical_features": categorical, **defaults, **parameters})
-        frame, share = read(columns=used), score * min(0.2, MOST_HELD_OUT / n_rows)
-        rows, held_out = (
-            frame.map_partitions(_rows, target, classify, share, seed, held, meta=frame._meta)
-            for held in (False, True)
-        )
-        model.fit(rows[features], rows[target], rows[roles.weight] if roles.weight else None)
-        held_out = held_out.compute() if score else frame._meta
-    model = model.to_local()
+
+        def fit_on(rows: Any) -> Any:
+            weights = rows[roles.weight] if roles.weight else None
+            return model.fit(rows[features], rows[target], weights).to_local()
+
+        frame, n_trained = read(columns=used).dropna(subset=[target]), n_rows
+        if score:
+            share = min(0.2, MOST_HELD_OUT / n_rows)
+            rule = plan_hold_out(
+                frame, labelled, features, target, classify, categorical, validation, share, seed
+            )
+            rows, held_out = (
+                frame.map_partitions(rule.side, held, meta=frame._meta) for held in (False, True)
+            )
+            judged, held_out = fit_on(rows), held_out.compute()
+        if score and rule.kind == "random":
+            model, n_trained = judged, n_rows - len(held_out)
+        else:  # The newest rows matter most, so the saved model is trained on them too.
+            model = fit_on(frame)
     describe_columns(printer, fitted_kinds(model))
     describe_task(printer, target, classes_of(model))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
-    scored = _score(printer, model, held_out, roles, positive_label) if score else {}
+    scored = {}
+    if score:
+        describe_validation(printer, rule.kind, rule.description)
+        scored = _score(printer, judged, held_out, roles, positive_label)
+    if n_trained < n_rows:
+        printer.add(["", "The model is trained on the other rows; --no-score trains it on all."])
     reading = {"target": target, "na": [], "dates": None, "columns": names, "header": True}
-    save_model(printer, model, output, reading | scored, file, n_rows - len(held_out))
+    save_model(printer, model, output, reading | scored, file, n_trained)

@@ -138,10 +138,19 @@ family = option(
     help="[default: boosting; forest if --set names a parameter that only a forest has]",
 )
 device = option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
-folds = _together(
-    option("--folds", type=click.IntRange(2), metavar="K", default=5, show_default=True),
+validation = option(
+    "--validation",
+    type=click.Choice(["auto", "random", "latest"]),
+    default="auto",
+    help="Score on random rows or on the latest.  [default: latest if the rows are in time order]",
+)
+splitting = _together(
+    validation,
     option("--group", metavar="COLUMN", help="Keep rows with the same value in one fold."),
     option("--time", metavar="COLUMN", help="Score each fold with a model of earlier rows."),
+)
+folds = _together(
+    option("--folds", type=click.IntRange(2), metavar="K", default=5, show_default=True), splitting
 )
 
 
@@ -207,7 +216,7 @@ def app() -> None:
 @app.command()
 @_together(roles, family, settings, device, _output("Save the model here."))
 @option("--score/--no-score", default=True, help="Whether to score it on unseen rows.")
-@_together(positive_label, scheduler, as_json, table_file)
+@_together(splitting, positive_label, scheduler, as_json, table_file)
 def fit(scheduler: str | None, **given: Any) -> None:
     """Train a model, and score it on rows that it did not see."""
     if scheduler:

@@ -24,7 +24,7 @@ from quickwood.cli.printing import Printer, aligned, counted, score_lines
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
-from quickwood.selection.metrics import LABELS
+from quickwood.selection.metrics import LABELS, SQUARED_ERROR, leading_metric
 
 if TYPE_CHECKING:
     from quickwood.cli.validation import Validator
@@ -57,6 +57,16 @@ def _with_offset_settings(roles: Roles, parameters: dict[str, Any]) -> Roles:
         if isinstance(parameters.get(f"{role}_column"), str):
             roles = dataclasses.replace(roles, **{role: parameters.pop(f"{role}_column")})
     return roles
+def chosen_validation(option: str, parameters: dict[str, Any], roles: Roles) -> str:
+    """One choice for the command's score and for the model's own held-out rows."""
+    asked = {option, str(parameters.get("validation", "auto")), "latest" if roles.time else "auto"}
+    if len(asked := asked - {"auto"}) > 1:
+        raise ValueError("--validation, --set validation and --time contradict each other")
+    return asked.pop() if asked else "auto"
+
+
+def describe_validation(printer: Printer, kind: str, description: str) -> None:
+    printer.add([f"Validated on {description}"], validation=kind, validated_on=description)
 
 
 def _prepare(
@@ -68,6 +78,7 @@ def _prepare(
     settings: Sequence[str],
     seed: int,
     positive_label: str | None,
+    validation: str,
     device: str = "cpu",
 ) -> _Job:
     """Read the file, say what it holds, and set up the models: with no `families`, the default."""
@@ -76,6 +87,7 @@ def _prepare(
     roles = _with_offset_settings(roles, parameters)
     if (roles.exposure or roles.offset) and families and "boosting" not in families:
         raise ValueError("--exposure and --offset are for --model boosting")
+    validation = chosen_validation(validation, parameters, roles)
     first = families[0] if families else "boosting"
     if device != "cpu":
         if first != "boosting":
@@ -98,9 +110,14 @@ def _prepare(
             data.notes.append(
                 "only boosting has exposure and offsets; to the rest they are features"
             )
-    # All get the same scores: those of the booster's loss, if it is among them.
-    leader = models.get("boosting", models[families[0]])
-    validator = Validator(data, leader, positive_label, seed)
+    for model in models.values():
+        set_known(model, {"validation": validation})
+    # All get the same scores: those of a loss that was set, if one of them has it.
+    leader = next(
+        (m for m in models.values() if leading_metric(m, []) is not SQUARED_ERROR),
+        models[families[0]],
+    )
+    validator = Validator(data, leader, positive_label, validation, seed)
     name = "standard input" if file == "-" else file
     lines = [f"Read {counted(len(data.labels), 'row')} from {name}"]
     if data.n_unlabelled:
@@ -120,13 +137,15 @@ def fit(
     model, validator = job.models[family], job.validator
     # scikit-learn's committees would print a line for each member to standard output.
     has_bar = sys.stderr.isatty() and not hasattr(model, "estimators")
-    defaults = {"verbose": int(has_bar), "oob_score": score and getattr(model, "bootstrap", False)}
+    out_of_bag = score and getattr(model, "bootstrap", False) and validator.has_independent_rows
+    defaults = {"verbose": int(has_bar), "oob_score": out_of_bag}
     set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})
     unseen = validator.fit_and_examine(model) if score else None
     if not score:
         validator.fit(model)
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     if unseen:
+        describe_validation(printer, validator.splitter.kind, validator.splitter.describe())
         method, rows, baseline = unseen.method, unseen.rows, unseen.baseline
         scores = validator.scores(rows, unseen.predictions)
         facts = {"scored_by": method, "scores": scores, "baseline": baseline}
@@ -165,10 +184,17 @@ def _mean_and_spread(folds: list[dict[str, float]]) -> tuple[dict[str, float], d
 
 def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, float], list[str]]:
     """The folds, the baseline on them, and a heading for their scores."""
-    style, folds = job.validator.folds(count)
+    folds, splitter = job.validator.folds(count), job.validator.splitter
+    style = "stratified" if job.data.classify else "shuffled"
+    style = "in time order" if splitter.order else style if splitter.groups is None else "by group"
+    describe_validation(printer, splitter.kind, splitter.describe())
     baseline, _ = _mean_and_spread([job.validator.baseline(*fold) for fold in folds])
     printer.add([], split=style, baseline=baseline)
-    return folds, baseline, ["", f"Mean of {count} folds, {style}{job.validator.remark}:"]
+    return (
+        folds,
+        baseline,
+        ["", f"Mean of {counted(len(folds), 'fold')}, {style}{job.validator.remark}:"],
+    )
 
 
 def _fold_scores(job: _Job, family: str, folds: Any) -> list[dict[str, float]]:

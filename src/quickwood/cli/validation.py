@@ -1,7 +1,8 @@
 """Training on some rows of a dataset and scoring on others."""
 
+import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,18 +12,21 @@ from sklearn import clone
 from quickwood.cli.dataset import Dataset
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import set_known
-from quickwood.cli.folds import Folds, in_time_order, shuffled, stratified
 from quickwood.cli.summaries import classes_of
 from quickwood.cli.top_columns import LossRises, loss_rises, shares_of_rise
+from quickwood.data.training import training_table
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import run_tasks, thread_count
 from quickwood.selection.metrics import Scores
+from quickwood.selection.splits import Fold, Splitter, plan_splits
+from quickwood.selection.time_order import TimeOrder
 
 # How `fit` scores a model that has no out-of-bag rows.
 CROSS_VALIDATED_BELOW = 5_000
 REFITTED_BELOW = 200_000
 MOST_HELD_OUT = 10_000
+LATER_SHARE = 0.1  # Of the rows, in each span of time that is scored.
 # A fit of up to this many cells cannot keep several threads busy, and needs little memory.
 SMALL_CELLS = 1_000_000
 
@@ -40,11 +44,34 @@ class Unseen(NamedTuple):
     top_columns: dict[str, float]
 
 
+def _in_time_order(data: Dataset) -> Dataset:
+    """Sorted by --time, so that a model which holds out its own latest rows finds them last."""
+    if data.times is None:
+        return data
+    order = np.argsort(data.times.to_numpy(), kind="stable")
+    per_row = {n: v for n, v in vars(data).items() if isinstance(v, pl.Series | pl.DataFrame)}
+    sorted_rows: dict[str, Any] = {name: values[order] for name, values in per_row.items()}
+    return dataclasses.replace(data, **sorted_rows)
+
+
+def _holds_out_rows(model: Any) -> bool:
+    """Whether the model validates itself while it is fitted, and so must be told the groups."""
+    parameters = model.get_params(deep=False)
+    if parameters.get("early_stopping") == "auto":
+        return parameters["n_estimators"] == "auto"
+    return bool(parameters.get("early_stopping"))
+
+
 class Validator:
     """Fits models on some rows of a dataset, and gives them all the scores that suit `model`."""
 
-    def __init__(self, data: Dataset, model: Any, positive_label: str | None, seed: int) -> None:
-        self._data, self._seed = data, seed
+    def __init__(
+        self, data: Dataset, model: Any, positive_label: str | None, validation: str, seed: int
+    ) -> None:
+        data = _in_time_order(data)
+        self._data, self._validation, self._seed = data, validation, seed
+        self._groups = None if data.groups is None else data.groups.rank("dense").to_numpy()
+        self._splitter: Splitter | None = None
         self.n_trained = n_rows = len(data.labels)
         self.classes = data.labels.unique().sort().to_list() if data.classify else []
         self._y = (data.labels.rank("dense") - 1 if data.classify else data.labels).to_numpy()
@@ -56,6 +83,29 @@ class Validator:
         if data.offset and self.card.leading.name.endswith("deviance"):  # It is then a logarithm.
             factors = np.exp(data.features[data.offset].to_numpy())
             self._exposures = factors if self._exposures is None else factors * self._exposures
+
+    @property
+    def splitter(self) -> Splitter:
+        """Made at its first use, as it encodes the table, which --no-score has no need of."""
+        if self._splitter is None:
+            self._splitter = self._plan_splits()
+        return self._splitter
+
+    def _plan_splits(self) -> Splitter:
+        data = self._data
+        table = training_table(data.features, self._y, classify=data.classify)
+        if data.times is None:
+            splitter = plan_splits(table, self._validation, self._groups)
+        else:
+            order = TimeOrder(data.times.rank("dense").to_numpy(), None, "--time orders the rows")
+            splitter = plan_splits(table, "random", self._groups)
+            splitter = dataclasses.replace(splitter, order=order, reason=order.reason)
+        return splitter
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether any row may stand for new ones, as a score out of bag supposes."""
+        return self.splitter.kind == "random" and self._groups is None
 
     def scores(self, rows: Ints, predictions: Floats) -> Scores:
         return self.card.scores(self._y[rows], predictions, self._weights[rows])
@@ -71,9 +121,11 @@ class Validator:
         data = self._data
         wanted = np.zeros(len(data.labels), bool)
         wanted[slice(None) if rows is None else rows] = True
-        weights = {} if data.weights is None else {"sample_weight": self._weights[wanted]}
+        extra = {} if data.weights is None else {"sample_weight": self._weights[wanted]}
+        if self._groups is not None and _holds_out_rows(model):
+            extra["groups"] = self._groups[wanted]
         mask = pl.Series(wanted)
-        return model.fit(data.features.filter(mask), data.labels.filter(mask), **weights)
+        return model.fit(data.features.filter(mask), data.labels.filter(mask), **extra)
 
     def predict(self, model: Any, rows: Ints) -> Floats:
         """The model's output, with a share of 0 for any class that it never met."""
@@ -95,7 +147,7 @@ class Validator:
         return 1 if is_alone else thread_count(parameters.get("n_jobs"))
 
     def each_fold(
-        self, model: Any, folds: Folds, label: str, use: Callable[[Any, Ints], Result]
+        self, model: Any, folds: Sequence[Fold], label: str, use: Callable[[Any, Ints], Result]
     ) -> list[Result]:
         """Fit a copy of the model on each fold, and call `use` with it and the fold's test rows."""
         model = set_known(clone(model), {"verbose": 0})
@@ -113,32 +165,36 @@ class Validator:
         with progress_bar(label, len(folds), sys.stderr.isatty()) as advance:
             return run_tasks(fit_fold, len(folds), at_once, abandons=True)
 
-    def folds(self, count: int) -> tuple[str, Folds]:
-        """How the rows are split, in words, and the splits."""
-        data, y = self._data, self._y
-        if data.groups is not None and data.times is not None:
-            raise ValueError("pass either --group or --time, not both")
-        keys = data.times if data.groups is None else data.groups
-        ranks = np.arange(len(y)) if keys is None else (keys.rank("dense") - 1).to_numpy()
-        if (n_units := int(ranks.max()) + 1) < count + (data.times is not None):
-            units = "rows" if keys is None else "groups" if data.times is None else "distinct times"
-            raise ValueError(f"{n_units} {units} are too few for {count} folds; lower --folds")
-        if data.times is not None:  # Rows of one moment stay together.
-            return "in time order", in_time_order(ranks, count)
-        if data.groups is not None:
-            return "by group", shuffled(ranks, count, self._seed)
-        if not data.classify or np.bincount(y).max() < count:
-            return "shuffled", shuffled(ranks, count, self._seed)
-        return "stratified", stratified(y, count, self._seed)
+    def _folds(self, count: int, share: float | None = None) -> list[Fold]:
+        splitter = self.splitter
+        if not self.has_independent_rows:  # A new group or a later time may well bring a new class.
+            splitter = dataclasses.replace(splitter, essential=None)
+        return splitter.folds(count, self._seed, share)
 
-    def _held_out(self) -> tuple[Ints, Ints]:
+    def folds(self, count: int) -> list[Fold]:
+        """The folds of `cv` and `compare`."""
+        splitter = self.splitter
+        if splitter.order is not None:
+            units, needed, keys = "distinct times", count + 1, splitter.order.times
+        elif splitter.groups is not None:
+            units, needed, keys = "groups", count, splitter.groups
+        else:
+            units, needed, keys = "rows", count, np.arange(len(self._y))
+        if (n_units := len(np.unique(keys))) < needed:
+            raise ValueError(f"{n_units} {units} are too few for {count} folds; lower --folds")
+        if not (folds := self._folds(count)):
+            raise ValueError("no row can be held out, as each is the only one of its class")
+        return folds
+
+    def _scoring_folds(self) -> list[Fold]:
+        """The folds of `fit`: fewer for a larger table, where each fit costs more."""
         n_rows = len(self._y)
-        is_held = np.zeros(n_rows, bool)
-        size = min(n_rows // 5, MOST_HELD_OUT)
-        is_held[np.random.default_rng(self._seed).choice(n_rows, size, replace=False)] = True
-        if self._data.classify:  # Every class keeps a row to train on.
-            is_held[self._data.labels.arg_unique().to_numpy()] = False
-        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        if self.splitter.kind == "latest":  # One span of time would be only one season.
+            count = 5 if n_rows < CROSS_VALIDATED_BELOW else 3 if n_rows < REFITTED_BELOW else 2
+            return self._folds(count, LATER_SHARE)
+        if n_rows < CROSS_VALIDATED_BELOW:
+            return self._folds(5) if n_rows >= 5 else []
+        return self._folds(1, min(0.2, MOST_HELD_OUT / n_rows))
 
     def _examine(self, model: Any, rows: Ints) -> tuple[Floats, LossRises]:
         X, y = self._data.features[rows], self._data.labels[rows]
@@ -156,25 +212,22 @@ class Validator:
 
     def fit_and_examine(self, model: Any) -> Unseen | None:
         """Fit the model, and judge it on unseen rows unless there are too few."""
-        n_rows = len(self._y)
-        if getattr(model, "oob_score", False):
+        if getattr(model, "oob_score", False) and self.has_independent_rows:
             return self._out_of_bag(self.fit(model))
-        few = n_rows < CROSS_VALIDATED_BELOW
-        if n_rows < 5:
+        if not (folds := self._scoring_folds()):
             self.fit(model)
             return None
-        folds = self.folds(5)[1] if few else [self._held_out()]
-        if n_rows >= REFITTED_BELOW:  # A second fit would double the wait for under 5% more rows.
-            ((train, test),) = folds
+        if len(self._y) >= REFITTED_BELOW and self.has_independent_rows:
+            ((train, test),) = folds  # A second fit would double the wait for under 5% more rows.
             self.n_trained, examined = len(train), [self._examine(self.fit(model, train), test)]
         else:
             examined = self.each_fold(self.fit(model), folds, "Scoring", self._examine)
         predictions, rises = zip(*examined, strict=True)
         rows = np.concatenate([test for _, test in folds])
         return Unseen(
-            "5-fold" if few else "held-out",
+            f"{len(folds)}-fold" if folds[1:] else "held-out",
             rows,
             np.concatenate(predictions),
-            self.baseline(slice(None), rows),
+            self.baseline(folds[0].train if self.splitter.order else slice(None), rows),
             shares_of_rise(self._data.features.columns, rises),
         )
