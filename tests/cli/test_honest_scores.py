@@ -35,7 +35,7 @@ def test_the_default_beats_the_baseline_on_a_rare_class_and_an_id_is_no_top_colu
     assert "positive class: fraud" in run("evaluate m.qw a.csv")
     assert "positive class: ok" in run("evaluate m.qw a.csv --threshold 0.5")
     forest = run.json("fit a.csv -t y -m forest --set n_estimators=30")
-    assert forest["scored_by"] == "out-of-bag" and next(iter(forest["importances"])) == "x"
+    assert forest["scored_by"] == "out-of-bag" and forest["importances"]["customer_id"] == 0
 
 
 def test_a_parameter_that_only_forests_have_picks_the_forest(run):

@@ -303,7 +303,7 @@ def explain(**given: Any) -> None:
 
 @app.command()
 @_together(saved_model, _output("", default="report.html", show_default=True), known_target)
-@_together(as_json, table_file)
+@_together(validation, as_json, table_file)
 def report(**given: Any) -> None:
     """Write an HTML report on a model and a file with labels."""
     from quickwood.cli import explaining

@@ -68,7 +68,13 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
 
 
 def report(
-    printer: Printer, model: Path, file: str, options: ReadOptions, target: str | None, output: Path
+    printer: Printer,
+    model: Path,
+    file: str,
+    options: ReadOptions,
+    target: str | None,
+    output: Path,
+    validation: Any,
 ) -> None:
     fitted = quickwood.load(model)
     classes, frames, parts = classes_of(fitted), [], []
@@ -83,7 +89,14 @@ def report(
             parts.append(pl.Series(classes, strict=False)[labels] if classes else labels)
     y = pl.concat(parts).alias(target)
     rows: Any = "training" if is_training_file(fitted, file) else "auto"
-    quickwood.report(fitted, pl.concat(frames, how="vertical_relaxed"), y, output, rows=rows)
+    quickwood.report(
+        fitted,
+        pl.concat(frames, how="vertical_relaxed"),
+        y,
+        output,
+        rows=rows,
+        validation=validation,
+    )
     printer.add(
         [f"Wrote a report on {counted(len(y), 'row')} to {output}"], rows=len(y), output=output
     )

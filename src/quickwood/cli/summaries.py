@@ -58,7 +58,7 @@ def describe_task(printer: Printer, target: str | None, classes: Sequence[Any]) 
 def describe_top_columns(printer: Printer, shares: Mapping[str, float], held_out: bool) -> None:
     """The shares are of the rise in loss on held-out rows, or else of the gain in training."""
     ranked = sorted(shares.items(), key=lambda pair: -pair[1])
-    top = [(name, f"{share:.1%}") for name, share in ranked[:TOP_COLUMNS] if share > 0]
+    top = [(name, f"{share:.1%}") for name, share in ranked[:TOP_COLUMNS] if share >= 0.0005]
     if held_out:
         heading = "Top columns, by share of the rise in held-out loss when each is shuffled:"
         lines = ["", heading if top else "No column clearly lowers the loss on held-out rows."]

@@ -57,6 +57,8 @@ def _with_offset_settings(roles: Roles, parameters: dict[str, Any]) -> Roles:
         if isinstance(parameters.get(f"{role}_column"), str):
             roles = dataclasses.replace(roles, **{role: parameters.pop(f"{role}_column")})
     return roles
+
+
 def chosen_validation(option: str, parameters: dict[str, Any], roles: Roles) -> str:
     """One choice for the command's score and for the model's own held-out rows."""
     asked = {option, str(parameters.get("validation", "auto")), "latest" if roles.time else "auto"}

@@ -40,6 +40,7 @@ def fitted_curves(subject: Subject) -> list[Curve]:
         scores, measure = model.oob_scores_, "Accuracy" if subject.classes else "R²"
         if hasattr(model, "oob_brier_scores_"):
             scores, measure = model.oob_brier_scores_, _loss_axis("Brier score")
+            scores = scores / 2 if subject.is_binary else scores  # It sums both classes' errors.
         return [Curve("Out of bag", measure, np.arange(len(scores)) + 1, scores)]
     recorded = {"Training": "train_score_", "Validation": "validation_score_"}
     found = {label: getattr(model, name, ()) for label, name in recorded.items()}

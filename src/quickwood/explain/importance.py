@@ -8,15 +8,17 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.provenance import bagged_rows, out_of_bag_problem
+from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
 from quickwood.explain.subject import Subject, by_rows, check_count, subject_of
 from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, swapper_type
 from quickwood.explain.table import Table
+from quickwood.explain.unseen_rows import evidence_for
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection import metrics
 from quickwood.selection.metrics import Metric, RowLoss
+from quickwood.selection.splits import Validation
 
 Groups = Mapping[str, Sequence[str | int]] | None
 _HELD_PREDICTIONS = 1 << 24  # Numbers in memory for one pass over the rows.
@@ -32,10 +34,39 @@ def importances(
     n_repeats: int = 5,
     random_state: Any = 0,
     sample_weight: Any = None,
+    validation: Validation = "auto",
 ) -> Table:
     """Every kind of importance that the model and the data allow, most important column first.
 
-    Given a forest's own training table, it permutes out of bag.
+    Permutation is never judged on rows that the model is known to have seen. Given its training
+    table, a forest is judged out of bag. Any other model, and a forest of rows in time order, is
+    judged by a copy that is fitted on three quarters of the table.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted Quickwood model.
+    X, y : table and targets, optional
+        Without them, only the figures that the trees hold are given.
+    groups : mapping of names to lists of columns, optional
+        Columns to shuffle together.
+    scoring : str or scorer, optional
+        A scikit-learn scorer. By default, the score that suits the model's loss.
+    n_repeats : int, default=5
+        How many times each column is shuffled.
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffles.
+    sample_weight : array of shape (rows,), optional
+        Weights in the score, and in the fit of a copy.
+    validation : {"auto", "random", "latest"}, default="auto"
+        Which rows of a training table are held out. "auto" takes the latest if the rows are in
+        time order.
+
+    Returns
+    -------
+    table : dict of arrays
+        "column", "impurity" and "splits"; with X, also "permutation" or "oob_permutation", and
+        "standard_error". `to_frame()` makes a data frame of it.
     """
     subject = subject_of(model)
     named = named_groups(subject, groups)
@@ -48,7 +79,8 @@ def importances(
     table = split_table(subject, named)
     subject = subject.reading(X)
     data = subject.read(X, y, sample_weight)
-    out_of_bag = out_of_bag_problem(subject, data) is None
+    subject, data, origin, _ = evidence_for(subject, X, data, origin_of(subject, data), validation)
+    out_of_bag = origin == "out_of_bag"
     return permuted(subject, data, named, out_of_bag, scoring, n_repeats, random_state, table)
 
 

@@ -24,6 +24,8 @@ from quickwood.explain.importance import importances
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of
 from quickwood.explain.table import Table
+from quickwood.explain.unseen_rows import evidence_for
+from quickwood.selection.splits import Validation
 
 _MEASURES = {
     "oob_permutation": "Fall in out-of-bag score when shuffled",
@@ -144,17 +146,39 @@ def draw_dependence(
 
 
 def plot_learning_curve(
-    model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    validation: Validation = "auto",
+    ax: Axes | None = None,
 ) -> Axes:
-    """The score against the number of trees: on X and y, or else as recorded during the fit."""
+    """Plot the score that suits the model's loss against the number of trees.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted Quickwood model.
+    X, y : table and targets, optional
+        The rows to score. Without them, the scores that the fit recorded are shown.
+    validation : {"auto", "random", "latest"}, default="auto"
+        Which rows are held out if X is the model's training table, as in `importances`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+    """
     subject = subject_of(model)
     if X is not None:
         data = subject.read(X, y)
-        origin = origin_of(subject, data)
+        subject, data, origin, held_out = evidence_for(
+            subject, X, data, origin_of(subject, data), validation
+        )
+        label = "Held-out rows, for a refitted copy" if held_out else ORIGIN_NAMES[origin]
         return draw_curves(
-            subject,
-            [measured_curve(subject, data, ORIGIN_NAMES[origin], origin == "out_of_bag")],
-            ax,
+            subject, [measured_curve(subject, data, label, origin == "out_of_bag")], ax
         )
     if not (curves := fitted_curves(subject)):
         raise ValueError(

@@ -53,7 +53,8 @@ def _some_trees(subject: Subject, most: int) -> list[int]:
     return np.unique(np.linspace(0, subject.ensemble.n_trees - 1, most, dtype=int)).tolist()
 
 
-def _given_rows(data: TrainingTable) -> Ints:
+def given_rows(data: TrainingTable) -> Ints:
+    """Where the rows are in the caller's table."""
     return np.arange(data.n_given_rows) if data.kept is None else data.kept
 
 
@@ -64,7 +65,7 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
         return f"this {subject.kind} has no bags of rows; use permutation_importance on new rows"
     if learned_columns(subject.schema) and not is_training_table(data):
         return _NOT_TRAINING_TABLE
-    given = _given_rows(data)
+    given = given_rows(data)
     for tree in _some_trees(subject, 3):
         drawn, left_out = np.unique(model.estimators_samples_[tree]), model.out_of_bag_rows(tree)
         n_fitted = len(drawn) + len(left_out)
@@ -112,7 +113,7 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
 
 def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:
     """The rows that some tree left out and, for each tree, a bit for each of those that it saw."""
-    given, seen = _given_rows(data), []
+    given, seen = given_rows(data), []
     for tree in range(subject.ensemble.n_trees):
         saw = np.ones(data.n_given_rows, bool)
         saw[subject.model.out_of_bag_rows(tree)] = False

@@ -19,8 +19,8 @@ from quickwood.explain.dependence import dependence_of
 from quickwood.explain.figures import bar_height
 from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
 from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
-from quickwood.explain.provenance import Origin, origin_of
-from quickwood.explain.report_scores import Chart, class_scores, regression_scores
+from quickwood.explain.provenance import origin_of
+from quickwood.explain.report_scores import Chart, ScoreSection, class_scores, regression_scores
 from quickwood.explain.shap import shap_array
 from quickwood.explain.shap_plots import draw_summary
 from quickwood.explain.subject import (
@@ -32,11 +32,13 @@ from quickwood.explain.subject import (
     take_rows,
 )
 from quickwood.explain.table import Table
+from quickwood.explain.unseen_rows import Evidence, evidence_for
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.predict.offsets import exposures_in
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.files import atomic_write
 from quickwood.selection.metrics import SQUARED_ERROR, true_shares
+from quickwood.selection.splits import Validation
 
 _TOP_COLUMNS = 12
 _DEPENDENCE_COLUMNS = 6
@@ -52,11 +54,26 @@ def report(
     path: str | os.PathLike[str] = "report.html",
     *,
     rows: Literal["auto", "training", "new"] = "auto",
+    validation: Validation = "auto",
 ) -> None:
     """Write a self-contained page of scores, importances, dependence and the worst rows.
 
-    `rows` says whether the model was fitted on X, which is otherwise inferred. A forest is
-    scored out of bag on its training table.
+    Given its training table, a forest is scored out of bag. Any other model, and a forest of rows
+    in time order, is scored by a copy that is fitted on three quarters of the table.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted Quickwood model with one target.
+    X, y : table and targets
+        The rows to describe it on.
+    path : str or path, default="report.html"
+        Where to write the page.
+    rows : {"auto", "training", "new"}, default="auto"
+        Whether the model was fitted on X, which "auto" infers.
+    validation : {"auto", "random", "latest"}, default="auto"
+        Which rows of a training table are held out. "auto" takes the latest if the rows are in
+        time order.
     """
     if rows not in ("auto", "training", "new"):
         raise ValueError(f"rows must be 'auto', 'training' or 'new', not {rows!r}")
@@ -69,6 +86,7 @@ def report(
         raise ValueError("rows is 'new', but X is the table that the model was fitted on")
     if rows != "auto" and origin != "out_of_bag":
         origin = rows
+    evidence = evidence_for(subject, X, data, origin, validation)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("quickwood.explain", ""),
         autoescape=True,
@@ -78,7 +96,7 @@ def report(
     templates.filters.update(picture=_picture, counted=counted)
     with atomic_write(path) as file:
         page = templates.get_template("report.html").render(
-            _contents(subject, data, origin), is_inferred=rows == "auto"
+            _contents(subject, data, evidence), is_inferred=rows == "auto"
         )
         file.write(page.encode())
 
@@ -106,9 +124,10 @@ def _sampled(subject: Subject, data: TrainingTable, most: int, walks: float) -> 
     )
 
 
-def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str, Any]:
-    data = data._replace(matrix=by_rows(data.matrix))
-    out_of_bag = origin == "out_of_bag"
+def _judged_rows(evidence: Evidence) -> tuple[TrainingTable, Floats, ScoreSection]:
+    """The rows that are scored, their predictions, and the scores with their charts."""
+    subject, data, origin, _ = evidence
+    data, out_of_bag = data._replace(matrix=by_rows(data.matrix)), origin == "out_of_bag"
     if out_of_bag:
         scored, predictions = out_of_bag_predictions(subject, _sampled(subject, data, 100_000, 5e6))
     else:
@@ -127,34 +146,44 @@ def _contents(subject: Subject, data: TrainingTable, origin: Origin) -> dict[str
         scores.charts.append(
             Chart("Learning curve", caption, partial(draw_curves, subject, [curve]))
         )
+    return scored, predictions, scores
 
-    groups = named_groups(subject, None)
-    shuffled = _sampled(subject, scored, 5000, 2e6 / max(1, len(groups) / 50))
-    table = permuted(
-        subject, shuffled, groups, out_of_bag, None, 3, 0, split_table(subject, groups)
-    )
+
+def _contents(subject: Subject, data: TrainingTable, evidence: Evidence) -> dict[str, Any]:
+    """Scores, permutations and the worst rows come from the evidence; the rest is the model's."""
+    scored, predictions, scores = _judged_rows(evidence)
+    groups, out_of_bag = named_groups(subject, None), evidence.origin == "out_of_bag"
+    walks = 2e6 / max(1, len(groups) / 50)
+    shuffled = _sampled(subject, scored, 5000, walks)
+    table = split_table(subject, groups)
+    table = permuted(evidence.subject, shuffled, groups, out_of_bag, None, 3, 0, table)
     ranked = [int(groups[name][0]) for name in table["column"][:_LISTED_COLUMNS]]
-    cells = take_rows(scored.matrix[:, ranked], slice(None))
+    described, explained = scored, shuffled
+    if evidence.held_out:  # A copy has category codes of its own.
+        described = _sampled(subject, data, 100_000, 2e7)
+        explained = _sampled(subject, described, 5000, walks)
+    cells = take_rows(described.matrix[:, ranked], slice(None))
     return {
         "title": subject.kind,
         "facts": _facts(subject, data),
         "parameters": one_line(" ".join(repr(subject.model).split())),
-        "origin": origin,
+        "origin": evidence.origin,
+        "held_out": evidence.held_out,
         "n_rows": len(data.targets),
         "n_scored": len(scored.targets),
         "n_shuffled": len(shuffled.targets),
         "n_columns": len(groups),
         "scores": scores,
-        "importance": _importance_charts(subject, shuffled, table),
+        "importance": _importance_charts(subject, explained, table),
         "dependence": [
-            _dependence_chart(subject, shuffled, column) for column in ranked[:_DEPENDENCE_COLUMNS]
+            _dependence_chart(subject, explained, column) for column in ranked[:_DEPENDENCE_COLUMNS]
         ],
-        "worst": _worst_rows(subject, scored, predictions, ranked[:_DEPENDENCE_COLUMNS], cells),
+        "worst": _worst_rows(evidence.subject, scored, predictions, ranked[:_DEPENDENCE_COLUMNS]),
         "columns": [
             _summary(subject.column(number), column)
             for number, column in zip(ranked, cells.T, strict=True)
         ],
-        "target": None if subject.classes else _summary(Column("Target"), scored.targets[:, 0]),
+        "target": None if subject.classes else _summary(Column("Target"), described.targets[:, 0]),
     }
 
 
@@ -216,10 +245,10 @@ def _dependence_chart(subject: Subject, data: TrainingTable, column: int) -> Cha
 
 
 def _worst_rows(
-    subject: Subject, data: TrainingTable, predictions: Floats, columns: list[int], cells: Floats
+    subject: Subject, data: TrainingTable, predictions: Floats, columns: list[int]
 ) -> list[list[str]]:
     """A header, and then the rows."""
-    truth = data.targets[:, 0]
+    truth, cells = data.targets[:, 0], take_rows(data.matrix[:, columns], slice(None))
     errors = (
         -true_shares(predictions, data.targets)
         if subject.classes

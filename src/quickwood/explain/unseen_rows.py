@@ -1,0 +1,82 @@
+"""Finds rows on which to judge a model that is given its own training table.
+
+A forest has out-of-bag rows, which serve unless the rows are in time order. Otherwise a copy of the
+model is fitted on most of the table, and judged on the rest.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quickwood.data.tables import open_table
+from quickwood.data.training import TrainingTable
+from quickwood.explain.provenance import Origin, given_rows
+from quickwood.explain.subject import Subject, subject_of
+from quickwood.model.outputs import class_labels, squeezed
+from quickwood.runtime.arrays import Ints
+from quickwood.selection.splits import VALIDATIONS, plan_splits
+
+_FEWEST_ROWS = 40
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 20_000
+
+
+class Evidence(NamedTuple):
+    """A model and the rows that it is judged on."""
+
+    subject: Subject
+    data: TrainingTable
+    origin: Origin
+    held_out: str | None = None  # For a copy of the model: which rows these are, and why.
+
+
+def _can_be_refitted(subject: Subject) -> bool:
+    """Whether the parameters and the table are all that went into the model."""
+    if not subject.has_trees or subject.ensemble.needs_offset:
+        return False
+    # A converted booster has not kept its source's settings.
+    return subject.ensemble.combiner != "sum" or hasattr(subject.model, "params_")
+
+
+def _unfitted_copy(model: Any, validation: str) -> Any:
+    from sklearn import clone
+
+    copy = clone(model.to_local() if hasattr(model, "to_local") else model)
+    parameters = copy.get_params(deep=False)
+    wanted = {"verbose": 0, "oob_score": False, "device": "cpu", "validation": validation}
+    if parameters.get("random_state") is None:
+        wanted["random_state"] = 0
+    return copy.set_params(**{name: wanted[name] for name in wanted.keys() & parameters.keys()})
+
+
+def evidence_for(
+    subject: Subject, X: Any, data: TrainingTable, origin: Origin, validation: str
+) -> Evidence:
+    """Rows that are new to the model or to a copy of it; failing that, `data`, which is X."""
+    if validation not in VALIDATIONS:
+        raise ValueError(f"validation must be 'auto', 'random' or 'latest', not {validation!r}")
+    as_given, n_rows = Evidence(subject, data, origin), len(data.targets)
+    if origin in ("new", "unknown") or n_rows < _FEWEST_ROWS or not _can_be_refitted(subject):
+        return as_given
+    if validation == "auto":
+        validation = subject.model.get_params(deep=False).get("validation", "auto")
+    splitter = plan_splits(data, validation)
+    if origin == "out_of_bag" and splitter.kind == "random":
+        return as_given
+    folds = splitter.folds(1, 0, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / n_rows))
+    if not folds or len(folds[0].held_out) < 2:
+        return as_given
+    table, positions = open_table(X), given_rows(data)
+    y = class_labels(data.targets, data.classes) if data.classes else squeezed(data.targets)
+
+    def part(rows: Ints) -> tuple[Any, Any, Any]:
+        weights = data.weights[rows] if np.ptp(data.weights) else None
+        return table.take(positions[rows]), y[rows], weights
+
+    train, held_out = folds[0]
+    try:
+        copy = subject_of(_unfitted_copy(subject.model, validation).fit(*part(train)))
+        unseen = copy.read(*part(held_out))
+    except ValueError:  # A file does not keep a custom loss, and a part may lack a class.
+        return as_given
+    unseen = unseen._replace(kept=positions[held_out], n_given_rows=data.n_given_rows)
+    return Evidence(copy, unseen, "new", splitter.describe())
