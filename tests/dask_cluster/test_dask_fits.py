@@ -316,6 +316,24 @@ def test_the_command_line_reads_columns_from_folder_names(client, tmp_path, caps
     assert run(capsys, "predict", model, folder, *remote) == run(capsys, "predict", model, folder)
 
 
+def test_the_command_line_holds_out_copies_together_and_later_rows(client, tmp_path, capsys):
+    def fit(name, frame, *options):
+        dd.from_pandas(frame.reset_index(drop=True), 3).to_parquet(tmp_path / name)
+        command = ["fit", tmp_path / name, "-t", "y", "-m", "forest", "--set=n_estimators=5"]
+        remote = ["--json", "--scheduler", client.scheduler.address]
+        return json.loads(run(capsys, *command, *options, *remote))
+
+    random = np.random.default_rng(0)
+    noise = pd.DataFrame(random.normal(size=(400, 3)), columns=["a", "b", "y"])
+    assert fit("copies", pd.concat([noise] * 3))["scores"]["r2"] < 0.1
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400)})
+    days["y"] = np.repeat(random.normal(size=20), 20) + 0.1 * random.normal(size=400)
+    facts = fit("days", days)
+    assert (facts["validation"], facts["scored_rows"], facts["trained_rows"]) == ("latest", 80, 400)
+    assert facts["scores"]["r2"] < 0.3
+    assert fit("again", days, "--validation=random")["scores"]["r2"] > 0.7
+
+
 def test_a_stalled_cluster_is_not_waited_for(client, monkeypatch):
     monkeypatch.setattr(cluster, "_STALL_SECONDS", 0.1)
     waiting, paused = cluster.Cluster(None), {"worker": {"status": "paused"}}
