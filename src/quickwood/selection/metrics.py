@@ -51,7 +51,7 @@ class Metric:
     def label(self) -> str:
         return LABELS[self.name]
 
-    def mean(self, predictions: Floats, targets: Floats, weights: Floats | None = None) -> float:
+    def mean(self, predictions: Floats, targets: Array, weights: Floats | None = None) -> float:
         """The weighted mean loss, or NaN if the metric is not defined for these targets."""
         if not self.accepts(targets):
             return math.nan
