@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import quickwood as qw
-from quickwood.grow.quantile_forest import corrected_levels
+from quickwood.grow.quantile_forest import correction
 
 pytestmark = pytest.mark.kernels
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -42,10 +42,26 @@ def test_intervals_cover_what_they_say(forest, signs, seed):
     assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
 
 
-def test_levels_are_left_alone_where_ties_account_for_the_coverage():
-    is_one = np.arange(1000) % 5 == 0
-    ranks = np.column_stack([np.where(is_one, 0.8, 0.0), np.where(is_one, 1.0, 0.8)])
-    assert_allclose(corrected_levels(ranks, np.ones(1000)), np.linspace(0, 1, 201))
+@pytest.mark.parametrize("spread", [0.5, 2])
+def test_a_wrong_spread_is_corrected(spread):
+    truth = (np.arange(2000) + 0.5) / 1000 - 1
+
+    def predicted(levels):
+        return np.tile(spread * (2 * levels - 1), (2000, 1))
+
+    levels, shifts = correction(predicted, truth, np.ones(2000))
+    corrected = predicted(levels)[0] + shifts
+    assert_allclose(corrected[1:-1], np.linspace(-1, 1, 201)[1:-1], atol=0.03)
+    assert np.diff(corrected).min() >= 0
+
+
+def test_nothing_is_corrected_where_ties_account_for_the_coverage():
+    truth = 1.0 * (np.arange(1000) % 5 == 0)
+    found = correction(
+        lambda levels: np.tile(1.0 * (levels > 0.8), (1000, 1)), truth, truth * 0 + 1
+    )
+    assert_allclose(found.levels, np.linspace(0, 1, 201))
+    assert not found.shifts.any()
 
 
 @seeds

@@ -154,10 +154,13 @@ class FittedQuantiles(FittedTrees):
         if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
         state, stored = vars(self), LeafTargets(*self.leaf_targets_)
-        if (levels := state.get("quantile_levels_")) is not None:
-            shares = np.interp(shares, np.linspace(0, 1, len(levels)), levels)
-        signs = state.get("monotonic_signs_")
-        predicted = predict_quantiles(self.ensemble_, stored, signs, matrix, shares, self.n_jobs)
+        # Files before version 3 have no correction.
+        levels = state.get("quantile_levels_", (0, 1))
+        shifts, grid = state.get("quantile_shifts_", (0, 0)), np.linspace(0, 1, len(levels))
+        signs, looked_up = state.get("monotonic_signs_"), np.interp(shares, grid, levels)
+        predicted = predict_quantiles(self.ensemble_, stored, signs, matrix, looked_up, self.n_jobs)
+        predicted += np.interp(shares, grid, shifts)
         if signs is not None:  # Then the stored targets are residuals.
-            predicted = (predicted + self._predict_matrix(matrix)).clip(*state["target_range_"])
+            predicted += self._predict_matrix(matrix)
+        predicted = predicted.clip(*state.get("target_range_", (-np.inf, np.inf)))
         return predicted if np.ndim(quantiles) else predicted[:, 0]

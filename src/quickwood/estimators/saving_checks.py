@@ -58,14 +58,13 @@ def _check_parameters(model: Any) -> None:
 def _check_quantiles(model: Any) -> None:
     state = vars(model)
     checked_lookup(model.ensemble_, LeafTargets(*state["leaf_targets_"]))
-    if "monotonic_signs_" in state:
+    require(not model.ensemble_.derived, "a forest has no derived columns")
+    if state.keys() & {"quantile_levels_", "quantile_shifts_", "target_range_"}:
         _require_numbers(model, "target_range_", (2,))
-        require(not model.ensemble_.derived, "a forest has no derived columns")
-    if (levels := state.get("quantile_levels_")) is not None:
-        _require_numbers(model, "quantile_levels_", (max(len(levels), 2),))
-        require(
-            within(np.diff([0, *levels, 1]), 0), "the quantiles' levels do not rise from 0 to 1"
-        )
+        for name in ("quantile_levels_", "quantile_shifts_"):
+            _require_numbers(model, name, (max(len(model.quantile_levels_), 2),))
+            require(within(np.diff(state[name]), 0), f"{name} is out of order")
+        require(within(model.quantile_levels_, 0, 1), "a quantile's level is out of range")
 
 
 def _check_trees(model: Any) -> None:

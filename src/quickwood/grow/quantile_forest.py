@@ -1,9 +1,11 @@
-"""What a forest keeps to predict quantiles: its leaves' targets, and a correction of the levels.
+"""What a forest keeps to predict quantiles: its leaves' targets, and a correction for each level.
 
 A row's quantiles rest on a few training rows, so its raw intervals may cover more or less than
-they say. Rows that trees did not see show which level to ask for in place of each.
+they say. They are corrected by what they cover of rows that the trees did not see.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +16,16 @@ from quickwood.grow.cart.grower import TreeRules
 from quickwood.grow.forest import as_ensemble, grow_forest
 from quickwood.grow.out_of_bag import out_of_bag
 from quickwood.model.ensemble import Ensemble
-from quickwood.predict.leaves import leaf_blocks
-from quickwood.predict.quantiles import Lookup, blind_to, checked_lookup, collect_targets
-from quickwood.predict.scores import predict
-from quickwood.runtime.arrays import Bools, Floats, Int32s, Int64s, Ints, for_kernel
-from quickwood.runtime.jit import kernel
+from quickwood.predict.quantiles import (
+    Hidden,
+    Lookup,
+    blind_to,
+    checked_lookup,
+    collect_targets,
+    leaf_quantiles,
+)
+from quickwood.predict.scores import apply, predict
+from quickwood.runtime.arrays import Floats, Ints, for_kernel
 from quickwood.runtime.threads import thread_count
 
 _LEVELS = np.linspace(0, 1, 201)
@@ -27,58 +34,54 @@ _FEWEST_TESTS, _MOST_TESTS = 200, 10_000  # Of the rows that judge the levels.
 _TRIAL_SHARE, _MOST_TRIAL_ROWS = 0.8, 50_000
 
 
-class _Tests(NamedTuple):
-    """Rows whose targets are compared with the distributions that are predicted for them."""
+class Correction(NamedTuple):
+    """For evenly spaced levels from 0 to 1: the level to look up, and what to add to the answer.
 
-    targets: Floats
-    originals: Int64s  # A leaf's members with the same original are the row itself or its copies.
-    is_unseen: Bools  # (rows, trees).
-
-
-@kernel
-def _rank_targets(
-    lookup: Lookup, originals: Int64s, tests: _Tests, leaves: Int32s, ranks: Floats
-) -> None:
-    """Fill `ranks` (rows, 2) with the predicted shares below each target, and up to it.
-
-    `originals` is by position in `lookup.targets`. A row that no tree can judge gets NaN.
+    Neither falls from one level to the next, so quantiles do not cross.
     """
-    n_trees = len(lookup.first_leaf) - 1
-    for row in range(len(tests.targets)):
-        below = up_to = n_judges = 0.0
-        for tree in range(n_trees):
-            if not tests.is_unseen[row * n_trees + tree]:
-                continue
-            leaf = 2 * (lookup.first_leaf[tree] + leaves[row * n_trees + tree])
-            total = less = same = 0.0
-            for index in range(lookup.bounds[leaf], lookup.bounds[leaf + 1]):
-                member = lookup.members[index]
-                weight = lookup.weights[member] * (originals[member] != tests.originals[row])
-                total += weight
-                less += weight * (lookup.targets[member] < tests.targets[row])
-                same += weight * (lookup.targets[member] == tests.targets[row])
-            if total > 0:
-                below, up_to = below + less / total, up_to + (less + same) / total
-                n_judges += 1
-        ranks[2 * row], ranks[2 * row + 1] = below / n_judges, up_to / n_judges
+
+    levels: Floats
+    shifts: Floats
 
 
-def corrected_levels(ranks: Floats, weights: Floats) -> Floats:
-    """The level to ask for in place of each of some evenly spaced ones, given tests' `ranks`.
+def _no_correction() -> Correction:
+    return Correction(_LEVELS.copy(), np.zeros(len(_LEVELS)))
 
-    A level stays as it is if ties in the targets can account for what it covers.
+
+def _column_quantiles(table: Floats, weights: Floats) -> Floats:
+    """Of each column of (rows, levels), its weighted quantile at that level."""
+    order = np.argsort(table, axis=0)
+    running = np.cumsum(weights[order], axis=0)
+    place, column = (running >= _LEVELS * running[-1]).argmax(axis=0), np.arange(len(_LEVELS))
+    return table[order[place, column], column]
+
+
+def correction(predicted: Callable[[Floats], Floats], truth: Floats, weights: Floats) -> Correction:
+    """What makes `predicted(levels)` cover its share of these targets, which it has not seen.
+
+    An interval that is too wide gets levels nearer the median. One that is too narrow is widened by
+    a constant, the one of least pinball loss: a level further out would jump to the few extreme
+    targets in a row's leaves. Nothing changes where ties account for the coverage.
     """
-    is_judged = ~np.isnan(ranks[:, 0])
-    if is_judged.sum() < _FEWEST_TESTS:
-        return _LEVELS.copy()
-    weights, bounds = capped_weights(weights[is_judged] / weights[is_judged].max()), []
-    for side in ranks[is_judged].T:
-        order = np.argsort(side)
-        running = np.cumsum(weights[order])
-        bounds.append(side[order][np.searchsorted(running, _LEVELS * running[-1])])
-    levels = np.clip(_LEVELS, *bounds).clip(0, 1)
-    levels[0], levels[-1] = 0, 1
-    return levels
+    if len(truth) < _FEWEST_TESTS:
+        return _no_correction()
+    weights, raw = capped_weights(weights / weights.max()), predicted(_LEVELS)
+    # The shares of the rows that are below each level's quantile, and up to it.
+    below, up_to = (
+        np.average(side(truth[:, None], raw), axis=0, weights=weights)
+        for side in (np.less, np.less_equal)
+    )
+    enough = _LEVELS[np.searchsorted(up_to[:-1], _LEVELS - 1e-9)]
+    not_too_many = _LEVELS[np.searchsorted(below[1:], _LEVELS + 1e-9, "right")]
+    levels = np.clip(_LEVELS, enough, not_too_many)
+    levels = np.clip(levels, np.minimum(_LEVELS, 0.5), np.maximum(_LEVELS, 0.5))
+    levels[[0, -1]] = 0, 1
+    shifts = _column_quantiles(truth[:, None] - predicted(levels), weights)
+    middle = len(_LEVELS) // 2
+    shifts[[0, middle, -1]] = 0  # The ends would be set by one row each.
+    shifts[middle:] = np.maximum.accumulate(shifts[middle:])
+    shifts[middle::-1] = np.minimum.accumulate(shifts[middle::-1])
+    return Correction(levels, shifts)
 
 
 class QuantileForest(NamedTuple):
@@ -92,18 +95,22 @@ class QuantileForest(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         """The fitted attributes that `predict_quantiles` reads."""
-        targets, signs, state = self.table.targets[:, 0], self.rules.monotonic, {}
+        targets, signs = self.table.targets[:, 0], self.rules.monotonic
+        target_range = np.array([targets.min(), targets.max()])
         if signs is not None:
-            state["target_range_"] = np.array([targets.min(), targets.max()])
             targets = targets - self._unseen_predictions()
         table = self.table._replace(targets=targets[:, None])
         stored = collect_targets(blind_to(self.ensemble, signs), table, self.n_jobs)
-        state["leaf_targets_"] = list(stored)  # type: ignore[assignment]
         if self.bags.replace_rows:
-            levels = self._out_of_bag_levels(table, checked_lookup(self.ensemble, stored))
+            found = self._out_of_bag_correction(table, checked_lookup(self.ensemble, stored))
         else:
-            levels = self._trial_levels(table)
-        return state | {"quantile_levels_": levels}
+            found = self._trial_correction(table)
+        return {
+            "leaf_targets_": list(stored),
+            "target_range_": target_range,
+            "quantile_levels_": found.levels,
+            "quantile_shifts_": found.shifts,
+        }
 
     def _regrown(self, table: TrainingTable, bags: Bags) -> Ensemble:
         seeds, n_threads = self.ensemble.trees.seed.tolist(), thread_count(self.n_jobs)
@@ -128,21 +135,29 @@ class QuantileForest(NamedTuple):
         generator = np.random.default_rng(self.ensemble.trees.seed[0])
         return np.sort(generator.choice(rows, min(most, len(rows)), replace=False))
 
-    def _out_of_bag_levels(self, table: TrainingTable, lookup: Lookup) -> Floats:
+    def _leaves(self, ensemble: Ensemble, table: TrainingTable) -> Ints:
+        return apply(blind_to(ensemble, self.rules.monotonic), table.matrix, self.n_jobs)
+
+    def _out_of_bag_correction(self, table: TrainingTable, lookup: Lookup) -> Correction:
         bags, everyone = self.bags, np.arange(self.bags.n_rows, dtype=np.int64)
         rows = self._sample(everyone, _MOST_TESTS)
+        is_unseen = np.transpose(
+            [bags.counts(seed)[rows] == 0 for seed in self.ensemble.trees.seed]
+        )
+        rows, is_unseen = rows[is_unseen.any(axis=1)], is_unseen[is_unseen.any(axis=1)]
         originals = everyone if bags.originals is None else bags.originals.astype(np.int64)
-        is_unseen = [bags.counts(seed)[rows] == 0 for seed in self.ensemble.trees.seed]
-        tests = _Tests(table.targets[rows, 0], originals[rows], np.column_stack(is_unseen))
-        by_target = originals[np.argsort(table.targets[:, 0], kind="stable")]
-        return self._levels(self.ensemble, lookup, by_target, tests, _take(table, rows))
+        hidden = Hidden(originals[np.argsort(table.targets[:, 0], kind="stable")], originals[rows])
+        tested = _take(table, rows)
+        leaves = for_kernel(np.where(is_unseen, self._leaves(self.ensemble, tested), -1), np.int32)
+        predicted = partial(leaf_quantiles, lookup, leaves, n_jobs=self.n_jobs, hidden=hidden)
+        return correction(predicted, tested.targets[:, 0], tested.weights)
 
-    def _trial_levels(self, table: TrainingTable) -> Floats:
+    def _trial_correction(self, table: TrainingTable) -> Correction:
         """`table` has the targets that are stored, which may not be those that trees fit."""
         n_rows, n_columns = table.matrix.shape
         n_trained = min(int(_TRIAL_SHARE * n_rows), _MOST_TRIAL_ROWS)
         if n_rows - n_trained < _FEWEST_TESTS:
-            return _LEVELS.copy()
+            return _no_correction()
         split = Bags(n_rows, n_trained, False, n_columns, n_columns)
         split = split.with_copies(self.table.matrix, self.table.targets)
         is_trained = split.counts(self.ensemble.trees.seed[0]) > 0
@@ -151,26 +166,9 @@ class QuantileForest(NamedTuple):
         trial = self._regrown(_take(self.table, trained), whole)
         blind = blind_to(trial, self.rules.monotonic)
         lookup = checked_lookup(trial, collect_targets(blind, _take(table, trained), self.n_jobs))
-        held_out = _take(table, self._sample(rows, _MOST_TESTS))
-        n_tests = len(held_out.targets)
-        is_unseen = np.ones((n_tests, trial.n_trees), bool)
-        tests = _Tests(held_out.targets[:, 0], np.full(n_tests, -1, np.int64), is_unseen)
-        return self._levels(trial, lookup, np.zeros(len(trained), np.int64), tests, held_out)
-
-    def _levels(
-        self,
-        ensemble: Ensemble,
-        lookup: Lookup,
-        originals: Int64s,
-        tests: _Tests,
-        tested: TrainingTable,
-    ) -> Floats:
-        ranks, blind = np.empty((len(tests.targets), 2)), blind_to(ensemble, self.rules.monotonic)
-        for start, leaves in leaf_blocks(blind, tested.matrix, self.n_jobs):
-            rows = slice(start, start + len(leaves))
-            block = _Tests(*(for_kernel(field[rows], field.dtype.type) for field in tests))
-            _rank_targets(lookup, originals, block, leaves, ranks[rows])
-        return corrected_levels(ranks, tested.weights)
+        tested = _take(table, self._sample(rows, _MOST_TESTS))
+        predicted = partial(leaf_quantiles, lookup, self._leaves(trial, tested), n_jobs=self.n_jobs)
+        return correction(predicted, tested.targets[:, 0], tested.weights)
 
 
 def _take(table: TrainingTable, rows: Ints) -> TrainingTable:

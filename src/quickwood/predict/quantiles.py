@@ -9,7 +9,6 @@ prediction, which is monotone, plus an amount that those columns do not change.
 """
 
 import dataclasses
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from quickwood.data.training import TrainingTable
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CHAINED, MISSING_LEFT, Trees
 from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
-from quickwood.runtime.jit import kernel
+from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, Matrix
+from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import prefetch, trailing_zeros
 from quickwood.runtime.threads import run_tasks, thread_count
 
@@ -120,9 +119,25 @@ def checked_lookup(ensemble: Ensemble, stored: LeafTargets) -> Lookup:
     return Lookup(targets, weights, members, first_leaf, bounds)
 
 
+class Hidden(NamedTuple):
+    """Keeps training rows from being predicted by themselves. A row's copies share its original."""
+
+    of_targets: Int64s  # The original of each of the lookup's targets; empty to hide none.
+    of_rows: Int64s  # Of each row to predict.
+
+
+_NOTHING_HIDDEN = Hidden(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+@inline
+def _is_shown(hidden: Hidden, row: int, member: int) -> bool:
+    return len(hidden.of_targets) == 0 or hidden.of_targets[member] != hidden.of_rows[row]
+
+
 @kernel
 def _quantile_rows(
     lookup: Lookup,
+    hidden: Hidden,
     leaves: Ints,
     shares: Floats,
     out: Floats,
@@ -130,7 +145,7 @@ def _quantile_rows(
     marks: Ints,
     runs: Ints,
 ) -> None:
-    """`shares` ascend. `mass` and `marks` are zeros, before and after.
+    """`shares` ascend. `mass` and `marks` are zeros, before and after. Leaf -1 skips a tree.
 
     The targets that have weight are marked in two levels of bits, which lists them in order
     without a sort.
@@ -139,17 +154,22 @@ def _quantile_rows(
     summary = marks[n_words:]
     for row in range(len(leaves) // n_trees):
         for tree in range(n_trees):
-            leaf = 2 * (lookup.first_leaf[tree] + leaves[row * n_trees + tree])
-            runs[2 * tree], runs[2 * tree + 1] = lookup.bounds[leaf], lookup.bounds[leaf + 1]
+            reached = leaves[row * n_trees + tree]
+            leaf = 2 * (lookup.first_leaf[tree] + max(reached, 0))
+            runs[2 * tree] = lookup.bounds[leaf]
+            runs[2 * tree + 1] = lookup.bounds[leaf + (reached >= 0)]
             prefetch(lookup.members, runs[2 * tree])
         total = 0.0
         for tree in range(n_trees):
             leaf_weight = 0.0
             for index in range(runs[2 * tree], runs[2 * tree + 1]):
-                leaf_weight += lookup.weights[lookup.members[index]]
+                if _is_shown(hidden, row, lookup.members[index]):
+                    leaf_weight += lookup.weights[lookup.members[index]]
             total += leaf_weight > 0
             for index in range(runs[2 * tree], runs[2 * tree + 1]):
                 member = lookup.members[index]
+                if not _is_shown(hidden, row, member):
+                    continue
                 mass[member] += lookup.weights[member] / leaf_weight
                 marks[member >> 6] |= 1 << (member & 63)
                 summary[member >> 12] |= 1 << ((member >> 6) & 63)
@@ -190,20 +210,33 @@ def predict_quantiles(
         # An ensemble that held itself would live until a garbage collection.
         blind = None if signs is None else blind_to(ensemble, signs)
         cache.append((checked_lookup(ensemble, stored), blind))
-    (lookup, blind), order = cache[0], np.argsort(shares)
+    lookup, blind = cache[0]
     out = np.empty((matrix.shape[0], len(shares)))
+    for start, leaves in leaf_blocks(blind or ensemble, matrix, n_jobs):
+        out[start : start + len(leaves)] = leaf_quantiles(lookup, leaves, shares, n_jobs)
+    return out
+
+
+def leaf_quantiles(
+    lookup: Lookup,
+    leaves: Ints,
+    shares: Floats,
+    n_jobs: int | None,
+    hidden: Hidden = _NOTHING_HIDDEN,
+) -> Floats:
+    """Quantiles of the targets in each row's `leaves`, with shape (rows, shares)."""
+    out, order = np.empty((len(leaves), len(shares))), np.argsort(shares)
     n_words = (len(lookup.targets) + 63) >> 6
     scratch: dict[int, tuple[Array, Array, Array]] = {}
 
-    def predict_chunk(start: int, leaves: Ints, chunk: int, worker: int) -> None:
+    def predict_chunk(chunk: int, worker: int) -> None:
         if worker not in scratch:
             marks = np.zeros(n_words + ((n_words + 63) >> 6), np.int64)
-            runs = np.zeros(2 * ensemble.n_trees, np.int64)
+            runs = np.zeros(2 * leaves.shape[1], np.int64)
             scratch[worker] = (np.zeros(len(lookup.targets)), marks, runs)
         rows = slice(chunk * CHUNK_ROWS, (chunk + 1) * CHUNK_ROWS)
-        _quantile_rows(lookup, leaves[rows], shares[order], out[start:][rows], *scratch[worker])
+        own = hidden._replace(of_rows=hidden.of_rows[rows])
+        _quantile_rows(lookup, own, leaves[rows], shares[order], out[rows], *scratch[worker])
 
-    for start, leaves in leaf_blocks(blind or ensemble, matrix, n_jobs):
-        n_chunks = -(-len(leaves) // CHUNK_ROWS)
-        run_tasks(partial(predict_chunk, start, leaves), n_chunks, thread_count(n_jobs))
+    run_tasks(predict_chunk, -(-len(leaves) // CHUNK_ROWS), thread_count(n_jobs))
     return out[:, np.argsort(order)]
