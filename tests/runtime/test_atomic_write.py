@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -27,3 +29,18 @@ def test_links_and_permissions_are_kept(tmp_path):
 def test_an_error_names_the_path_that_was_given(tmp_path):
     with pytest.raises(FileNotFoundError, match="model"), atomic_write(tmp_path / "no" / "model"):
         pass
+
+
+def test_the_next_write_clears_what_a_killed_one_left_but_spares_a_running_one(tmp_path):
+    killed = (
+        "import os, sys; from quickwood.runtime.files import atomic_write\n"
+        "with atomic_write(sys.argv[1]): os._exit(0)"
+    )
+    with atomic_write(tmp_path / "running") as running:
+        subprocess.run([sys.executable, "-c", killed, tmp_path / "killed"], check=True)
+        assert len(os.listdir(tmp_path)) == 2
+        with atomic_write(tmp_path / "next"):
+            pass
+        running.write(b"whole")
+    assert sorted(os.listdir(tmp_path)) == ["next", "running"]
+    assert (tmp_path / "running").read_bytes() == b"whole"

@@ -4,11 +4,46 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 FilePath: TypeAlias = str | os.PathLike[str]
+_DRAFT_NAME = ".quickwood-{}.tmp"
+
+
+def _lock(file: BinaryIO, wait: bool) -> None:
+    """Mark a draft as in use until it is closed, or its process ends in any way."""
+    if sys.platform != "win32":  # There, no open file can be deleted.
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _close_on_windows(file: BinaryIO) -> None:
+    """Windows renames and deletes only closed files. Elsewhere the lock must outlast either."""
+    if sys.platform == "win32":
+        file.close()
+
+
+def _clear_abandoned_drafts(folder: Path) -> None:
+    """Remove what killed writers left. A writer that is still at work keeps its draft."""
+    for draft in folder.glob(_DRAFT_NAME.format("*")):
+        with contextlib.suppress(OSError), open(draft, "rb") as file:
+            _lock(file, wait=False)
+            _close_on_windows(file)
+            draft.unlink()
+
+
+def _open_locked(draft: Path) -> BinaryIO:
+    while True:
+        file = open(draft, "xb")  # noqa: SIM115
+        with contextlib.suppress(OSError):  # Where there are no locks, nothing is cleared either.
+            _lock(file, wait=True)
+        if draft.exists():  # Another writer may have cleared it just before the lock.
+            return file
+        file.close()
 
 
 @contextlib.contextmanager
@@ -24,15 +59,17 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
-    draft = target.with_name(f".quickwood-{os.urandom(8).hex()}.tmp")
+    _clear_abandoned_drafts(target.parent)
+    draft = target.with_name(_DRAFT_NAME.format(os.urandom(8).hex()))
     try:
-        with open(draft, "xb") as file:
+        with _open_locked(draft) as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+            _close_on_windows(file)
+            os.replace(draft, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
             draft.unlink()
