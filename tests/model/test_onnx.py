@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 
 import quickwood as qw
 from quickwood.features.lookup import Lookup
+from quickwood.model import onnx_trees
 
 X, TARGETS = mixed_table()
 NEW = mixed_table(200, seed=1)[0].astype({"town": object, "size": float})
@@ -111,3 +112,42 @@ def test_what_cannot_be_exported_is_refused_by_name():
     ]:
         with pytest.raises(ValueError, match=f"Cannot export to ONNX.*{named}"):
             qw.to_onnx(model)
+
+
+def test_exposure_and_offsets_are_part_of_the_graph():
+    table = X.iloc[:, :6].assign(years=np.arange(len(X)) % 4 / 2)
+    options = {"n_estimators": 3, "loss": "poisson"}
+    counts = TARGETS["multiclass"] * (table["years"] > 0)
+    model = qw.GradientBoostingRegressor(exposure_column="years", offset_column="count", **options)
+    assert_agrees(model.fit(table, counts), table)
+    model = qw.GradientBoostingClassifier(n_estimators=3, offset_column=["years", "count", "z"])
+    assert_agrees(model.fit(table.assign(z=0.5), TARGETS["words"]), table.assign(z=-1))
+    offset = table.pop("years")
+    model = qw.GradientBoostingRegressor(**options).fit(table, counts, offset=offset)
+    [exported] = onnx_outputs(qw.to_onnx(model), table.assign(offset=offset))
+    assert_allclose(exported, model.predict(table, offset))
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 7, 8, 200])
+def test_leaves_of_many_values_are_gathered_in_blocks_of_rows(n_rows, monkeypatch):
+    monkeypatch.setattr(onnx_trees, "_BLOCK_VALUES", 7 * 4 * 3)
+    table = as_codes(X.iloc[:, :6])
+    model = qw.RandomForestClassifier(4, random_state=0).fit(table, TARGETS["multiclass"])
+    graph = qw.to_onnx(model)
+    assert "TreeEnsemble" not in {node.op_type for node in graph.graph.node}
+    _, shares = onnx_outputs(graph, table[:n_rows])
+    assert_allclose(shares, model.predict_proba(table[:n_rows]), strict=True)
+
+
+def test_no_root_has_two_children_of_the_same_number():
+    # ONNX Runtime 1.22 and 1.23 misread such a root.
+    table, n_copied = np.arange(3.0)[:, None], 0
+    for seed in range(8):
+        model = qw.RandomForestRegressor(3, random_state=seed).fit(table, [0, 8, 9])
+        assert_agrees(model, table)
+        [node] = (node for node in qw.to_onnx(model).graph.node if node.op_type == "TreeEnsemble")
+        given = {one.name: one.ints for one in node.attribute}
+        for root in given["tree_roots"]:
+            assert given["nodes_truenodeids"][root] != given["nodes_falsenodeids"][root]
+        n_copied += len(given["leaf_targetids"]) - len(model.ensemble_.trees.leaf_value)
+    assert n_copied

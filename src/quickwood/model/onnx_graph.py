@@ -1,7 +1,7 @@
 """An ONNX graph under construction, and the part of it that encodes a table."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,33 @@ class Graph:
             values_tensor=values.astype(np.float64),
             default_tensor=np.array([default], np.float64),
         )
+
+    def in_blocks(self, table: str, most_rows: int, compute: Callable[[str], str]) -> str:
+        """`compute(table)`, run on at most so many rows at a time. Both are matrices of doubles."""
+        n_rows, n_columns = self.add("Shape", table, end=1), self.add("Shape", table, start=1)
+        # Blocks of one size, the last padded with a few rows. No rows still make one block.
+        n_real = self.add("Max", n_rows, [1])
+        n_blocks = self.add("Div", self.add("Add", n_real, [most_rows - 1]), [most_rows])
+        size = self.add("Add", self.add("Div", self.add("Sub", n_real, [1]), n_blocks), [1])
+        n_padded = self.add("Mul", n_blocks, size)
+        pads = self.add("Concat", [0, 0], self.add("Sub", n_padded, n_rows), [0], axis=0)
+        shape = self.add("Concat", n_blocks, size, n_columns, axis=0)
+        blocks = self.add("Reshape", self.add("Pad", table, pads), shape)
+
+        nodes, block = self._model.graph.node, self._unused(f"block_{next(self._numbers)}")
+        n_outside = len(nodes)
+        ends = [
+            [helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, [None, None])]
+            for name in (block, compute(block))
+        ]
+        body = helper.make_graph(nodes[n_outside:], block, *ends)
+        del nodes[n_outside:]
+        results = self.add("Scan", blocks, body=body, num_scan_inputs=1)
+        return self.add("Slice", self.add("Flatten", results, axis=2), [0], n_rows, [0])
+
+    def offset_input(self, width: int) -> str:
+        """The input of a model that was fitted with an `offset` array."""
+        return self.input(self._unused("offset"), np.float64, width)
 
     def output(self, name: str, source: str, dtype: Any, row_shape: Sequence[int] = ()) -> None:
         name = self._unused(name)
