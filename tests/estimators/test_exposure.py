@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -177,10 +178,29 @@ def test_importances_and_dependence_keep_each_row_s_exposure():
 
 
 def test_the_report_sets_the_model_beside_the_overall_rate(tmp_path):
-    model = poisson().fit(X, CLAIMS)
+    model = poisson().fit(*policies(seed=1))
     table, claims = pd.concat([X, X.head(9).assign(years=0.0)]), np.append(CLAIMS, np.zeros(9))
-    qw.report(model, table, claims, tmp_path / "report.html")
+    qw.report(model, table, claims, tmp_path / "report.html", rows="new")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     rate = CLAIMS.sum() / YEARS.sum()
     assert f">{model.score(table, claims):.3f}<" in page
     assert f"overall rate gives {rounded(np.abs(rate * table['years'] - claims).mean())}" in page
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        qw.VotingRegressor([("a", poisson()), ("b", poisson(max_depth=2))]),
+        qw.BaggingRegressor(poisson(), n_estimators=2),
+        qw.StackingRegressor([("a", poisson())], LinearRegression(fit_intercept=False), cv=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_members_find_their_exposure_in_the_table(model):
+    model.fit(X, CLAIMS)
+    assert_allclose(model.predict(X), YEARS * model.predict(X.assign(years=1)))
+
+
+def test_bagging_draws_no_columns_from_under_an_exposure():
+    with pytest.raises(ValueError, match="exposure_column must reach"):
+        qw.BaggingRegressor(poisson(), max_features=0.5).fit(X, CLAIMS)

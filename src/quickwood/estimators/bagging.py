@@ -76,6 +76,11 @@ class Bagging(Bagged, Wrapping):
         draw_weights = bags.draw_weights(data.table.weights)
         state = self._bag_state(data.table, bags)
         columns = [bags.columns(seed) for seed in seeds]
+        if columns and columns[0] is not None and (name := _column_role(self.estimator)):
+            raise ValueError(
+                f"The members' {name} must reach each of them, so bagging cannot draw columns. "
+                "Use the booster's own colsample_bytree instead of max_features"
+            )
         members = Parallel(self.n_jobs, verbose=self.verbose)(
             delayed(fit_member)(
                 self.estimator,
@@ -128,6 +133,13 @@ def _encoded(X: Any, n_jobs: int | None) -> Matrix | None:
         return fit_schema(open_table(X), None, 1, n_jobs)[1]
     except (TypeError, ValueError):
         return None
+
+
+def _column_role(estimator: Any) -> str | None:
+    """A parameter, however deep, that gives one column of the table a role of its own."""
+    roles = ("exposure_column", "offset_column")
+    given = estimator.get_params().items()
+    return next((name for name, value in given if name.endswith(roles) and value is not None), None)
 
 
 def _foreign_out_of_bag(data: ForeignData, bags: Bags, state: dict[str, Any]) -> OutOfBag:

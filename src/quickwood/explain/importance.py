@@ -201,10 +201,9 @@ def permuted(
     is_used = split_counts(subject.ensemble) > 0 if subject.has_trees else np.ones(matrix.shape[1])
     used = [number for number, columns in enumerate(groups) if is_used[columns].any()]
     figures = np.zeros((2, len(groups)))
-    kind = Swapper if subject.has_trees and subject.ensemble.has_offsets else swapper_type(subject)
     for first in range(0, len(used), step):
         numbers = used[first : first + step]
-        swapper = kind(subject, matrix, donors, [groups[i] for i in numbers], seen)
+        swapper = swapper_type(subject)(subject, matrix, donors, [groups[i] for i in numbers], seen)
         figures[:, numbers] = (
             _by_row(swapper, data, loss) if loss else _by_scorer(swapper, data, scoring)
         )

@@ -101,7 +101,7 @@ class Swapper:
 
 @dataclasses.dataclass(eq=False)
 class Rewalker(Swapper):
-    """Walks again only what a swap changes. For sums of trees without derived columns."""
+    """Walks again only what a swap changes. For sums of trees with no derived column or offset."""
 
     def __post_init__(self) -> None:
         trees, n_columns = self.subject.ensemble.trees, self.matrix.shape[1]
@@ -147,4 +147,6 @@ class Rewalker(Swapper):
 
 
 def swapper_type(subject: Subject) -> type[Swapper]:
-    return Rewalker if subject.is_additive and not subject.ensemble.derived else Swapper
+    if not subject.is_additive or subject.ensemble.derived or subject.ensemble.has_offsets:
+        return Swapper
+    return Rewalker
