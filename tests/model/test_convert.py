@@ -3,6 +3,7 @@ import pickle
 
 import lightgbm as lgb
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost as xgb
@@ -259,3 +260,53 @@ def test_unfitted_models_and_other_files(tmp_path):
         (tmp_path / "file").write_bytes(content)
         with pytest.raises(ValueError, match="Cannot convert"):
             qw.convert(tmp_path / "file")
+
+
+def test_lightgbm_s_categories_are_not_given_to_a_declared_integer_column():
+    rng = np.random.default_rng(0)
+    shop, size = rng.integers(0, 3, (2, 400))
+    y = 3.0 * (shop == 1) + size
+    for levels in ([5, 7, 300], [5, 7, 300, 400], ["s", "m", "l"]):
+        frame = pd.DataFrame({"shop": shop, "size": pd.Categorical.from_codes(size, levels, True)})
+        source = lgb.LGBMRegressor(**LGB).fit(frame, y, categorical_feature=["shop"])
+        with pytest.raises(ValueError, match="training frame"):
+            qw.convert(source).predict(frame)
+        assert_agree(qw.convert(source, frame.head()), source, frame)
+
+
+@pytest.mark.parametrize(
+    ("source", "task"),
+    [
+        (xgb.XGBRegressor(**XGB, objective="count:poisson"), "regression"),
+        (xgb.XGBClassifier(**XGB), "binary"),
+        (xgb.XGBClassifier(**XGB), "multiclass"),
+    ],
+    ids=name_of,
+)
+def test_an_offset_is_xgboost_s_base_margin(source, task, tmp_path):
+    margin = np.random.default_rng(0).normal(size=(len(X), 3) if task == "multiclass" else len(X))
+    source = clone(source).fit(X, TARGETS[task], base_margin=margin)
+    qw.convert(source).save(tmp_path / "model.qw")
+    converted, method = qw.load(tmp_path / "model.qw"), "predict" + "_proba" * is_classifier(source)
+    expected = getattr(source, method)(X, base_margin=margin)
+    assert_allclose(getattr(converted, method)(X, offset=margin), expected, rtol=1e-5)
+    assert_agree(converted, source, NEW)
+
+
+@pytest.mark.parametrize("source", [xgb.XGBRegressor(**XGB), lgb.LGBMRegressor(**LGB)], ids=name_of)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_codes_and_values_are_never_taken_for_each_other(source):
+    frame, y = X[["size", "count"]], TARGETS["regression"]
+    with pytest.raises(ValueError, match=r"'size'.*Pass a frame"):
+        qw.convert(source.fit(frame, y)).predict(as_codes(frame))
+    numbered = frame.assign(size=frame["size"].cat.rename_categories([0, 1, 2]))
+    assert_agree(qw.convert(source.fit(numbered, y)), source, as_codes(frame))
+    with pytest.raises(ValueError, match="'size' is categorical"):
+        qw.convert(source.fit(frame.astype(int), y)).predict(frame)
+
+
+@pytest.mark.parametrize("code", [-0.5, 2.99999999])
+def test_a_code_that_the_libraries_round_differently_is_refused(code):
+    source = lgb.LGBMRegressor(**LGB).fit(CODES, TARGETS["regression"], categorical_feature=[1])
+    with pytest.raises(ValueError, match="category codes"):
+        qw.convert(source).predict(np.full((1, 6), code))

@@ -18,6 +18,7 @@ from quickwood.data import spellings
 from quickwood.data.schema import Column
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import unseen_notes
+from quickwood.model.convert.schema import holds_codes
 
 BATCH_CELLS = 2**21  # Of output at a time.
 FEW_LEVELS = 30  # Among more, values that the model lacks are only noted if they are common.
@@ -108,7 +109,7 @@ class ModelInput:
             return cells.raw  # The library has its own numbers for these.
         if column.name in self._roles:
             return read_amounts(cells, self._roles[column.name])
-        if not column.is_coded:
+        if not column.is_coded or holds_codes(column):
             return cells.accept(
                 cells.dates(column.spelling, is_known=True)
                 if column.kind == "date"

@@ -58,9 +58,10 @@ class Ensemble:
     output_sizes: tuple[int, ...] = ()  # Classes of each target, where leaves hold class shares.
     derived: tuple[CellFeature, ...] = ()
     offset_columns: tuple[OffsetColumn, ...] = ()
-    needs_offset: bool = (
-        False  # It was fitted on top of an array, which a prediction must be given.
-    )
+    needs_offset: bool = False  # It was fitted on an `offset` array, so predictions need one too.
+    # These two keep a converted model's ways. XGBoost's margin takes the place of `base_score`.
+    offset_replaces_base: bool = False
+    margin_unit: float = 1.0  # The source's raw score, and its offset, over ours.
     _layouts: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -30,6 +30,7 @@ from quickwood.runtime.threads import run_tasks, thread_count
 
 _CRITERIA = ("gini", "entropy", "squared_error", "absolute_error", "poisson", "loss")
 _SETTINGS = ("n_columns", "combiner", "link", "criterion")
+_LATER_SETTINGS = ("needs_offset", "offset_replaces_base", "margin_unit")  # From version 3.
 _PLAIN_FIELDS = [
     name for name in FIELD_TYPES if name not in ("split_start", "children", "leaf_value")
 ]
@@ -47,7 +48,7 @@ def pack_ensemble(ensemble: Ensemble) -> dict[str, Any]:
         "output_sizes": [int(size) for size in ensemble.output_sizes],
         "derived": [pack_feature(feature) for feature in ensemble.derived],
         "offset_columns": [source._asdict() for source in ensemble.offset_columns],
-        "needs_offset": ensemble.needs_offset,
+        **{name: getattr(ensemble, name) for name in _LATER_SETTINGS},
         "shapes": pack_shapes(trees),
         "width": trees.values.shape[1],
         "leaf_value": pack_array(trees.leaf_value) if shares_values else None,
@@ -81,7 +82,7 @@ def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
         output_sizes=tuple(packed["output_sizes"]),
         derived=tuple(derived),
         offset_columns=tuple(OffsetColumn(**one) for one in packed.get("offset_columns", [])),
-        needs_offset=packed.get("needs_offset", False),
+        **{name: packed[name] for name in _LATER_SETTINGS if name in packed},
     )
 
 
@@ -192,7 +193,11 @@ def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
 
 
 def _check_offsets(ensemble: Ensemble, n_levels: Ints) -> None:
-    require(type(ensemble.needs_offset) is bool, "needs_offset is neither true nor false")
+    require(
+        type(ensemble.needs_offset) is type(ensemble.offset_replaces_base) is bool,
+        "a setting of the offset is neither true nor false",
+    )
+    require(0 < ensemble.margin_unit <= _LARGEST, "the unit of the raw score is not positive")
     require(not ensemble.has_offsets or ensemble.combiner == "sum", "only a sum has offsets")
     for source in ensemble.offset_columns:
         column, output, is_exposure, mean = source

@@ -88,5 +88,7 @@ def row_offsets(ensemble: Ensemble, matrix: Matrix, offset: Any = None) -> Float
     if offset is not None:
         given = read_offset(offset, *total.shape)
         check_offset(given, ensemble.link, "offset")
-        total += given
+        total += given / ensemble.margin_unit
+        if ensemble.offset_replaces_base:
+            total -= ensemble.base_score
     return total

@@ -76,7 +76,13 @@ def from_lightgbm_text(text: str, X: Any) -> Converted:
         for number, tree in enumerate(trees)
     ]
     return Converted(
-        Ensemble(join_trees(parts), len(columns), np.zeros(n_outputs), link=_LINKS[objective]),
+        Ensemble(
+            join_trees(parts),
+            len(columns),
+            np.zeros(n_outputs),
+            link=_LINKS[objective],
+            margin_unit=1 / weight,
+        ),
         ForeignSchema(columns, has_names, spaces_are_underscores=True),
         np.arange(max(2, n_outputs)) if objective in ("binary", "multiclass") else None,
     )
@@ -90,6 +96,37 @@ def _sets_going_left(tree: dict[str, str]) -> dict[int, Array]:
         int(node): np.flatnonzero(bits_of(words[bounds[number] : bounds[number + 1]]))
         for node, number in zip(nodes, sets, strict=True)
     }
+
+
+def _has_no_rival(
+    categories: dict[int, list[Any]], highest: dict[int, int], infos: list[str]
+) -> bool:
+    """Whether no list of numbers could as well belong to another column than in `categories`.
+
+    The declared columns need not be the frame's categorical ones: one may hold plain integers,
+    while an ordered categorical counts as a number column of its codes. A misplaced list of text
+    needs no care here, as its true column is refused at the first prediction.
+    """
+
+    def could_own(index: int, owner: int) -> bool:
+        n_levels = len(categories[owner])
+        if index in categories:
+            return highest.get(index, -1) < n_levels
+        if not infos[index].startswith("["):
+            return False
+        low, high = map(float, infos[index].strip("[]").split(":"))
+        if not (low.is_integer() and high.is_integer() and 0 <= low <= high < n_levels):
+            return False
+        return high == n_levels - 1 or highest.get(owner) != n_levels - 1
+
+    # Lists and columns are in the same order, so the earliest and latest matches bound all others.
+    for step in (1, -1):
+        columns = iter(range(len(infos))[::step])
+        for owner in list(categories)[::step]:
+            found = next(index for index in columns if could_own(index, owner))
+            if found != owner and not any(isinstance(level, str) for level in categories[owner]):
+                return False
+    return True
 
 
 def _columns(names: list[str], header: dict[str, str], footer: str, X: Any) -> tuple[Column, ...]:
@@ -109,7 +146,8 @@ def _columns(names: list[str], header: dict[str, str], footer: str, X: Any) -> t
         owners = list(frame_categories(X, len(names)))
     categories = dict(zip(owners, lists, strict=False))
     fits = all(highest.get(index, -1) < len(levels) for index, levels in categories.items())
-    if lists and (len(owners) != len(lists) or not fits):
+    is_known = len(owners) == len(lists) and fits
+    if lists and not (is_known and (X is not None or _has_no_rival(categories, highest, infos))):
         raise ConversionError(
             "this LightGBM model: it has not kept which columns its categories belong to. "
             "Pass the training frame too, as in convert(model, X)"

@@ -183,4 +183,5 @@ def _booster(model: Any, schema: Schema) -> Ensemble:
             _tree(member.tree_, n_levels, True, False, weight=weight, output=output, round=number)
             for (number, output), member in np.ndenumerate(model.estimators_)
         )
-    return Ensemble(join_trees(parts), len(n_levels), factor * base_score.ravel(), link=link)
+    base_score = factor * base_score.ravel()
+    return Ensemble(join_trees(parts), len(n_levels), base_score, link=link, margin_unit=1 / factor)

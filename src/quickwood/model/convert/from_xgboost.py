@@ -74,7 +74,7 @@ def from_xgboost_json(text: bytes, X: Any, role: str | None = None) -> Converted
         )
     ]
     return Converted(
-        Ensemble(join_trees(parts), len(columns), base_score, link=link),
+        Ensemble(join_trees(parts), len(columns), base_score, link=link, offset_replaces_base=True),
         ForeignSchema(columns, bool(learner.get("feature_names")), absent_is_missing=True),
         np.arange(max(2, len(base_score))) if classify or link == "softmax" else None,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.data.schema import Column, Encoded, Schema
+from quickwood.data.tables import is_instance, open_table
 from quickwood.model.convert.common import ConversionError
 from quickwood.runtime.arrays import Array, Floats, Matrix
 from quickwood.runtime.cached import cached_property
@@ -44,6 +45,10 @@ class ForeignSchema(Schema):
     def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
         if type(X) is Encoded:
             return X.matrix
+        if is_instance(X, "pandas", "DataFrame"):
+            self._refuse_categories_as_numbers(X)
+        elif not self._codes_as_numbers.is_numeric:
+            self._refuse_codes_as_values(X)
         matrix = Schema.encode(self._codes_as_numbers, X, n_jobs)
         if not isinstance(matrix, np.ndarray) and (self.absent_is_missing or self._code_columns):
             matrix = _filled(matrix, np.nan if self.absent_is_missing else 0.0)
@@ -52,12 +57,44 @@ class ForeignSchema(Schema):
     def encode_record(self, record: Mapping[Any, Any]) -> Floats:
         return self._with_known_codes(Schema.encode_record(self._codes_as_numbers, record))
 
+    def _refuse_categories_as_numbers(self, frame: Any) -> None:
+        """The source reads a categorical column's codes, where a number column reads its values."""
+        found = {index for index, dtype in enumerate(frame.dtypes) if dtype.name == "category"}
+        if not found:
+            return
+        columns = self._codes_as_numbers.columns
+        for column, position in zip(columns, self.positions(open_table(frame)), strict=True):
+            if position in found and not column.is_coded:
+                raise ValueError(
+                    f"Column {column.name!r} is categorical, but the converted model reads it as "
+                    "numbers. If it was categorical in training, pass the training frame too, as "
+                    "in convert(model, X). Otherwise give it the numbers or codes of training"
+                )
+
+    def _refuse_codes_as_values(self, X: Any) -> None:
+        """The source reads an array as codes, where a frame's categories are matched by value."""
+        if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf":
+            return
+        for column, position in zip(self.columns, self.positions(open_table(X)), strict=True):
+            if column.levels and not holds_codes(column):
+                cells, codes = X[:, position], range(len(column.levels))
+                if column.levels != tuple(codes) or not np.isin(cells[cells == cells], codes).all():
+                    raise ValueError(
+                        f"Column {column.name!r} was categorical in training, and an array does "
+                        "not say whether it holds the categories or their codes. Pass a frame"
+                    )
+
     def _with_known_codes(self, matrix: Matrix) -> Matrix:
         if not self._code_columns:
             return matrix
         matrix = matrix.astype(np.promote_types(matrix.dtype, np.float32))
         for index in self._code_columns:
             codes, other = matrix[:, index].copy(), len(self.columns[index].levels) - 1
+            with np.errstate(over="ignore"):  # XGBoost rounds to float32, and LightGBM towards 0.
+                rounds_up = np.floor(codes.astype(np.float32)) > codes
+            if (is_unclear := (codes > -1) & (codes < other) & ((codes < 0) | rounds_up)).any():
+                name, code = self.names[index], codes[is_unclear][0]
+                raise ValueError(f"Column {name!r} holds category codes, which {code} is not")
             codes[codes < 0] = other
             matrix[:, index] = np.floor(np.minimum(codes, other))
         return matrix
