@@ -92,6 +92,11 @@ def test_rows_in_time_order_are_scored_on_later_rows(run, command):
     assert "contradict" in run.error(f"{command} a.csv -t y --time day --validation random")
 
 
+def test_a_booster_is_cross_validated_on_two_groups(run):
+    random_walk().with_columns(store=np.arange(400) % 2).write_csv("a.csv")
+    assert len(run.json("cv a.csv -t y --group store --folds 2")["folds"]) == 2
+
+
 def test_fit_holds_out_whole_groups(run):
     table = random_walk().with_columns(customer=np.arange(400) // 20)
     table.sample(fraction=1, shuffle=True, seed=0).write_csv("a.csv")

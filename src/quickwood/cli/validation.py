@@ -27,6 +27,7 @@ CROSS_VALIDATED_BELOW = 5_000
 REFITTED_BELOW = 200_000
 MOST_HELD_OUT = 10_000
 LATER_SHARE = 0.1  # Of the rows, in each span of time that is scored.
+_FEWEST_INNER_GROUPS = 10  # With fewer, a model cannot spare whole groups to validate itself.
 # A fit of up to this many cells cannot keep several threads busy, and needs little memory.
 SMALL_CELLS = 1_000_000
 
@@ -123,7 +124,9 @@ class Validator:
         wanted[slice(None) if rows is None else rows] = True
         extra = {} if data.weights is None else {"sample_weight": self._weights[wanted]}
         if self._groups is not None and _holds_out_rows(model):
-            extra["groups"] = self._groups[wanted]
+            groups = self._groups[wanted]
+            if len(np.unique(groups)) >= _FEWEST_INNER_GROUPS:
+                extra["groups"] = groups
         mask = pl.Series(wanted)
         return model.fit(data.features.filter(mask), data.labels.filter(mask), **extra)
 
