@@ -52,6 +52,12 @@ def recipes():
         "binary-booster": (qw.GradientBoostingClassifier(**small, derived_columns=True), "binary"),
         "multiclass-booster": (qw.GradientBoostingClassifier(**small), "multiclass"),
         "poisson-booster": (qw.GradientBoostingRegressor(**small, loss="poisson"), "regression"),
+        "exposure-booster": (
+            qw.GradientBoostingRegressor(
+                **small, loss="poisson", exposure_column="time", offset_column="count"
+            ),
+            "regression",
+        ),
         "shared-booster": (qw.GradientBoostingClassifier(**small, shared_trees=True), "multiclass"),
         "summing-booster": (qw.GradientBoostingRegressor(learning_rate=0.7, max_depth=2), "slant"),
         "soft-voting": (qw.VotingClassifier(members("Classifier"), voting="soft"), "multiclass"),

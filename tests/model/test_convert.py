@@ -310,3 +310,9 @@ def test_a_code_that_the_libraries_round_differently_is_refused(code):
     source = lgb.LGBMRegressor(**LGB).fit(CODES, TARGETS["regression"], categorical_feature=[1])
     with pytest.raises(ValueError, match="category codes"):
         qw.convert(source).predict(np.full((1, 6), code))
+
+
+def test_large_integers_are_rounded_as_lightgbm_rounds_them():
+    seconds = 1_700_000_000 + 32 * np.arange(400)[:, None]
+    source = lgb.LGBMRegressor(**LGB).fit(seconds, np.arange(400.0))
+    assert_agree(qw.convert(source), source, 1_700_000_000 + np.arange(12_800)[:, None])

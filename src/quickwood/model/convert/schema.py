@@ -33,6 +33,10 @@ class ForeignSchema(Schema):
     absent_is_missing: bool = False  # In sparse matrices, as in XGBoost.
     spaces_are_underscores: bool = False  # In names, as in LightGBM.
 
+    @property
+    def _is_lightgbm(self) -> bool:
+        return self.spaces_are_underscores
+
     @cached_property
     def _code_columns(self) -> list[int]:
         return [index for index, column in enumerate(self.columns) if holds_codes(column)]
@@ -49,6 +53,8 @@ class ForeignSchema(Schema):
             self._refuse_categories_as_numbers(X)
         elif not self._codes_as_numbers.is_numeric:
             self._refuse_codes_as_values(X)
+        if self._is_lightgbm and isinstance(X, np.ndarray) and X.dtype.kind in "iu":
+            X = X.astype(np.float32)  # Its thresholds lie between integers that were so rounded.
         matrix = Schema.encode(self._codes_as_numbers, X, n_jobs)
         if not isinstance(matrix, np.ndarray) and (self.absent_is_missing or self._code_columns):
             matrix = _filled(matrix, np.nan if self.absent_is_missing else 0.0)
