@@ -74,10 +74,13 @@ def rows_for(model):
     rng, choices = np.random.default_rng(0), {}
     members = vars(model).get("estimators_") or vars(model).get("members_") or []
     for member in [*members, model]:
-        for name, kind, levels in member.schema_.columns if "schema_" in vars(member) else ():
+        for name, kind, levels, *_ in member.schema_.columns if "schema_" in vars(member) else ():
             values = list(levels) if kind != "number" else [-3.0, 0.0, 1.0, 1e300]
             choices[name] = [value for value in choices.get(name, values) if value in values]
     table = {name: rng.choice(np.array([*v, None], object), 70) for name, v in choices.items()}
+    for member in [*members, model]:  # An offset has no gaps, and an exposure is not negative.
+        for source in getattr(vars(member).get("ensemble_"), "offset_columns", ()):
+            table[member.schema_.names[source.column]] = np.ones(70)
     names = (model if "schema_" in vars(model) else members[0]).schema_.names
     return pd.DataFrame(table, dtype=object)[list(names)]
 
@@ -121,6 +124,8 @@ def try_damage(seed, sources, path):
             content = content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
         path.write_bytes(content)
     model, plain = opened(qw.load, path), opened(load_plain, path)
+    if isinstance(plain, Plain) and plain.ensemble_.needs_offset:
+        return f"{way}: loaded"  # Soundly, as a model that predicts nothing without an offset.
     if isinstance(plain, Plain):
         # It reads neither the parameters of the fit nor what an estimator derives.
         assert not isinstance(model, str) or re.search("parameter|argument|fitted attr", model)
