@@ -102,11 +102,11 @@ class Graph:
 
         nodes, block = self._model.graph.node, self._unused(f"block_{next(self._numbers)}")
         n_outside = len(nodes)
-        ends = [
+        inputs, outputs = [
             [helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, [None, None])]
             for name in (block, compute(block))
         ]
-        body = helper.make_graph(nodes[n_outside:], block, *ends)
+        body = helper.make_graph(nodes[n_outside:], block, inputs, outputs)
         del nodes[n_outside:]
         results = self.add("Scan", blocks, body=body, num_scan_inputs=1)
         return self.add("Slice", self.add("Flatten", results, axis=2), [0], n_rows, [0])

@@ -33,7 +33,7 @@ def check_offset(values: Floats, link: Link, name: str, rows: Array | None = Non
     `values` is (rows, any number), and `rows` has their numbers in the caller's table.
     """
     is_valid = values < np.inf if link == "exp" else np.isfinite(values)
-    refuse_numbered(~is_valid.all(axis=1), f"{name} is missing or infinite", rows)
+    refuse_numbered(np.asarray(~is_valid.all(axis=1)), f"{name} is missing or infinite", rows)
 
 
 def refuse_numbered(is_bad: Array, problem: str, rows: Array | None) -> None:
