@@ -117,7 +117,7 @@ def _catboost(task: Task, X: pd.DataFrame) -> Any:
     X = X.copy()
     if task.time:
         dates = X[task.time].dt
-        for part in ("hour", "weekday", "day", "dayofyear"):
+        for part in ("hour", "day_of_week", "day", "day_of_year"):
             X[f"{task.time} {part}"] = getattr(dates, part)
         X[task.time] = (X[task.time] - X[task.time].min()).dt.total_seconds()
     words = [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]

@@ -86,7 +86,8 @@ class Printer:
             print(printable(text), flush=True)
 
     def add_notes(self, notes: Sequence[str]) -> None:
-        self.add([f"  Note: {text}" for text in notes], notes=notes)
+        every = [*self._facts.get("notes", ()), *notes]
+        self.add([f"  Note: {text}" for text in notes], notes=every)
 
     def finish(self) -> None:
         if self._as_json:

@@ -24,6 +24,8 @@ from quickwood.cli.printing import Printer, aligned, counted, score_lines
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.explain.subject import subject_of
+from quickwood.explain.usage import feature_notes
 from quickwood.selection.metrics import LABELS, SQUARED_ERROR, leading_metric
 
 if TYPE_CHECKING:
@@ -146,6 +148,7 @@ def fit(
     if not score:
         validator.fit(model)
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
+    printer.add_notes(feature_notes(subject_of(model)))
     if unseen:
         describe_validation(printer, validator.splitter.kind, validator.splitter.describe())
         method, rows, baseline = unseen.method, unseen.rows, unseen.baseline

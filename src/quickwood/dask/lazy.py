@@ -48,7 +48,7 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
     X, model = by_rows(X, "X"), single_threaded(model)
     is_array = isinstance(X, da.Array)
     model.schema_.positions(open_table(np.zeros((0, X.shape[-1])) if is_array else X._meta))
-    example = getattr(model, method)(Encoded(np.full((1, model.n_features_in_), np.nan)))
+    example = getattr(model, method)(Encoded(np.full((1, model.schema_.width), np.nan)))
     if isinstance(example, list):
         raise ValueError(f"{method} on Dask takes a model of one target")
     # As a task of its own, the model goes to each worker once.

@@ -2,7 +2,7 @@
 
 import datetime
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ class TrainingTable(NamedTuple):
     classes: tuple[Array, ...]  # Of each target, dropped rows included. Empty for regression.
     kept: Ints | None  # Where the rows are in the caller's table; None if none was dropped.
     n_given_rows: int
+    source: Table | None = None  # The rows that had weight, as the caller gave them.
+    # Where features learn the target, `relearn(rows, learned)` gives their columns, by number, for
+    # `rows` if only those marked `learned` are learned from. Rows are numbered as in `kept`.
+    relearn: Callable[[Ints, Array], dict[int, Array]] | None = None
 
     @property
     def output_sizes(self) -> tuple[int, ...]:
@@ -93,7 +97,7 @@ def training_table(
         schema, matrix = fit_schema(table, categorical_features, min_category_rows, n_jobs)
     else:
         matrix = schema.encode(table, n_jobs)
-    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows)
+    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table)
 
 
 def check_shape(n_rows: int, n_columns: int) -> int:
@@ -203,21 +207,23 @@ def shown_order(columns: Iterable[Column]) -> str:
     return orders.pop() if len(orders) == 1 else UNSETTLED
 
 
-def declared_columns(given: Any, names: list[str] | None, n_columns: int) -> set[int]:
-    """The positions that `categorical_features` marks, by name, position or mask."""
+def declared_columns(
+    given: Any, names: list[str] | None, n_columns: int, parameter: str = "categorical_features"
+) -> set[int]:
+    """The positions that the parameter marks, by name, position or mask."""
     if given is None or (isinstance(given, str) and given == "from_dtype"):
         return set()
     marks = np.atleast_1d(np.asarray(given, dtype=object)).tolist()
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
         if len(marks) != n_columns:
             raise ValueError(
-                f"categorical_features is a mask of {len(marks)}, but X has {n_columns} columns"
+                f"{parameter} is a mask of {len(marks)}, but X has {n_columns} columns"
             )
         return set(np.flatnonzero(marks).tolist())
     position: dict[Any, int] = {name: index for index, name in enumerate(names or [])}
     position.update({index: index for index in range(n_columns)})
     if unknown := [mark for mark in marks if mark not in position]:
-        raise ValueError(f"categorical_features has {unknown[0]!r}, which is not a column of X")
+        raise ValueError(f"{parameter} has {unknown[0]!r}, which is not a column of X")
     return {position[mark] for mark in marks}
 
 

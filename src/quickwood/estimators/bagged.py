@@ -42,7 +42,7 @@ class Bagged(TreeCollection):
     random_state: Any = None
 
     def _bags(self, table: TrainingTable) -> Bags:
-        n_rows, n_columns = len(table.weights), len(table.schema.columns)
+        n_rows, n_columns = len(table.weights), table.schema.width
         n_drawn = n_rows if self.max_samples is None else count_of(self.max_samples, n_rows)
         check_limit(n_drawn, MAX_ROWS, "rows in a bag")
         if self.oob_score and not self.bootstrap:
@@ -110,7 +110,10 @@ class Bagged(TreeCollection):
         earlier = self.ensemble_ if self._continues() else None
         if earlier is not None:
             options.update(schema=self.schema_, classes=self._known_classes())
-        table = tree._read_table(X, y, sample_weight, n_jobs=self.n_jobs, **options)
+        # Text features would tie later fits to these very rows.
+        table = tree._read_table(
+            X, y, sample_weight, not self.warm_start, n_jobs=self.n_jobs, **options
+        )
         bags = self._bags(table).with_copies(table.matrix, table.targets)
         bags = bags.with_weights(table.weights)
         state = self._bag_state(table, bags)

@@ -14,6 +14,7 @@ from quickwood.data.limits import MAX_ROWS
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.runtime.arrays import Ints
+from quickwood.selection.expansion import Wanted, continued, expand, is_automatic
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _FRACTION = Interval(RealNotInt, 0, 1, closed="right")
@@ -22,6 +23,10 @@ _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 _MOST_FULL_CLASSES = 32
 _SAME_CRITERION = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 
+FEATURE_CONSTRAINTS: dict[str, Any] = {
+    name: ["array-like", "boolean", StrOptions({"auto"})]
+    for name in ("date_features", "text_features")
+}
 CONSTRAINTS: dict[str, Any] = {
     "splitter": [StrOptions({"best", "random"})],
     "max_depth": [_COUNT, None],
@@ -34,6 +39,7 @@ CONSTRAINTS: dict[str, Any] = {
     "ccp_alpha": [_NOT_NEGATIVE],
     "monotonic_cst": ["array-like", dict, None],
     "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
+    **FEATURE_CONSTRAINTS,
     "categorical_split": [StrOptions({"binary", "multiway"})],
     "min_category_rows": [_COUNT],
     "random_state": ["random_state"],
@@ -79,6 +85,10 @@ class TreeParameters:
 
     categorical_features : names, positions or a mask
         Number columns to treat as categories. Text and categorical columns always are.
+    date_features : "auto", False, or names, positions or a mask
+        The date columns whose hour, weekday and other parts, and differences, are learned from.
+    text_features : "auto", False, or names, positions or a mask
+        The columns whose words are learned from. "auto" is off for a single tree.
     categorical_split : "binary" or "multiway"
         Two sets of categories at a split, or one branch for each, as in ID3.
     min_category_rows : int
@@ -96,13 +106,18 @@ class TreeParameters:
     ccp_alpha: float = 0.0
     monotonic_cst: Any = None
     categorical_features: Any = None
+    date_features: Any = "auto"
+    text_features: Any = "auto"
     categorical_split: str = "binary"
     min_category_rows: int = 2
     random_state: Any = None
 
-    def _read_table(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> TrainingTable:
+    def _read_table(
+        self, X: Any, y: Any, sample_weight: Any, reads_text: bool = True, **options: Any
+    ) -> TrainingTable:
+        """`options` go to `training_table`. `reads_text` is what `text_features="auto"` means."""
         class_weight = getattr(self, "class_weight", None)
-        return training_table(
+        table = training_table(
             X,
             y,
             sample_weight,
@@ -112,6 +127,9 @@ class TreeParameters:
             min_category_rows=self.min_category_rows,
             **options,
         )
+        if "schema" in options:
+            return continued(table, options.get("n_jobs"))
+        return expand(table, wanted_features(self, table, reads_text), None, options.get("n_jobs"))
 
     def _columns_per_split(self, n_columns: int) -> int:
         given = self.max_features
@@ -147,7 +165,7 @@ class TreeParameters:
 
 
 def monotonic_signs(given: Any, table: TrainingTable) -> Ints | None:
-    """`monotonic_cst`, a sign for each column or a dict of signs by name, as int8."""
+    """`monotonic_cst`, a sign for each column or a dict of signs by name, by encoded column."""
     if given is None:
         return None
     names = table.schema.names
@@ -162,6 +180,24 @@ def monotonic_signs(given: Any, table: TrainingTable) -> Ints | None:
         return None
     if table.targets.shape[1] > 1 or sum(table.output_sizes) > 2:
         raise ValueError("monotonic_cst is not supported with multiclass or multiple outputs")
-    if len(unordered := np.flatnonzero(signs * table.schema.n_levels)):
+    if len(unordered := np.flatnonzero(signs * table.schema.n_levels[: len(names)])):
         raise ValueError(f"monotonic_cst constrains {names[unordered[0]]!r}, which has no order")
-    return signs.astype(np.int8)
+    for feature in table.schema.features:
+        if len(constrained := [source for source in feature.sources if signs[source]]):
+            raise ValueError(
+                f"monotonic_cst cannot hold for {names[constrained[0]]!r}, as the model already "
+                f"has {feature.kind} features of it"
+            )
+    return np.pad(signs.astype(np.int8), (0, table.schema.width - len(names)))
+
+
+def wanted_features(model: Any, table: TrainingTable, reads_text: bool = True) -> Wanted:
+    """The features of dates and text that an estimator's parameters ask for."""
+    signs = monotonic_signs(model.monotonic_cst, table)
+    return Wanted(
+        model.date_features,
+        model.text_features if reads_text or not is_automatic(model.text_features) else False,
+        model.categorical_features,
+        () if signs is None else np.flatnonzero(signs).tolist(),
+        may_pair=getattr(model, "interaction_cst", None) is None,
+    )

@@ -94,7 +94,7 @@ def _check_bags(model: Any) -> None:
     bags = stored_bags(vars(model))
     require(
         all(isinstance(size, int) and 0 <= size <= MAX_ROWS for size in bags.sizes)
-        and bags.n_drawn_columns <= bags.n_columns == model.n_features_in_,
+        and bags.n_drawn_columns <= bags.n_columns == model.schema_.width,
         "the bags do not match the table",
     )
     if "kept_rows_" in vars(model):

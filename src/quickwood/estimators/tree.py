@@ -56,7 +56,7 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[TrainingTable, TreeRules, TreeGrower, int]:
         self._validate_params()
-        table = self._read_table(X, y, sample_weight, multi_output=True)
+        table = self._read_table(X, y, sample_weight, reads_text=False, multi_output=True)
         splitter = "exact" if self.splitter == "best" else "random"
         rules = self._rules(table, splitter, table.matrix.shape[1])
         rules = replace(rules, min_level_rows=self.min_category_rows)
@@ -71,7 +71,7 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
 
     @property
     def max_features_(self) -> int:
-        return self._columns_per_split(self.n_features_in_)
+        return self._columns_per_split(self.schema_.width)
 
     def apply(self, X: Any) -> Ints:
         """The number in `tree_` of the leaf that each row reaches."""

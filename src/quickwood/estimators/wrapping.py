@@ -1,6 +1,6 @@
 """The part of bagging and AdaBoost that depends on what their `estimator` is."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from sklearn.base import is_classifier, is_regressor
@@ -8,6 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 from quickwood.estimators.members import TreeCollection, aligned, inherit_input_tags, tree_like
 from quickwood.estimators.tree import DecisionTree
 from quickwood.runtime.arrays import Floats, Matrix
+from quickwood.selection.expansion import is_automatic
 
 
 @dataclass(eq=False, repr=False)
@@ -17,6 +18,9 @@ class Wrapping(TreeCollection):
     _default_depth: ClassVar[int | None] = None
 
     estimator: Any = None
+    _: KW_ONLY
+    date_features: Any = "auto"  # These two go to the trees, in place of their own unless "auto".
+    text_features: Any = "auto"
 
     def _is_foreign(self) -> bool:
         # A subclass may change how a tree is fitted, so only the libraries' own are taken over.
@@ -25,7 +29,11 @@ class Wrapping(TreeCollection):
 
     def _tree(self) -> DecisionTree:
         depth = {"max_depth": self._default_depth} if self.estimator is None else {}
-        return tree_like(self.estimator, is_classifier(self), **depth)
+        return tree_like(self.estimator, is_classifier(self), **depth, **self._feature_settings())
+
+    def _feature_settings(self) -> dict[str, Any]:
+        given = {"date_features": self.date_features, "text_features": self.text_features}
+        return {name: value for name, value in given.items() if not is_automatic(value)}
 
     def _check_parameters(self) -> None:
         self._validate_params()
@@ -35,6 +43,8 @@ class Wrapping(TreeCollection):
             raise ValueError(f"estimator must be a {wanted}, not {self.estimator!r}")
         if not self._is_foreign():
             self._tree()._validate_params()
+        elif names := list(self._feature_settings()):
+            raise ValueError(f"{names[0]} is for trees; set it on the estimator, if that has it")
 
     @property
     def estimator_(self) -> Any:

@@ -11,10 +11,11 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
-from quickwood.explain.subject import Subject, by_rows, check_count, subject_of
-from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, swapper_type
+from quickwood.explain.subject import Subject, by_rows, by_user_column, check_count, subject_of
+from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, shared_features, swapper_type
 from quickwood.explain.table import Table
 from quickwood.explain.unseen_rows import evidence_for
+from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection import metrics
 from quickwood.selection.metrics import Metric, RowLoss
@@ -119,7 +120,7 @@ def split_table(subject: Subject, named: Mapping[str, Ints]) -> Table:
     table = _labelled(named)
     if subject.has_trees:
         for name, measure in (("impurity", impurity_importances), ("splits", split_counts)):
-            by_column = measure(subject.ensemble)
+            by_column = by_user_column(subject.schema, measure(subject.ensemble))
             table[name] = np.array([by_column[columns].sum() for columns in named.values()])
     return table
 
@@ -198,11 +199,13 @@ def permuted(
     held_rows = n_rows if loss is None else min(n_rows, MOST_BLOCK_ROWS)
     n_outputs = sum(data.output_sizes) or data.targets.shape[1]
     step = int(np.clip(_HELD_PREDICTIONS // (held_rows * n_repeats * n_outputs), 1, MOST_GROUPS))
-    is_used = split_counts(subject.ensemble) > 0 if subject.has_trees else np.ones(matrix.shape[1])
+    is_used = used_columns(subject)
     used = [number for number, columns in enumerate(groups) if is_used[columns].any()]
     figures = np.zeros((2, len(groups)))
-    for first in range(0, len(used), step):
-        numbers = used[first : first + step]
+    alone = [number for number in used if shared_features(subject.schema, groups[number])]
+    together = [number for number in used if number not in alone]
+    batches = [together[first : first + step] for first in range(0, len(together), step)]
+    for numbers in batches + [[number] for number in alone]:
         swapper = swapper_type(subject)(subject, matrix, donors, [groups[i] for i in numbers], seen)
         figures[:, numbers] = (
             _by_row(swapper, data, loss) if loss else _by_scorer(swapper, data, scoring)

@@ -21,7 +21,7 @@ from quickwood.explain.importance import default_metric, named_groups, permuted,
 from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.report_scores import Chart, ScoreSection, class_scores, regression_scores
-from quickwood.explain.shap import shap_array
+from quickwood.explain.shap import model_shap
 from quickwood.explain.shap_plots import draw_summary
 from quickwood.explain.subject import (
     Subject,
@@ -33,6 +33,7 @@ from quickwood.explain.subject import (
 )
 from quickwood.explain.table import Table
 from quickwood.explain.unseen_rows import Evidence, evidence_for
+from quickwood.explain.usage import unseen_notes, unseen_shares, unused_notes
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.predict.offsets import exposures_in
 from quickwood.runtime.arrays import Floats
@@ -176,13 +177,18 @@ def _contents(subject: Subject, data: TrainingTable, evidence: Evidence) -> dict
         "scores": scores,
         "importance": _importance_charts(subject, explained, table),
         "dependence": [
-            _dependence_chart(subject, explained, column) for column in ranked[:_DEPENDENCE_COLUMNS]
+            _dependence_chart(subject, explained, column)
+            for column in ranked[:_DEPENDENCE_COLUMNS]
+            if column not in subject.schema.text_sources
         ],
         "worst": _worst_rows(evidence.subject, scored, predictions, ranked[:_DEPENDENCE_COLUMNS]),
         "columns": [
-            _summary(subject.column(number), column)
+            _text_summary(subject, number, described)
+            if number in subject.schema.text_sources
+            else _summary(subject.column(number), column)
             for number, column in zip(ranked, cells.T, strict=True)
         ],
+        "notes": unused_notes(subject) + unseen_notes(subject, unseen_shares(data)),
         "target": None if subject.classes else _summary(Column("Target"), described.targets[:, 0]),
     }
 
@@ -220,7 +226,7 @@ def _importance_charts(subject: Subject, data: TrainingTable, table: Table) -> l
         room = (1 << 24) // (data.matrix.shape[1] * subject.ensemble.n_outputs)
         if (n_rows := min(500, room, _SHAP_STEPS // steps)) >= 100:
             cells = take_rows(data.matrix, sample_rows(len(data.targets), n_rows))
-            values = shap_array(subject.ensemble, cells, subject.n_jobs)
+            values = model_shap(subject, cells)
             caption = f"How far each column moves the predictions of {counted(len(cells), 'row')}."
             charts.append(
                 Chart(
@@ -248,7 +254,7 @@ def _worst_rows(
     subject: Subject, data: TrainingTable, predictions: Floats, columns: list[int]
 ) -> list[list[str]]:
     """A header, and then the rows."""
-    truth, cells = data.targets[:, 0], take_rows(data.matrix[:, columns], slice(None))
+    truth = data.targets[:, 0]
     errors = (
         -true_shares(predictions, data.targets)
         if subject.classes
@@ -266,11 +272,16 @@ def _worst_rows(
                 rounded(predictions[row, 0], 6),
                 rounded(predictions[row, 0] - truth[row]),
             ]
-        values = [
-            cell_text(subject.column(column), cells[row, i], 30) for i, column in enumerate(columns)
-        ]
+        cells = take_rows(data.matrix, slice(row, row + 1))[0]
+        values = [subject.cell_text(column, cells, 30) for column in columns]
         lines.append([f"{row if data.kept is None else data.kept[row]:,}", *outcome, *values])
     return lines
+
+
+def _text_summary(subject: Subject, number: int, data: TrainingTable) -> list[str]:
+    lengths = data.matrix[:, subject.length_column(number)]
+    name, _, missing, typical = _summary(Column(subject.schema.names[number]), lengths)
+    return [name, "free text", missing, typical and f"{typical} characters"]
 
 
 def _summary(column: Column, cells: Floats) -> list[str]:

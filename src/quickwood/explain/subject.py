@@ -121,13 +121,19 @@ class Subject:
         feature, place = self.feature_of(number)
         return feature.is_question(place)
 
+    def length_column(self, number: int) -> int:
+        """The encoded column that has the length of this column of free text."""
+        return next(
+            own[len(feature.labels)]
+            for feature, own in self.schema.placed_features
+            if isinstance(feature, Text) and feature.sources == (number,)
+        )
+
     def cell_text(self, number: int, cells: Floats, width: int | None = None) -> str:
         """One of an encoded row's `cells` as the user's own value, as far as the model keeps it."""
-        for feature, own in self.schema.placed_features:
-            if isinstance(feature, Text) and feature.sources == (number,):
-                length = cells[own[len(feature.labels)]]
-                if np.isnan(cells[number]) and length >= 0:
-                    return f"text of {counted(int(length), 'character')}"
+        if number in self.schema.text_sources and np.isnan(cells[number]):
+            length = cells[self.length_column(number)]
+            return f"text of {counted(int(length), 'character')}" if length >= 0 else "missing"
         return cell_text(self.column(number), cells[number], width)
 
     def position(self, column: str | int) -> int:

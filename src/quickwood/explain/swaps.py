@@ -6,8 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from quickwood.data.schema import Schema
 from quickwood.explain import rewalk
 from quickwood.explain.subject import Subject, take_rows
+from quickwood.features.feature import ColumnFeature
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.entries import NO_ENTRIES
 from quickwood.predict.leaves import first_leaves
@@ -45,6 +47,15 @@ def out_of_bag_medians(ensemble: Ensemble, matrix: Matrix, counts: Array) -> Flo
     return (ordered[rows, (n_counted - 1) // 2] + ordered[rows, n_counted // 2]) / 2
 
 
+def shared_features(schema: Schema, group: Ints) -> list[tuple[ColumnFeature, range]]:
+    """The features with sources both in the group and outside it, which a swap computes anew."""
+    return [
+        (feature, own)
+        for feature, own in schema.placed_features
+        if 0 < np.isin(feature.sources, group).sum() < len(feature.sources)
+    ]
+
+
 @dataclasses.dataclass(eq=False)
 class Swapper:
     """Asks any model for each group's predictions anew."""
@@ -54,6 +65,22 @@ class Swapper:
     donors: Ints  # (repeats, rows)
     groups: Sequence[Ints]
     seen: Array | None  # For each tree, a bit for each row that it must not predict.
+
+    def __post_init__(self) -> None:
+        """A group takes its features along. One with `shared_features` must be the only group."""
+        schema = self.subject.schema
+        self._shared = [pair for group in self.groups for pair in shared_features(schema, group)]
+        shared_columns = [column for _, own in self._shared for column in own]
+        self.groups = [np.array(schema.with_features_of(g) + shared_columns) for g in self.groups]
+
+    def _donated(self, rows: slice, donor_rows: Ints) -> Floats:
+        """The cells that these rows get from their donors, which are given row after row."""
+        cells = take_rows(self.matrix, donor_rows)
+        for feature, own in self._shared:
+            kept = take_rows(self.matrix, rows).repeat(len(cells) // (rows.stop - rows.start), 0)
+            sources = [(cells if i in self.groups[0] else kept)[:, i] for i in feature.sources]
+            cells[:, own] = feature.compute(sources, 1).T
+        return cells
 
     def each_block(self, use: Callable[[slice, Floats, Floats], Result]) -> list[Result]:
         """Call `use(rows, own, swapped)` with (rows, outputs) and (rows, groups, donors, same)."""
@@ -89,7 +116,7 @@ class Swapper:
             )
 
         cells, n_donors = take_rows(self.matrix, rows), len(self.donors)
-        own, donated = predict(cells, 1), take_rows(self.matrix, self.donors[:, rows].T.ravel())
+        own, donated = predict(cells, 1), self._donated(rows, self.donors[:, rows].T.ravel())
         cells = cells.repeat(n_donors, axis=0)
         swapped = np.empty((len(own), len(self.groups), n_donors, own.shape[1]))
         for index, columns in enumerate(self.groups):
@@ -104,8 +131,10 @@ class Rewalker(Swapper):
     """Walks again only what a swap changes. For sums of trees with no derived column or offset."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         trees, n_columns = self.subject.ensemble.trees, self.matrix.shape[1]
         is_used = np.bincount(trees.column, minlength=n_columns) > 0
+        is_used |= bool(self._shared)  # Their sources are found by their numbers in the table.
         self.matrix = self.matrix if is_used.all() else self.matrix[:, is_used]
         group_of = np.full(n_columns, len(self.groups), np.int64)
         for number, columns in enumerate(self.groups):
@@ -130,7 +159,7 @@ class Rewalker(Swapper):
             lanes = cells[: own_cells.size * rewalk.LANES].reshape(n_rows, n_cells, rewalk.LANES)
             lanes[..., 0], cells[lanes.size :] = own_cells, own_cells.ravel()
             for lane, donor_rows in enumerate(donors, 1):
-                lanes[..., lane] = take_rows(self.matrix, donor_rows)
+                lanes[..., lane] = self._donated(rows, donor_rows)
             own = np.zeros((n_rows, ensemble.n_outputs))
             changes.append(np.zeros((n_rows, n_groups, len(donors), ensemble.n_outputs)))
             block = rewalk.Block(

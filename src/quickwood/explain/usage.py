@@ -16,18 +16,20 @@ _MOST_LISTED = 8
 
 
 def used_columns(subject: Subject) -> Bools:
-    """For each of the user's columns, whether a prediction can depend on it."""
+    """For each of the user's columns, whether some split depends on it."""
     if not subject.has_trees:
         return np.ones(len(subject.schema.columns), bool)
     is_used = by_user_column(subject.schema, split_counts(subject.ensemble)) > 0
-    is_used[[source.column for source in subject.ensemble.offset_columns]] = True
     return is_used
 
 
 def unused_notes(subject: Subject) -> list[str]:
     """One note for the columns that have nothing to split on, and one for the rest."""
     by_reason: dict[str, list[str]] = {}
-    for index in np.flatnonzero(~used_columns(subject)).tolist():
+    is_used = used_columns(subject)
+    if subject.has_trees:
+        is_used[[source.column for source in subject.ensemble.offset_columns]] = True
+    for index in np.flatnonzero(~is_used).tolist():
         column = subject.schema.columns[index]
         is_blank = (
             column.is_coded and not column.levels and index not in subject.schema.text_sources
@@ -39,6 +41,12 @@ def unused_notes(subject: Subject) -> list[str]:
         rest = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
         notes.append(f"the model does not use {', '.join(names[:_MOST_LISTED])}{rest}: {reason}")
     return notes
+
+
+def feature_notes(subject: Subject) -> list[str]:
+    """Which columns are read as free text, and which are not used."""
+    names = [one_line(subject.schema.names[i], 40) for i in sorted(subject.schema.text_sources)]
+    return [f"the model learns from the words of {name}" for name in names] + unused_notes(subject)
 
 
 def unseen_notes(subject: Subject, shares: Mapping[int, float]) -> list[str]:

@@ -40,12 +40,16 @@ def is_automatic(given: Any) -> bool:
     return given is True or given is np.True_ or (isinstance(given, str) and given == "auto")
 
 
+def _is_list(given: Any) -> bool:
+    return not isinstance(given, str | bool | np.bool_)
+
+
 def _columns(parameter: str, given: Any, schema: Schema, kind: str, wanted: Wanted) -> list[int]:
     """The columns of this kind that the parameter asks for."""
     suitable = [index for index, column in enumerate(schema.columns) if column.kind == kind]
     if is_automatic(given):
         return [index for index in suitable if index not in wanted.constrained]
-    if given is None or given is False or given is np.False_:
+    if not _is_list(given):
         return []
     names = list(schema.names) if schema.has_names else None
     listed = sorted(declared_columns(given, names, len(schema.columns), parameter))
@@ -156,7 +160,7 @@ def expand(
 ) -> TrainingTable:
     """The table with features of its dates and text. `groups` has a value for each of its rows."""
     schema = table.schema
-    if schema.is_numeric and is_automatic(wanted.dates) and is_automatic(wanted.text):
+    if schema.is_numeric and not (_is_list(wanted.dates) or _is_list(wanted.text)):
         return table
     n_threads = thread_count(n_jobs)
     features = date_features(schema, date_extents(table, date_columns(schema, wanted)), wanted)
@@ -216,3 +220,14 @@ def as_in_training(table: TrainingTable, n_jobs: int | None) -> TrainingTable:
         n_scores = len(feature.labels)
         matrix[:, own[:n_scores]] = values[:n_scores].T
     return table._replace(matrix=matrix)
+
+
+def continued(table: TrainingTable, n_jobs: int | None) -> TrainingTable:
+    """The table for a warm start, which a fitted schema has encoded."""
+    if learned_columns(table.schema) and not is_training_table(table):
+        # Any rows that the scores were learned from would be trained on their own targets.
+        raise ValueError(
+            "warm_start can continue a model with text features only on the same rows; "
+            "fit the first model with text_features=False"
+        )
+    return as_in_training(table, n_jobs)
