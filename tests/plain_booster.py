@@ -97,4 +97,6 @@ class PlainBooster:
                     if self.loss == "quantile":
                         step = quantile(y[rows] - self.raw[rows, 0], weights[rows], 0.75)
                     self.raw[rows, output] += self.learning_rate * step
+        if self.loss in ("poisson", "gamma", "tweedie"):
+            self.raw += np.log(weights @ y / (weights @ np.exp(self.raw[:, 0])))
         return self

@@ -12,9 +12,10 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 import quickwood as qw
-from quickwood.estimators import boosting, boosting_setup, boosting_trials
+from quickwood.estimators import boosting
 from quickwood.grow.boost import rounds
 from quickwood.model.nodes import node_table
+from quickwood.selection import splits, trials
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(600, 4))
@@ -77,7 +78,9 @@ def test_stages_are_the_shorter_models(y, loss):
     for method in filter(dir(model).count, ["predict", "predict_proba", "decision_function"]):
         stages = list(getattr(model, f"staged_{method}")(X))
         assert len(stages) == model.n_iter_ == 20
-        assert_allclose(stages[2], getattr(short, method)(X), atol=1e-12)
+        # Under a log link, each model is scaled at the end to keep the total.
+        scale = np.exp(model.params_["score_shift"] - short.params_["score_shift"])
+        assert_allclose(stages[2], getattr(short, method)(X) * scale, atol=1e-12)
         assert_allclose(stages[-1], getattr(model, method)(X), atol=1e-12)
     assert model.score(X, y) > max(short.score(X, y), 0.3)
 
@@ -120,7 +123,7 @@ def test_a_users_loss_starts_grows_and_stops_like_the_built_in_one(y, own, name)
         for loss in (name, own)
     )
     assert ours.n_iter_ == theirs.n_iter_ < 100
-    expected = raw_scores(ours, X)
+    expected = raw_scores(ours, X) - ours.params_["score_shift"]
     assert_allclose(raw_scores(theirs, X), expected, atol=expected.std() / 1000)
     gains = ours.validation_score_ - ours.validation_score_[0]
     assert_allclose(theirs.validation_score_, gains, atol=gains.max() / 20)
@@ -252,7 +255,11 @@ def test_groups_keep_copies_of_a_row_on_one_side():
     model = booster(VALUES, n_estimators="auto", min_samples_leaf=1)
     noise = np.random.default_rng(0).normal(size=100)[groups]
     assert model.fit(X[groups], noise, groups=groups.astype(str)).n_iter_ < 5
-    assert model.set_params(n_estimators=50, early_stopping=True).fit(X[groups], noise).n_iter_ > 40
+    model.set_params(n_estimators=50, early_stopping=True)
+    assert model.fit(X[groups], noise).n_iter_ < 5  # Exact copies are found without groups.
+    near_copies = X[groups] + np.random.default_rng(1).normal(size=X.shape) * 1e-9
+    assert model.fit(near_copies, noise).n_iter_ > 40
+    assert model.fit(near_copies, noise, groups=groups).n_iter_ < 5
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -264,12 +271,11 @@ def test_the_only_row_of_a_class_or_positive_count_is_learned(seed):
         assert booster(y, loss="poisson", **more).fit(table, y).predict(table).max() > 0.01
 
 
-def test_only_a_wild_target_is_clipped_and_only_by_default():
+def test_a_huge_target_is_kept_and_leaves_the_other_rows_fitted():
     y = np.append(1e6, VALUES[1:])
-    model = booster(y, n_estimators="auto").fit(X, y)
-    assert model.params_["target_range"] == (y.min(), y[1:].max())
-    assert metrics.r2_score(SIGNAL, model.predict(X)) > 0.6
-    assert "target_range" not in model.fit(X, np.exp(3 * VALUES)).params_
+    predicted = booster(y, n_estimators="auto").fit(X, y).predict(X)
+    assert predicted[0] == pytest.approx(1e6) and predicted.sum() == pytest.approx(y.sum(), 1e-5)
+    assert metrics.r2_score(SIGNAL[1:], predicted[1:]) > 0.6
     assert booster(y, early_stopping=True).fit(X, y).predict(X).mean() > 1000
 
 
@@ -296,7 +302,7 @@ def test_defaults_are_refitted_on_all_rows_and_repeat_on_any_threads():
 def test_max_time_ends_the_rounds(n_estimators, monkeypatch):
     ticks = itertools.count()
     clock = type("Clock", (), {"monotonic": lambda: next(ticks)})
-    for module in (boosting, boosting_trials, rounds):
+    for module in (boosting, trials, rounds):
         monkeypatch.setattr(module, "time", clock)
     model = booster(VALUES, n_estimators=n_estimators, learning_rate=0.001, max_time=60)
     assert 1 < model.fit(X, VALUES).n_iter_ <= 60
@@ -334,7 +340,8 @@ def test_derived_columns_find_a_pair_unless_it_is_forbidden():
 def test_validation_rows_feed_neither_derived_columns_nor_trees(is_given, monkeypatch):
     frame, y = paired_categories()
     is_held_out = np.arange(3000) >= 2500
-    monkeypatch.setattr(boosting_setup.BoostingSetup, "held_out_sets", lambda *_: [is_held_out])
+    fold = splits.Fold(np.arange(2500), np.arange(2500, 3000))
+    monkeypatch.setattr(splits.Splitter, "folds", lambda *_: [fold])
     models = []
     for targets in (y, np.where(is_held_out, -y, y)):
         model = booster(y, n_estimators=1, derived_columns=True, early_stopping=True)

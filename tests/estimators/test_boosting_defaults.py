@@ -14,13 +14,14 @@ from scipy import sparse
 from sklearn.base import clone
 
 import quickwood as qw
-from quickwood.estimators import boosting_fit, boosting_parameters, boosting_setup, boosting_trials
+from quickwood.backends import local
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import subject_of
 from quickwood.model.ensemble import WeightedSum
 from quickwood.model.file import read_document, write_document
 from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import predict_raw
+from quickwood.selection import config, procedure, splits, trials
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 800, 3)) * [1, 10, 1]
@@ -45,7 +46,7 @@ def sources(model):
 @functools.cache
 def _fitted(task):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(boosting_trials, "_CLEAR_LEAD", np.inf)
+        patch.setattr(trials, "_CLEAR_LEAD", np.inf)
         model = booster(task).fit(X, TARGETS[task])
     assert (0, 1) in sources(model) and len(model.params_["averaged_with"]) == 2
     return pickle.dumps(model)
@@ -70,7 +71,7 @@ def test_a_slanted_boundary_gets_a_sum_that_pays(task):
 
 @pytest.mark.parametrize("options", [{}, {"shared_trees": False}])
 def test_averaged_models_take_turns(options, monkeypatch):
-    monkeypatch.setattr(boosting_trials, "_CLEAR_LEAD", np.inf)
+    monkeypatch.setattr(trials, "_CLEAR_LEAD", np.inf)
     frame, y = pd.DataFrame(X, columns=list("abc")), TARGETS["classes"]
     frame["town"] = (SLANT + X[:, 2]).astype(int).astype(str)
     model = booster("classes", learning_rate=0.3, **options).fit(frame, y)
@@ -80,7 +81,7 @@ def test_averaged_models_take_turns(options, monkeypatch):
     assert model.apply(frame).size == 800 * model.n_iter_ * model.n_trees_per_iteration_
     expected = 0
     for number in range(3):
-        monkeypatch.setattr(boosting_fit, "_in_step", operator.itemgetter(number))
+        monkeypatch.setattr(procedure, "_in_step", operator.itemgetter(number))
         alone = clone(model).fit(frame, y)
         own = list(alone.staged_decision_function(frame)) - alone.ensemble_.base_score
         expected += own[[len(own) // 2, -1]]
@@ -195,10 +196,11 @@ def test_no_sum_breaks_a_constraint(constraint, allowed):
 
 
 def test_held_out_rows_choose_no_sum(monkeypatch):
-    found, derive = [], boosting_setup.derive
-    monkeypatch.setattr(boosting_setup, "derive", lambda *a: found.append(derive(*a)) or found[-1])
+    found, derive = [], local.derive
+    monkeypatch.setattr(local, "derive", lambda *a: found.append(derive(*a)) or found[-1])
     is_held_out = np.arange(800) % 4 == 0
-    monkeypatch.setattr(boosting_setup.BoostingSetup, "held_out_sets", lambda _: [is_held_out])
+    fold = splits.Fold(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))
+    monkeypatch.setattr(splits.Splitter, "folds", lambda *_: [fold])
     wide, y, chosen = np.hstack([X, X[::-1], X**2, X[::-1] ** 3]), TARGETS["number"], []
     for sign in (1, np.where(is_held_out, -9, 1)):
         found.clear()
@@ -222,18 +224,20 @@ def test_a_warm_start_continues_a_default_model(task, convert):
 
 @every_task
 def test_validation_rows_or_a_time_limit_leave_one_model(task, monkeypatch):
-    monkeypatch.setattr(boosting_trials, "_CLEAR_LEAD", np.inf)
+    monkeypatch.setattr(trials, "_CLEAR_LEAD", np.inf)
     y, scoring = TARGETS[task], "r2" if task == "number" else "accuracy"
     model = booster(task, scoring=scoring).fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:])
-    assert model.score(X[600:], y[600:]) == pytest.approx(model.validation_score_.max())
+    # A regressor's total is made up after the validation.
+    best = pytest.approx(model.validation_score_.max(), abs=1e-3 * (task == "number") + 1e-9)
+    assert model.score(X[600:], y[600:]) == best
     assert not model.params_["averaged_with"]
     assert not booster(task, max_time=1e6).fit(X, y).params_["averaged_with"]
 
 
 @pytest.fixture
 def large_from_600_rows(monkeypatch):
-    monkeypatch.setattr(boosting_trials, "TRIAL_ROWS", 600)
-    monkeypatch.setattr(boosting_parameters, "REFIT_ROWS", 6000)
+    monkeypatch.setattr(trials, "TRIAL_ROWS", 600)
+    monkeypatch.setattr(config, "REFIT_ROWS", 6000)
 
 
 @every_task
@@ -241,7 +245,8 @@ def large_from_600_rows(monkeypatch):
 @pytest.mark.usefixtures("large_from_600_rows")
 def test_a_large_table_has_its_trials_on_a_sample(task, n_copies):
     rows, y = np.tile(np.arange(800), n_copies), np.digitize(SLANT, [-0.7, 0.7])
-    model = booster(task).fit(X[rows], y[rows], 1 + rows % 2, groups=rows)
+    table = X[rows] + np.random.default_rng(0).normal(size=(len(rows), 3)) * 1e-6
+    model = booster(task).fit(table, y[rows], 1 + rows % 2, groups=rows)
     assert (0, 1) in sources(model) and model.score(X, y) > 0.75
     assert model.params_["refit"] == (n_copies == 7) and not model.params_["averaged_with"]
 
@@ -249,7 +254,7 @@ def test_a_large_table_has_its_trials_on_a_sample(task, n_copies):
 @pytest.mark.usefixtures("large_from_600_rows")
 def test_the_sample_may_lack_what_is_rare():
     y = np.ones(5600)
-    y[boosting_setup.sample_rows(5600, 600)] = 0
+    y[local.sample_rows(5600, 600)] = 0
     table = np.column_stack([np.tile(X, (7, 1)), y])
     assert booster(loss="poisson", tol=1e-3).fit(table, y).score(table, y) > 0.9
 

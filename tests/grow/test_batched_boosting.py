@@ -68,9 +68,8 @@ def fit(monkeypatch, n_classes=0, is_weighted=False, outlier=0, pool_bytes=1 << 
 def test_batches_change_nothing(monkeypatch, case, lookahead):
     expected, setup = fit(monkeypatch, **CASES[case]), Problem.booster
 
-    def booster(problem, *arguments):
-        problem.make_booster = in_blocks(lookahead)
-        return setup(problem, *arguments)
+    def booster(problem, kind, *arguments):
+        return setup(problem, in_blocks(lookahead), *arguments)
 
     monkeypatch.setattr(Problem, "booster", booster)
     found = fit(monkeypatch, **CASES[case])

@@ -12,8 +12,9 @@ from scipy import sparse
 import quickwood as qw
 from quickwood.data.binning import choose_bins
 from quickwood.data.bins import bin_table
-from quickwood.grow.boost import allocation, engine, objective, sums
+from quickwood.grow.boost import allocation, engine, loss_rows, sums
 from quickwood.grow.boost.state import Rules
+from quickwood.objectives.squared_error import SquaredError
 from quickwood.predict.scores import predict_raw
 
 LOSS_PARAMETERS = {"huber": {"huber_delta": 1}, "quantile": {"quantile": 0.75}}
@@ -121,8 +122,8 @@ def test_the_root_histogram_holds_exact_running_sums(n_rows, heaviest, container
     X, y = mostly_zero(n_rows, 43)
     weights = np.append(heaviest, np.ones(n_rows - 1))
     binning = choose_bins(X, weights, np.zeros(43), np.full(43, 255), 1)
-    table, loss = bin_table(binning, [container(X)], 1), objective.regression_loss("squared_error")
-    problem = objective.make_objective(loss, y, weights, None, np.zeros((1, n_rows)), 1.0)
+    table, loss = bin_table(binning, [container(X)], 1), SquaredError()
+    problem = loss_rows.make_loss_rows(loss, y, weights, None, np.zeros((1, n_rows)), 1.0)
     work = allocation.make_engine(table, problem, Rules(min_leaf_rows=n_rows), n_threads)
     engine.work_on_tree(work, engine.START, 0, 1, False)
 

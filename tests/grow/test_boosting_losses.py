@@ -8,9 +8,11 @@ from sklearn import metrics
 
 from quickwood.data.binning import choose_bins
 from quickwood.data.bins import bin_table
-from quickwood.grow.boost import losses, objective
 from quickwood.grow.boost.booster import ThreadBooster
+from quickwood.grow.boost.loss_rows import make_loss_rows
 from quickwood.grow.boost.state import Rules
+from quickwood.objectives.log_loss import log_loss
+from quickwood.objectives.registry import REGRESSION_LOSSES, row_losses
 
 RNG = np.random.default_rng(0)
 N_ROWS = 21
@@ -34,19 +36,25 @@ REGRESSION = {
     ("gamma", None): tweedie(2),
     ("tweedie", 1.2): tweedie(1.2),
 }
-LOSSES = [objective.regression_loss(*key) for key in REGRESSION]
-LOSSES += [objective.classification_loss("log_loss", n_classes) for n_classes in (2, 3)]
+
+
+def regression_loss(name, parameter):
+    return REGRESSION_LOSSES[name].for_targets(parameter, POSITIVE, WEIGHTS)
+
+
+LOSSES = [regression_loss(*key) for key in REGRESSION]
+LOSSES += [log_loss(n_classes) for n_classes in (2, 3)]
 every_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: f"{loss.name}-{loss.link}")
 
 
 def targets_of(loss):
-    return np.arange(N_ROWS) % max(loss.n_outputs, 2) if loss.name == "log_loss" else POSITIVE
+    return np.arange(N_ROWS) % max(loss.n_outputs, 2) if not loss.name else POSITIVE
 
 
 def booster_at(loss, scores, weights=WEIGHTS):
     X = np.zeros((N_ROWS, 1))
     table = bin_table(choose_bins(X, weights, np.zeros(1), np.full(1, 2), 1), [X], 1)
-    problem = objective.make_objective(loss, targets_of(loss), weights, None, scores.copy(), 1)
+    problem = make_loss_rows(loss, targets_of(loss), weights, None, scores.copy(), 1)
     # Precise gradients are as good as unrounded.
     return ThreadBooster(table, loss, problem._replace(has_wide_weights=True), Rules(), 1)
 
@@ -61,6 +69,17 @@ def derivatives_at(loss, scores):
     return gradient * progress["gradient_quantum"], hessian * progress["hessian_quantum"]
 
 
+def test_the_battery_has_every_loss():
+    assert {name for name, _ in REGRESSION} == set(REGRESSION_LOSSES)
+
+
+@every_loss
+def test_the_rows_losses_make_up_the_mean(loss):
+    scores = RNG.normal(size=(loss.n_outputs, N_ROWS))
+    found = np.average(row_losses(loss, targets_of(loss), scores.T), weights=WEIGHTS)
+    assert found == pytest.approx(booster_at(loss, scores).mean_loss(False))
+
+
 @every_loss
 def test_derivatives_match_differences(loss):
     scores = np.random.default_rng(1).normal(size=(loss.n_outputs, N_ROWS)) * 2
@@ -68,9 +87,9 @@ def test_derivatives_match_differences(loss):
     steps = np.eye(scores.size)[:N_ROWS].reshape(N_ROWS, *scores.shape) * 1e-5
     up, down = ([booster_at(loss, scores + s).mean_loss(False) for s in steps * d] for d in (1, -1))
     assert_allclose(gradient, np.subtract(up, down) * WEIGHTS.sum() / 2e-5, atol=1e-6)
-    if loss.code == losses.QUANTILE:
+    if loss.leaf_quantile:
         expected = WEIGHTS
-    elif loss.code == losses.HUBER:  # The curvature of the parabola that touches it from above.
+    elif loss.name == "huber":  # The curvature of the parabola that touches it from above.
         expected = gradient / (scores[0] - POSITIVE)
     else:
         up, down = (derivatives_at(loss, scores + steps.sum(0) * d)[0] for d in (1, -1))
@@ -80,7 +99,7 @@ def test_derivatives_match_differences(loss):
 
 @pytest.mark.parametrize(("key", "reference"), REGRESSION.items())
 def test_values_match_up_to_a_constant(key, reference):
-    loss, ones = objective.regression_loss(*key), np.ones(N_ROWS)
+    loss, ones = regression_loss(*key), np.ones(N_ROWS)
     gaps = [
         booster_at(loss, scores, ones).mean_loss(False) - reference(POSITIVE, scores[0])
         for scores in RNG.normal(size=(3, 1, N_ROWS))
@@ -102,7 +121,7 @@ def test_log_loss_is_right_at_any_score(loss, spread):
 
 @pytest.mark.parametrize("loss", [loss for loss in LOSSES if loss.name != "huber"], ids=repr)
 def test_the_first_score_is_the_best_constant(loss):
-    best = objective.first_scores(loss, targets_of(loss) * 1.0, WEIGHTS, None)[:, None]
+    best = loss.first_scores(targets_of(loss) * 1.0, WEIGHTS, None)[:, None]
     nudge = np.eye(loss.n_outputs)[:, :1] * 1e-3
     at, up, down = (
         booster_at(loss, np.repeat(best + d * nudge, N_ROWS, 1)).mean_loss(False)

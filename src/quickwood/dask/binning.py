@@ -12,8 +12,9 @@ from quickwood.dask.partitions import Partition
 from quickwood.dask.survey import Reader, take_rows
 from quickwood.data.binning import Binning
 from quickwood.data.bins import BinTable, bin_table
-from quickwood.grow.boost.objective import Loss, make_objective
-from quickwood.grow.boost.state import Objective
+from quickwood.grow.boost.loss_rows import make_loss_rows
+from quickwood.grow.boost.state import LossRows
+from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 _BLOCK_ROWS = 1 << 19
@@ -107,7 +108,7 @@ def grouped(reader: Reader, most_rows: int) -> Iterator[list[int]]:
 
 class Recipe(NamedTuple):
     binning: Binning
-    loss: Loss
+    objective: Objective
     subsample: float
     target_unit: float
     weight_unit: float
@@ -118,7 +119,7 @@ class Recipe(NamedTuple):
 
 def bin_rows(
     context: tuple[Source, Recipe], *partitions: Partition
-) -> list[tuple[BinTable, Objective]]:
+) -> list[tuple[BinTable, LossRows]]:
     """The blocks of one large partition, or the one block of several. They have no scores yet."""
     source, recipe = context
     tables = [source.reader.read(partition) for partition in partitions]
@@ -130,14 +131,14 @@ def bin_rows(
         own, first_row = slice(start, stop), int(source.reader.starts[partitions[0].number]) + start
         parts = [take_rows(t.matrix, own) if n_blocks > 1 else t.matrix for t in tables]
         held_out = source.held_out(first_row, targets[own]) if source.held_share else None
-        scores = np.zeros((recipe.loss.n_outputs, 0))
-        objective = make_objective(
-            recipe.loss, targets[own], weights[own], held_out, scores, recipe.subsample
+        scores = np.zeros((recipe.objective.n_outputs, 0))
+        loss_rows = make_loss_rows(
+            recipe.objective, targets[own], weights[own], held_out, scores, recipe.subsample
         )._replace(
             first_row=first_row,
             total_rows=recipe.total_rows,
             weight_quantum=recipe.weight_format[0],
             has_wide_weights=recipe.weight_format[1],
         )
-        blocks.append((bin_table(recipe.binning, parts, 1), objective))
+        blocks.append((bin_table(recipe.binning, parts, 1), loss_rows))
     return blocks

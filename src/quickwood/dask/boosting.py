@@ -10,52 +10,102 @@ import numpy as np
 from quickwood.dask import binning
 from quickwood.dask.binning import Recipe, Source, Study, Summary, joined
 from quickwood.dask.booster import ClusterBooster
-from quickwood.dask.partitions import Partitions
+from quickwood.dask.partitions import Partition, Partitions
 from quickwood.dask.survey import Reader, stack_rows
 from quickwood.data.binning import choose_bins, sample_rows
 from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.estimators.base import draw_seeds
-from quickwood.estimators.boosting_fit import SEARCH_SHARE
-from quickwood.grow.boost import objective
-from quickwood.grow.boost.extension import KINDS
-from quickwood.grow.boost.objective import Loss
+from quickwood.estimators.boosting_fit import fitted_state
+from quickwood.grow.boost.loss_rows import weight_format
 from quickwood.grow.boost.record import model_trees
-from quickwood.grow.boost.rounds import Run, Stopping, boost
+from quickwood.grow.boost.rounds import Run
+from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
-from quickwood.runtime.arrays import Floats
-from quickwood.runtime.progress import progress_bar
+from quickwood.model.trees import Trees
+from quickwood.objectives import averages
+from quickwood.predict.scores import predict
 from quickwood.runtime.threads import thread_count
+from quickwood.selection.backend import Backend, Learner, TrainingSet
+from quickwood.selection.config import Config
+from quickwood.selection.procedure import fit_booster
 
 
-def _choose(model: Any, reader: Reader, loss: Loss, has_validation: bool) -> dict[str, Any]:
-    n_columns = len(reader.schema.columns)
-    chosen = model._choose(reader.n_rows, n_columns, loss, has_validation)
-    lacking = dict.fromkeys(("derived_columns", "has_trials", "slows_down", *KINDS), False)
-    return chosen | lacking | {"n_folds": 1, "averaged_with": []}
+def _totals(context: tuple[Reader, Ensemble], partition: Partition) -> tuple[float, float]:
+    """Of a partition's targets and of their predictions, each as a share of the table's rows."""
+    reader, ensemble = context
+    table = reader.read(partition)
+    shares = table.weights / reader.n_rows
+    predictions = predict(ensemble, table.matrix, 1)
+    return float(shares @ table.targets[:, 0]), float(shares @ predictions[:, 0])
 
 
-class ClusterFit:
-    """`tables` are the training rows and, if the user gave them, the validation rows."""
+class _ClusterSet:
+    """A `TrainingSet`: the cluster's rows, with or without those that it holds out."""
+
+    held_out = None
+
+    def __init__(
+        self, backend: "ClusterBackend", targets: list[Summary], share_seen: float, validates: bool
+    ) -> None:
+        self._backend, self.share_seen, self._validates = backend, share_seen, validates
+        values, weights = joined(targets)
+        self._base_score = backend.objective.best_constant(values / backend.unit, weights, None)
+
+    def columns_under(self, config: Config) -> list[int]:
+        return []
+
+    def start(self, config: Config, seed: int, n_threads: int) -> Learner:
+        backend, n_outputs = self._backend, self._backend.objective.n_outputs
+        backend.booster.begin(self._base_score, self._validates)
+        run = Run(backend.booster, n_outputs, seed)
+        if self._validates:
+            run.score = lambda booster, held_out: -booster.mean_loss(held_out)
+
+        def trees(n_rounds: int, share: float) -> Trees:
+            notes = run.notes[: n_rounds * n_outputs]
+            return model_trees(notes, backend.recipe.binning, n_outputs, backend.unit * share)
+
+        return Learner(run, trees)
+
+    def ensemble(self, trees: Trees) -> Ensemble:
+        backend, n_columns = self._backend, self._backend.request.n_columns
+        return Ensemble(
+            trees, n_columns, self._base_score * backend.unit, link=backend.objective.link
+        )
+
+
+class ClusterBackend:
+    """A `Backend`. `tables` are the training rows and, if the user gave them, validation rows."""
+
+    is_ordered, n_threads = False, 1
 
     def __init__(self, model: Any, tables: list[tuple[Partitions, Reader]]) -> None:
         (partitions, reader), outline = tables[0], tables[0][1].outline()
-        self._model, self._cluster, self._reader = model, partitions.cluster, reader
+        self._cluster, self._reader, self.n_rows = partitions.cluster, reader, reader.n_rows
         self._total_rows = sum(own.n_rows for _, own in tables)
         check_limit(self._total_rows, MAX_ROWS, "rows")
-        loss = model._loss(outline)
+        objective = model._objective(outline)
         target_range = np.concatenate([own.target_range for _, own in tables])
-        objective.check_domain(loss, target_range)
-        self._chosen = chosen = _choose(model, reader, loss, len(tables) > 1)
-        self._unit = objective.target_unit(loss, target_range)
-        rules = model._rules(chosen, outline, loss.max_step)
-        self._loss, self._rules = objective.in_units(loss, rules, self._unit)
+        objective.check_targets(target_range)
+        request = model._request(objective, len(reader.schema.n_levels), len(tables) > 1)
+        self.request = dataclasses.replace(request, may_derive=False)
+        config = self.request.config(reader.n_rows)
+        self.config = config = config.replace(n_folds=1)
+        self.unit = objective.unit_for(target_range)
+        self.objective = objective.in_units(self.unit)
+        self._fixed_rules = model._fixed_rules(outline, objective)
         (self._seed,) = draw_seeds(model.random_state, 1)
-        share = chosen["validation_fraction"] * (chosen["early_stopping"] and len(tables) == 1)
+        share = config.validation_fraction * (config.early_stopping and len(tables) == 1)
         shares = [share / reader.n_rows if share >= 1 else share, 1.0]
         self._sources = [
             (own, Source(its_reader, its_share, self._seed))
             for (own, its_reader), its_share in zip(tables, shares, strict=False)
         ]
+        self.recipe, self._studies = self._study()
+        self.booster = ClusterBooster(self._cluster, self.rules(config))
+
+    def rules(self, config: Config) -> Rules:
+        return config.rules(self._fixed_rules, self.n_rows, self.objective.gradient_unit(self.unit))
 
     def _classes_held_out_whole(self, studies: list[Study]) -> tuple[int, ...]:
         if not self._reader.classes:
@@ -76,7 +126,7 @@ class ClusterFit:
             self._sources[0] = partitions, dataclasses.replace(source, spared=spared)
             return self._study()
         every = studies + (others[0] if others else [])
-        weight_unit = objective.weight_unit(*joined([one.weights for one in studies]))
+        weight_unit = averages.weight_unit(*joined([one.weights for one in studies]))
         weights = joined([one.weights for one in every]).values / weight_unit
         mean_log = sum(one.log_weights for one in every) / self._total_rows - math.log2(weight_unit)
         n_levels, n_threads = (
@@ -87,65 +137,54 @@ class ClusterFit:
             stack_rows([one.sample for one in studies]),
             np.concatenate([one.sample_weights for one in studies]) / weight_unit,
             n_levels,
-            np.full(len(n_levels), self._chosen["max_bins"]),
+            np.full(len(n_levels), self.config.max_bins),
             thread_count(),
         )
         recipe = Recipe(
-            bins, self._loss, self._chosen["subsample"], self._unit, weight_unit,
-            objective.weight_format(weights.min(), weights.max(), mean_log, self._total_rows),
+            bins, self.objective, self.config.subsample, self.unit, weight_unit,
+            weight_format(weights.min(), weights.max(), mean_log, self._total_rows),
             self._total_rows, binning.block_rows(self._total_rows, len(n_levels), n_threads),
         )  # fmt: skip
         return recipe, [one._replace(sample=None) for one in studies]
 
-    def _deliver(self, booster: ClusterBooster, recipe: Recipe) -> None:
-        futures, sizes = [], []
+    def _deliver(self) -> None:
+        futures, sizes, recipe = [], [], self.recipe
         for partitions, source in self._sources:
             groups = list(binning.grouped(source.reader, recipe.block_rows))
             starts = source.reader.starts.tolist()
             futures += partitions.submit(binning.bin_rows, (source, recipe), groups)
             sizes += [starts[group[-1] + 1] - starts[group[0]] for group in groups]
-        booster.deliver(futures, sizes)
+        self.booster.deliver(futures, sizes)
 
-    def _boost(
-        self, booster: ClusterBooster, targets: list[Summary], stopping: Stopping
-    ) -> tuple[Run, Floats, int]:
-        values, weights = joined(targets)
-        base = objective.first_scores(self._loss, values / self._unit, weights, None)
-        validates = stopping.patience is not None
-        booster.begin(base, validates)
-        run = Run(booster, self._loss.n_outputs, self._seed)
-        if validates:
-            run.score = lambda own, held_out: -own.mean_loss(held_out)
-        label = "Validating" if validates else "Boosting"
-        with progress_bar(label, stopping.max_rounds, self._model.verbose) as advance:
-            return run, base, boost([run], stopping, 1, advance)
+    def folds(self, configs: list[Config], deadline: float) -> list[TrainingSet]:
+        n_held = sum(one.n_held_out for one in self._studies)
+        if len(self._sources) == 1 and not 0 < n_held < self.n_rows:
+            raise ValueError(f"Early stopping cannot split {self.n_rows} sample(s) for validation")
+        targets = [one.training for one in self._studies]
+        return [_ClusterSet(self, targets, 1 - n_held / self.n_rows, True)]
 
-    def run(self, started: float) -> dict[str, Any]:
+    def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet:
+        targets = [one.training for one in self._studies] + [one.held_out for one in self._studies]
+        return _ClusterSet(self, targets, 1.0, False)
+
+    def sample(self, n_rows: int) -> Backend:
+        raise NotImplementedError("Only trials take a sample, and a cluster runs none")
+
+    def shortfall(self, ensemble: Ensemble) -> float:
+        (partitions, _), reader = self._sources[0], self._reader
+        futures = partitions.submit(_totals, (reader, ensemble), [[i] for i in reader.filled])
+        wanted, found = np.sum(self._cluster.results(futures), axis=0)
+        if self.objective.link == "exp":
+            return math.log(wanted / found)
+        weight = sum(one.weights.values @ one.weights.weights for one in self._studies)
+        return float((wanted - found) * self.n_rows / weight)
+
+    def fit(self, started: float) -> dict[str, Any]:
         """The model's fitted attributes."""
-        chosen, n_rows, (recipe, studies) = self._chosen, self._reader.n_rows, self._study()
-        n_held = sum(one.n_held_out for one in studies)
-        if chosen["early_stopping"] and len(self._sources) == 1 and not 0 < n_held < n_rows:
-            raise ValueError(f"Early stopping cannot split {n_rows} sample(s) for validation")
-        targets, max_rounds = [one.training for one in studies], chosen["n_estimators"]
-        seconds = self._model.max_time or math.inf
-        history = {"train_score_": np.zeros(0), "validation_score_": np.zeros(0)}
-        with contextlib.closing(ClusterBooster(self._cluster, self._rules)) as booster:
-            self._deliver(booster, recipe)
-            if chosen["early_stopping"]:
-                deadline = started + seconds * (SEARCH_SHARE if chosen["refit"] else 1)
-                patience, tolerance = chosen["n_iter_no_change"], self._model.tol
-                stopping = Stopping(max_rounds, patience, tolerance, deadline)
-                run, base, n_rounds = self._boost(booster, targets, stopping)
-                history["train_score_"] = np.array(run.train_scores)
-                history["validation_score_"] = np.array(run.validation_scores)
-                max_rounds = min(max_rounds, round(n_rounds / (1 - n_held / n_rows)))
-            if chosen["refit"] or not chosen["early_stopping"]:
-                targets += [one.held_out for one in studies]
-                stopping = Stopping(max_rounds, deadline=started + seconds)
-                run, base, n_rounds = self._boost(booster, targets, stopping)
-        n_outputs, n_columns = self._loss.n_outputs, len(self._reader.schema.columns)
-        trees = model_trees(
-            run.notes[: n_rounds * n_outputs], recipe.binning, n_outputs, self._unit
-        )
-        ensemble = Ensemble(trees, n_columns, base * self._unit, link=self._loss.link)
-        return {"ensemble_": ensemble, "params_": chosen | {"n_estimators": n_rounds}, **history}
+        with contextlib.closing(self.booster):
+            self._deliver()
+            fit = fit_booster(self, self.request, self.config, self._seed, started)
+        if not self.config.early_stopping:
+            return fitted_state(fit, None, None)
+        is_given = self.request.has_validation_rows
+        return fitted_state(fit, *(("given", "X_val") if is_given else ("random", "random rows")))

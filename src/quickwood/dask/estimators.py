@@ -7,16 +7,18 @@ from typing import Any, Self
 import dask
 
 from quickwood.dask import lazy
-from quickwood.dask.boosting import ClusterFit
+from quickwood.dask.boosting import ClusterBackend
 from quickwood.dask.cluster import Cluster
 from quickwood.dask.forest import ClusterForest
 from quickwood.dask.partitions import Partitions
 from quickwood.dask.survey import agree
 from quickwood.estimators import boosting, forest
 from quickwood.estimators.base import TreeModel
+from quickwood.objectives.objective import Objective
+from quickwood.objectives.registry import REGRESSION_LOSSES
 from quickwood.runtime.files import FilePath
 
-_NEEDS_QUANTILES = ("absolute_error", "quantile", "huber")
+_LOCAL_LOSSES = [name for name, kind in REGRESSION_LOSSES.items() if "dask" not in kind.backends]
 
 
 def _lazily(method: str) -> Callable[..., Any]:
@@ -75,7 +77,7 @@ class _Forest(_OnDask):
 
 
 class _Boosting(_OnDask):
-    def _may_share_trees(self, loss: Any) -> bool:
+    def _may_share_trees(self, objective: Objective) -> bool:
         return False
 
     def fit(
@@ -98,7 +100,8 @@ class _Boosting(_OnDask):
         started = time.monotonic()
         self._refuse({
             "A function as loss": callable(self.loss),
-            f"loss={self.loss!r}": self.loss in _NEEDS_QUANTILES,
+            f"loss={self.loss!r}": self.loss in _LOCAL_LOSSES,
+            "validation='latest'": self.validation == "latest",
             f"scoring={self.scoring!r}": self.scoring != "loss",
             f"device={self.device!r}": self.device != "cpu",
             "derived_columns=True": self.derived_columns not in ("auto", False),
@@ -116,7 +119,7 @@ class _Boosting(_OnDask):
                 raise ValueError("X_val and y_val must be given together")
             validation = Partitions(cluster, X_val, y_val, sample_weight_val)
             tables.append((validation, agree(validation, self, reader)))
-        return self._set_fitted(reader.outline(), **ClusterFit(self, tables).run(started))
+        return self._set_fitted(reader.outline(), **ClusterBackend(self, tables).fit(started))
 
 
 class RandomForestClassifier(_Forest, _Classifier, forest.RandomForestClassifier):

@@ -22,7 +22,7 @@ from quickwood.data.bins import BinTable
 from quickwood.grow.boost.batched import Batch, BatchedBooster, Grown
 from quickwood.grow.boost.blocks import Block, BlockRows, make_block
 from quickwood.grow.boost.record import Notes
-from quickwood.grow.boost.state import Objective
+from quickwood.grow.boost.state import LossRows
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 FAN_OUT = 4
@@ -64,9 +64,9 @@ def _mapped(block: Block, folder: str) -> tuple[Block, mmap.mmap]:
     return mapped, memory
 
 
-def hand_over(name: str, parts: list[tuple[BinTable, Objective]]) -> None:
-    for table, objective in parts:
-        _HOLDERS[name].keep(table, objective)
+def hand_over(name: str, parts: list[tuple[BinTable, LossRows]]) -> None:
+    for table, loss_rows in parts:
+        _HOLDERS[name].keep(table, loss_rows)
 
 
 def close(names: list[str]) -> None:
@@ -87,16 +87,16 @@ class Holder:
         self._booster: BatchedBooster | None = None
         self._is_closed = False
 
-    def keep(self, table: BinTable, objective: Objective) -> None:
-        table, objective = _with_arrays((table, objective), _writable)
-        scores = np.zeros((len(objective.scores), table.n_rows))
-        block, memory = make_block(table, objective._replace(scores=scores), self._rules), None
+    def keep(self, table: BinTable, loss_rows: LossRows) -> None:
+        table, loss_rows = _with_arrays((table, loss_rows), _writable)
+        scores = np.zeros((len(loss_rows.scores), table.n_rows))
+        block, memory = make_block(table, loss_rows._replace(scores=scores), self._rules), None
         untouched = self._untouched_bytes + scores.nbytes + _SCRATCH_ROW_BYTES * table.n_rows
         if psutil.Process().memory_info().rss + untouched > _RESIDENT_SHARE * self._worker.memory:
             block, memory = _mapped(block, self._folder)
         else:
             self._untouched_bytes = untouched
-        self._blocks[objective.first_row] = block, memory
+        self._blocks[loss_rows.first_row] = block, memory
 
     def close(self) -> None:
         self._is_closed, self._blocks, self._children = True, {}, []
@@ -120,7 +120,7 @@ class Holder:
                 maps[index].madvise(mmap.MADV_DONTNEED)
 
         for index, block in enumerate(blocks):
-            block.objective.scores[:] = np.array(base)[:, None]
+            block.loss_rows.scores[:] = np.array(base)[:, None]
             release(index)
         if not holds_out:
             nobody = np.zeros(0, np.uint8)
@@ -131,7 +131,7 @@ class Holder:
             child._future = None
         self._booster = None
         self._rows = BlockRows(blocks, self._rules, self._worker.n_threads, release)
-        self._template = blocks[0].rows.table.columns, blocks[0].objective
+        self._template = blocks[0].rows.table.columns, blocks[0].loss_rows
         return sum(block.rows.table.n_rows for block in blocks)
 
     def _answer(self, future: Any) -> Any:

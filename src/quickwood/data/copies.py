@@ -73,7 +73,7 @@ def first_equal_rows(hashes: Ints) -> Ints:
 def _room(matrix: Matrix, distinct: Ints) -> float:
     """In bits: how thinly these distinct rows fill the grid of their columns' values."""
     if not isinstance(matrix, np.ndarray):
-        stored = np.diff(matrix.tocsr().indptr)[distinct].mean()
+        stored = float(np.diff(matrix.tocsr().indptr)[distinct].mean())
         choice = np.log2(max(matrix.shape[1] / max(stored, 1), 2))
         return float(stored * choice - np.log2(len(distinct)))
     sample, bits = distinct[:: 1 + len(distinct) // _STUDIED_ROWS], -np.log2(len(distinct))

@@ -12,35 +12,41 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from quickwood.backends.local import Part
+from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor, draw_seeds
-from quickwood.estimators.boosting_fit import fit_booster
+from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor
+from quickwood.estimators.boosting_fit import fit_locally
 from quickwood.estimators.boosting_offsets import (
-    OffsetColumns,
     check_same_offsets,
     find_offset_columns,
     split_off_offsets,
     trees_alone,
 )
 from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
-from quickwood.estimators.boosting_setup import BoostingSetup, Part
-from quickwood.grow.boost import objective
-from quickwood.grow.boost.objective import Loss
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.outputs import squeezed
 from quickwood.model.trees import slice_trees
+from quickwood.objectives.log_loss import log_loss
+from quickwood.objectives.objective import Objective
+from quickwood.objectives.own_loss import OwnRegression, own_class_loss
+from quickwood.objectives.registry import REGRESSION_LOSSES
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import predict_raw, predict_shares
 from quickwood.runtime.arrays import Array, Floats
-
-_REGRESSION_LOSSES = {
-    "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
-}  # fmt: skip
+from quickwood.selection.config import Config
+from quickwood.selection.procedure import shifted
 
 
 def _kept(values: Array, table: TrainingTable) -> Array:
     return values if table.kept is None else values[table.kept]
+
+
+def _part(table: TrainingTable, offset: Floats | None, objective: Objective) -> Part:
+    objective.check_targets(table.targets[:, 0])
+    return Part(table.matrix, table.targets[:, 0], table.weights, offset)
 
 
 def _read_groups(groups: Any, table: TrainingTable) -> Array:
@@ -68,7 +74,7 @@ class GradientBoosting(BoostingParameters, TreeModel):
 
         `offset` is added to each row's raw score, and predictions then need one too. Early stopping
         uses `X_val` and `y_val` if they are given, and otherwise holds out rows of `X`: whole
-        `groups`, or a stratified sample.
+        `groups`, the latest rows if they are in time order, or a stratified sample.
         """
         started = time.monotonic()
         self._validate_params()
@@ -78,35 +84,32 @@ class GradientBoosting(BoostingParameters, TreeModel):
             raise ValueError("offset_val must be given exactly when both offset and X_val are")
         if X_val is None and sample_weight_val is not None:
             raise ValueError("sample_weight_val needs X_val and y_val")
+        refuse_reordered(X=X, y=y, offset=offset, groups=groups)
+        refuse_reordered(X_val=X_val, y_val=y_val, offset_val=offset_val)
         earlier = self.ensemble_ if self.warm_start and self.__sklearn_is_fitted__() else None
         known = {"schema": self.schema_, "classes": self._known_classes()} if earlier else {}
         table = self._read(X, y, sample_weight, **known)
-        loss = self._loss(table)
-        sources = find_offset_columns(self.exposure_column, self.offset_column, table.schema, loss)
+        objective = self._objective(table)
+        sources = find_offset_columns(
+            self.exposure_column, self.offset_column, table.schema, objective
+        )
         if earlier is not None:
             check_same_offsets(earlier, sources, offset is not None)
             earlier = trees_alone(earlier)
-        part, sources = self._part(table, sources, offset, loss)
-        table, parts = part.table, [part]
+            if earlier.link == "exp":  # The total is made up afresh once the rounds are added.
+                earlier = shifted(earlier, -getattr(self, "params_", {}).get("score_shift", 0.0))
+        table, total, sources = split_off_offsets(table, sources, offset, objective)
+        parts = [_part(table, total, objective)]
         if X_val is not None:
             known = {"schema": table.schema, "classes": table.classes}
             validation = self._read(X_val, y_val, sample_weight_val, **known)
-            parts.append(self._part(validation, sources, offset_val, loss)[0])
-        n_rows, n_columns = table.matrix.shape
-        chosen = self._choose(n_rows, n_columns, loss, X_val is not None)
-        if groups is not None:
-            is_too_small = self.early_stopping == "auto" and self.n_estimators == "auto"
-            if parts[1:] or not (chosen["early_stopping"] or is_too_small):
-                raise ValueError("groups only guide the internal split for early stopping")
-            groups = _read_groups(groups, table)
-        if earlier is not None:
-            chosen["shared_trees"] = self._goes_on_sharing(earlier, loss)
-        n_new = self._rounds_to_add(chosen["n_estimators"], loss, earlier)
-        if n_new == 0:
+            validation, total, _ = split_off_offsets(validation, sources, offset_val, objective)
+            parts.append(_part(validation, total, objective))
+        request = self._request(objective, table.matrix.shape[1], X_val is not None)
+        groups = None if groups is None else _read_groups(groups, table)
+        if earlier is not None and not self._has_rounds_to_add(earlier, objective):
             return self
-        (seed,) = draw_seeds(self.random_state, 1)
-        setup = BoostingSetup(self, parts, groups, loss, chosen, seed, earlier)
-        state = fit_booster(setup, n_new, started)
+        state = fit_locally(self, request, table, parts, groups, earlier, started)
         state["ensemble_"] = dataclasses.replace(
             state["ensemble_"], offset_columns=sources, needs_offset=offset is not None
         )
@@ -123,28 +126,24 @@ class GradientBoosting(BoostingParameters, TreeModel):
     def n_trees_per_iteration_(self) -> int:
         return self.ensemble_.n_trees // self.n_iter_
 
-    def _rounds_to_add(self, n_rounds: int, loss: Loss, earlier: Ensemble | None) -> int:
-        if earlier is None:
-            return n_rounds
-        if (earlier.link, earlier.n_outputs) != (loss.link, loss.n_outputs):
+    def _has_rounds_to_add(self, earlier: Ensemble, objective: Objective) -> bool:
+        """For a warm start, after the checks that it can go on from the `earlier` model."""
+        is_shared = earlier.trees.values.shape[1] > 1
+        if self.shared_trees not in ("auto", is_shared) and objective.n_outputs > 1:
+            raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")
+        if is_shared and not self._may_share_trees(objective):
+            raise ValueError("warm_start of shared trees needs loss='log_loss' and device='cpu'")
+        if (earlier.link, earlier.n_outputs) != (objective.link, objective.n_outputs):
             raise ValueError("warm_start needs a model of the same loss")
+        n_rounds = Config.n_estimators if self.n_estimators == "auto" else int(self.n_estimators)
         if n_rounds < self.n_iter_:
             raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
-        return n_rounds - self.n_iter_
-
-    def _goes_on_sharing(self, earlier: Ensemble, loss: Loss) -> bool:
-        is_shared = earlier.trees.values.shape[1] > 1
-        is_asked = self.shared_trees in ("auto", is_shared) or loss.n_outputs == 1
-        if not is_asked:
-            raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")
-        if is_shared and not self._may_share_trees(loss):
-            raise ValueError("warm_start of shared trees needs loss='log_loss' and device='cpu'")
-        return is_shared
+        return n_rounds > self.n_iter_
 
     def _known_classes(self) -> tuple[Array, ...]:
         return (self.classes_,) if is_classifier(self) else ()
 
-    def _loss(self, table: TrainingTable) -> Loss:
+    def _objective(self, table: TrainingTable) -> Objective:
         raise NotImplementedError
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> TrainingTable:
@@ -160,19 +159,14 @@ class GradientBoosting(BoostingParameters, TreeModel):
             **known,
         )
 
-    def _part(
-        self, table: TrainingTable, sources: OffsetColumns, offset: Any, loss: Loss
-    ) -> tuple[Part, OffsetColumns]:
-        """The rows to boost on, and the offset columns with their means over those rows."""
-        table, total, sources = split_off_offsets(table, sources, offset, loss)
-        objective.check_domain(loss, table.targets[:, 0])
-        return Part(table, total), sources
-
     def _raw_scores(self, X: Any, offset: Any) -> Floats:
+        if offset is not None:
+            refuse_reordered(X=X, offset=offset)
         matrix = self._encode(X)
         return predict_raw(self.ensemble_, matrix, self.n_jobs, offset)
 
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
+        refuse_reordered(X=X, offset=offset)
         matrix, model = self._encode(X), trees_alone(self.ensemble_)
         added = row_offsets(self.ensemble_, matrix, offset)
         matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
@@ -185,10 +179,6 @@ class GradientBoosting(BoostingParameters, TreeModel):
             )  # fmt: skip
             total = total + predict_raw(one_round, matrix, self.n_jobs)
             yield total + model.base_score + added
-
-
-def _squeezed(scores: Floats) -> Floats:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -208,11 +198,15 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
     loss: Any = "log_loss"
     class_weight: Any = None
 
-    def _loss(self, table: TrainingTable) -> Loss:
-        return objective.classification_loss(self.loss, len(table.classes[0]))
+    def _objective(self, table: TrainingTable) -> Objective:
+        n_classes = len(table.classes[0])
+        return own_class_loss(self.loss, n_classes) if callable(self.loss) else log_loss(n_classes)
 
     def _shares(self, raw: Floats) -> Floats:
         return class_shares(self.ensemble_.link, raw)
+
+    def _margins(self, raw: Floats) -> Floats:
+        return squeezed(raw * self.ensemble_.margin_unit)
 
     def _probabilities(self, X: Any, offset: Any) -> Floats:
         if offset is not None:
@@ -222,7 +216,7 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """Raw scores: the log odds of the second class, or a column for each of many classes."""
-        return _squeezed(self._raw_scores(X, offset))
+        return self._margins(self._raw_scores(X, offset))
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
         """Probabilities in the order of `classes_`."""
@@ -241,10 +235,11 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
         """The accuracy of `predict(X, offset)`."""
         from sklearn.metrics import accuracy_score  # Slow to import.
 
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight)
         return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
-        return map(_squeezed, self._staged_raw_scores(X, offset))
+        return map(self._margins, self._staged_raw_scores(X, offset))
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Floats]:
         return map(self._shares, self._staged_raw_scores(X, offset))
@@ -267,7 +262,7 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
 
     _parameter_constraints: ClassVar = {
         **BOOSTING_CONSTRAINTS,
-        "loss": [StrOptions(_REGRESSION_LOSSES), callable],
+        "loss": [StrOptions(set(REGRESSION_LOSSES)), callable],
         "quantile": [Interval(Real, 0, 1, closed="neither"), None],
         "huber_delta": [Interval(Real, 0, np.inf, closed="neither"), None],
         "tweedie_power": [Interval(Real, 1, 2, closed="neither"), None],
@@ -278,25 +273,19 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
     huber_delta: float | None = None
     tweedie_power: float | None = None
 
-    def _loss(self, table: TrainingTable) -> Loss:
-        given = {
-            "quantile": self.quantile,
-            "huber_delta": self.huber_delta,
-            "tweedie_power": self.tweedie_power,
-        }
-        parameter = None
-        for name, value in given.items():
-            if value is not None and self.loss != name.split("_")[0]:
-                raise ValueError(f"{name} is only for loss={name.split('_')[0]!r}")
-            parameter = value or parameter
-        if parameter is None and self.loss == "quantile":
-            raise ValueError("loss='quantile' needs the parameter quantile, such as quantile=0.9")
-        if parameter is None and self.loss == "huber":
-            parameter = objective.huber_delta(table.targets[:, 0], table.weights)
-        return objective.regression_loss(self.loss, parameter)
+    def _objective(self, table: TrainingTable) -> Objective:
+        for kind in REGRESSION_LOSSES.values():
+            name = kind.parameter_name
+            if name and getattr(self, name) is not None and self.loss != kind.name:
+                raise ValueError(f"{name} is only for loss={kind.name!r}")
+        if callable(self.loss):
+            return OwnRegression(function=self.loss)
+        kind = REGRESSION_LOSSES[self.loss]
+        given = getattr(self, kind.parameter_name) if kind.parameter_name else None
+        return kind.for_targets(given, table.targets[:, 0], table.weights)
 
     def _predictions(self, raw: Floats) -> Floats:
-        return _squeezed(inverse_link(self.ensemble_.link, raw))
+        return squeezed(inverse_link(self.ensemble_.link, raw))
 
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """One number for each row. `offset` is added to the raw score, as it was at fit."""
@@ -306,6 +295,7 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
         """The R² of `predict(X, offset)`."""
         from sklearn.metrics import r2_score  # Slow to import.
 
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight)
         return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:

@@ -1,79 +1,119 @@
-"""One fit of a booster: validation, the last models on all rows, and their average."""
+"""Takes a booster's parameters and encoded tables to a fitted ensemble, on this machine."""
 
-import math
-from typing import Any
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quickwood.estimators.boosting_defaults import Settings, refit_settings
-from quickwood.estimators.boosting_setup import BoostingSetup, Fold
-from quickwood.estimators.boosting_trials import run_trials
-from quickwood.grow.boost.rounds import Stopping
+from quickwood.backends.large_targets import fit_with_large_targets
+from quickwood.backends.local import LocalBackend, Part
+from quickwood.data.training import TrainingTable
+from quickwood.estimators.base import draw_seeds
+from quickwood.estimators.boosting_scorer import scoring_of
+from quickwood.estimators.gpu import gpu_booster
+from quickwood.grow.boost.derivation import may_pair
+from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.trees import Trees, join_trees, reorder_trees
+from quickwood.runtime.arrays import Array
+from quickwood.runtime.threads import thread_count
+from quickwood.selection.config import Config, Request
+from quickwood.selection.procedure import BoosterFit
+from quickwood.selection.splits import Splitter, plan_splits
 
-SEARCH_SHARE = 0.45  # Of `max_time`, where a last model follows.
+if TYPE_CHECKING:
+    from quickwood.estimators.boosting_parameters import BoostingParameters
+
+_MERGED_SHARE = (
+    0.1  # With fewer copies, a second table and uneven weights cost more than they save.
+)
 
 
-def _in_step(parts: list[Trees]) -> Trees:
-    """The parts' rounds take turns, so that every stage is an average of equally grown models."""
-    if not parts[1:]:
-        return parts[0]
-    progress = np.concatenate([(part.round + 0.5) / (part.round[-1] + 1) for part in parts])
-    trees = reorder_trees(join_trees(parts), np.argsort(progress, kind="stable"))
-    return trees._replace(round=np.cumsum(trees.output == 0, dtype=np.int32) - 1)
+def fitted_state(fit: BoosterFit, validation: str | None, reason: str | None) -> dict[str, Any]:
+    """The estimator's fitted attributes."""
+    return {
+        "ensemble_": fit.ensemble,
+        "params_": fit.params() | {"validation": validation, "validated_on": reason},
+        "train_score_": fit.train_scores,
+        "validation_score_": fit.validation_scores,
+    }
 
 
-def _ensemble(setup: BoostingSetup, fold: Fold, trees: Trees) -> Ensemble:
-    """After any earlier trees, and with the derived columns that some split uses."""
-    if setup.earlier is not None:
-        trees = join_trees([setup.earlier.trees, trees._replace(round=trees.round + setup.n_done)])
-    n_columns = len(setup.problem.n_levels)
-    is_used = np.bincount(trees.column, minlength=n_columns + len(fold.extension.columns)) > 0
-    is_used[:n_columns] = True
-    trees = trees._replace(column=(np.cumsum(is_used) - 1).astype(np.int32)[trees.column])
-    derived = tuple(fold.extension.columns[i] for i in np.flatnonzero(is_used[n_columns:]))
-    return Ensemble(
-        trees, n_columns, fold.base_score * setup.unit, link=setup.loss.link, derived=derived
+def _splitter(
+    model: "BoostingParameters",
+    request: Request,
+    table: TrainingTable,
+    part: Part,
+    groups: Array | None,
+) -> Splitter:
+    config = request.config(len(part.targets))
+    holds_out = config.early_stopping and not request.has_validation_rows
+    if groups is not None and not holds_out:
+        is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
+        if request.has_validation_rows or not is_too_small:
+            raise ValueError("groups only guide the internal split for early stopping")
+    if not (holds_out or config.derived_columns or request.is_tuned):
+        return Splitter(part.targets)  # Never used, and the study of the table is not free.
+    if part.offset is not None:  # Rows that differ only in their exposure are no copies.
+        table = table._replace(targets=np.hstack([table.targets, part.offset]))
+    splitter = plan_splits(table, model.validation, groups)
+    return dataclasses.replace(splitter, essential=request.objective.essential_kinds(part.targets))
+
+
+def _merged_copies(part: Part, splitter: Splitter) -> tuple[Part, Splitter]:
+    """Each row once, with the weight of all its copies, as a copy is no further evidence."""
+    if splitter.copies is None:
+        return part, splitter
+    rows = np.flatnonzero(splitter.copies == np.arange(len(part.targets)))
+    if len(rows) > (1 - _MERGED_SHARE) * len(part.targets):
+        return part, splitter
+    weights = np.bincount(splitter.copies, part.weights)[rows] * len(rows) / len(part.targets)
+    merged = dataclasses.replace(splitter.take(rows), copies=None)
+    return part.take(rows)._replace(weights=weights), merged
+
+
+def _continuing(config: Config, earlier: Ensemble, rules: Rules) -> Config:
+    """For the rounds that a warm start adds."""
+    if any(column.learns_target for column in earlier.derived):
+        # A lookup would leak the targets of the rows that it was made from.
+        raise ValueError("warm_start cannot continue a model with derived category columns")
+    are_allowed = all(may_pair(rules, *column.sources) for column in earlier.derived)
+    return config.replace(
+        n_estimators=config.n_estimators - int(earlier.trees.round[-1]) - 1,
+        shared_trees=earlier.trees.values.shape[1] > 1,
+        number_pairs=bool(earlier.derived) and are_allowed,
     )
 
 
-def _on_all_rows(setup: BoostingSetup, members: list[Settings], deadline: float) -> Ensemble:
-    fold, parts = setup.fold(None, members, deadline), []
-    for number, chosen in enumerate(members):
-        model = setup.start(chosen, fold, setup.seed + number, setup.problem.n_threads)
-        n_rounds = setup.boost(
-            "Boosting", [model], Stopping(chosen["n_estimators"], deadline=deadline)
-        )
-        parts.append(model.trees(n_rounds, 1 / len(members)))
-        del model
-    return _ensemble(setup, fold, _in_step(parts))
-
-
-def fit_booster(setup: BoostingSetup, max_rounds: int, started: float) -> dict[str, Any]:
-    """The model's fitted attributes."""
-    chosen, seconds, ensemble = setup.chosen, setup.model.max_time or math.inf, None
-    state: dict[str, Any] = {"train_score_": np.zeros(0), "validation_score_": np.zeros(0)}
-    members = [chosen | {"n_estimators": max_rounds}]
-    if chosen["early_stopping"]:
-        sets = setup.held_out_sets()
-        deadline = started + seconds * (SEARCH_SHARE if chosen["refit"] else 1)
-        stopping = Stopping(max_rounds, chosen["n_iter_no_change"], setup.model.tol, deadline)
-        best, *_ = trials = run_trials(setup, sets, stopping)
-        state = {"train_score_": best.train_scores, "validation_score_": best.validation_scores}
-        members = [best.chosen]
-        if best.model is not None:
-            ensemble = _ensemble(setup, best.model[0], best.model[1].trees(best.n_rounds, 1.0))
-        else:
-            if setup.model.max_time:  # A longer last fit could be cut off halfway.
-                trials = [best._replace(chosen=best.chosen | {"slows_down": False})]
-            share_seen = 1 - sets[0].mean()
-            members = [
-                refit_settings(t.chosen, t.n_rounds, share_seen, len(trials)) for t in trials
-            ]
-    ensemble = ensemble or _on_all_rows(setup, members, started + seconds)
-    params = members[0] | {"n_estimators": int(ensemble.trees.round[-1]) + 1}
-    params["averaged_with"] = [
-        {name: value for name, value in one.items() if value != params[name]} for one in members[1:]
-    ]
-    return {"ensemble_": ensemble, "params_": params, **state}
+def fit_locally(
+    model: "BoostingParameters", request: Request, table: TrainingTable, parts: list[Part],
+    groups: Array | None, earlier: Ensemble | None, started: float,
+) -> dict[str, Any]:  # fmt: skip
+    """The fitted attributes. `parts` are the rows of `table`, and any validation rows."""
+    objective = request.objective
+    objective.require_device(model.device)
+    splitter = _splitter(model, request, table, parts[0], groups)
+    validation: tuple[str | None, str | None] = splitter.kind, splitter.describe()
+    # A function as loss may know the rows by their positions.
+    if request.is_tuned and objective.formula is not None:
+        first, splitter = _merged_copies(parts[0], splitter)
+        parts = [first, *parts[1:]]
+    config = request.config(len(parts[0].targets), splitter.kind == "latest")
+    if request.has_validation_rows or not config.early_stopping:
+        validation = ("given", "X_val") if request.has_validation_rows else (None, None)
+    rules, (seed,) = model._fixed_rules(table, objective), draw_seeds(model.random_state, 1)
+    if earlier is not None:
+        config = _continuing(config, earlier, rules)
+    backend = LocalBackend(
+        parts,
+        table.schema.n_levels,
+        objective,
+        rules,
+        splitter,
+        config.max_bins,
+        seed,
+        thread_count(model.n_jobs),
+        scoring_of(model, objective.link, table.classes[0] if table.classes else None),
+        earlier,
+        gpu_booster() if model.device == "cuda" else None,
+    )
+    return fitted_state(fit_with_large_targets(backend, request, config, started), *validation)

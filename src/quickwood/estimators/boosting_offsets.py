@@ -8,8 +8,8 @@ import numpy as np
 from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import keep_rows
-from quickwood.grow.boost.objective import Loss
 from quickwood.model.ensemble import Ensemble, OffsetColumn
+from quickwood.objectives.objective import Objective
 from quickwood.predict.offsets import check_offset, column_offset, read_offset, refuse_numbered
 from quickwood.runtime.arrays import Floats, Matrix
 
@@ -33,11 +33,13 @@ def _position(parameter: str, given: Any, schema: Schema) -> int:
     return position
 
 
-def find_offset_columns(exposure: Any, offset: Any, schema: Schema, loss: Loss) -> OffsetColumns:
+def find_offset_columns(
+    exposure: Any, offset: Any, schema: Schema, objective: Objective
+) -> OffsetColumns:
     """The columns that the parameters `exposure_column` and `offset_column` name."""
     found = []
     if exposure is not None:
-        if loss.link != "exp":
+        if objective.link != "exp":
             raise ValueError(
                 "exposure_column multiplies a rate, so it needs a regressor with loss='poisson', "
                 "'gamma' or 'tweedie'. Under other losses, offset_column adds to the raw score"
@@ -45,9 +47,9 @@ def find_offset_columns(exposure: Any, offset: Any, schema: Schema, loss: Loss) 
         found.append(OffsetColumn(_position("exposure_column", exposure, schema), 0, True))
     if offset is not None:
         listed = offset if isinstance(offset, list | tuple) else [offset]
-        if len(listed) != loss.n_outputs:
+        if len(listed) != objective.n_outputs:
             raise ValueError(
-                f"offset_column must name a column for each of the model's {loss.n_outputs} raw "
+                f"offset_column must name a column for each of the {objective.n_outputs} raw "
                 f"scores (one for each of three or more classes), but names {len(listed)}"
             )
         for output, name in enumerate(listed):
@@ -58,7 +60,7 @@ def find_offset_columns(exposure: Any, offset: Any, schema: Schema, loss: Loss) 
 
 
 def split_off_offsets(
-    table: TrainingTable, sources: OffsetColumns, offset: Any, loss: Loss
+    table: TrainingTable, sources: OffsetColumns, offset: Any, objective: Objective
 ) -> tuple[TrainingTable, Floats | None, OffsetColumns]:
     """The table as the trees may see it, each row's total offset, and the sources with their means.
 
@@ -66,12 +68,12 @@ def split_off_offsets(
     """
     if offset is None and not sources:
         return table, None, sources
-    total = np.zeros((len(table.weights), loss.n_outputs))
+    total = np.zeros((len(table.weights), objective.n_outputs))
     if offset is not None:
-        given = read_offset(offset, table.n_given_rows, loss.n_outputs)
+        given = read_offset(offset, table.n_given_rows, objective.n_outputs)
         total += given if table.kept is None else given[table.kept]
-        check_offset(total, loss.link, "offset", table.kept)
-    added = [column_offset(source, table.matrix, loss.link, table.kept) for source in sources]
+        check_offset(total, objective.link, "offset", table.kept)
+    added = [column_offset(source, table.matrix, objective.link, table.kept) for source in sources]
     for source, values in zip(sources, added, strict=True):
         total[:, source.output] += values
     is_exposed = total[:, 0] > -np.inf

@@ -1,6 +1,6 @@
 """A booster's parameters, and what they come to on a given table."""
 
-import itertools
+import dataclasses
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -10,19 +10,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.boosting_defaults import (
-    MIN_VALIDATED_ROWS,
-    PLAIN,
-    REFIT_ROWS,
-    Settings,
-    tuned,
-)
 from quickwood.estimators.parameters import CONSTRAINTS, monotonic_signs
-from quickwood.grow.boost.losses import SOFTMAX
-from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.state import Rules
+from quickwood.objectives.objective import Objective
+from quickwood.selection.config import Config, Request
+from quickwood.selection.splits import VALIDATIONS
 
-_ALL_BINS = 1 << 19
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
 _SHARE = Interval(Real, 0, 1, closed="right")
@@ -52,6 +45,7 @@ BOOSTING_CONSTRAINTS: dict[str, Any] = {
     "offset_column": [str, Integral, list, tuple, None],
     "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
     "early_stopping": ["boolean", _AUTO],
+    "validation": [StrOptions(set(VALIDATIONS))],
     "scoring": [str, callable, None],
     "validation_fraction": [Interval(Real, 0, 1, closed="neither"), _COUNT, _AUTO],
     "n_iter_no_change": [_COUNT, _AUTO],
@@ -84,6 +78,8 @@ class BoostingParameters:
     offset_column : str, int or list
         The name or position of a column of X that is added to the raw score and is not a feature.
         With three or more classes, a list of one column for each.
+    validation : "auto", "random" or "latest"
+        Which rows are held out. "auto" takes the latest if the rows are in time order.
     max_time : float
         Seconds after which no more rounds are added.
     device : "cpu" or "cuda"
@@ -111,6 +107,7 @@ class BoostingParameters:
     monotonic_cst: Any = None
     interaction_cst: Any = None
     early_stopping: bool | str = "auto"
+    validation: str = "auto"
     scoring: Any = "loss"
     validation_fraction: float | str = "auto"
     n_iter_no_change: int | str = "auto"
@@ -122,70 +119,49 @@ class BoostingParameters:
     verbose: int = 0
     random_state: Any = None
 
-    def _may_share_trees(self, loss: Loss) -> bool:
-        return loss.code == SOFTMAX and loss.n_outputs > 1 and self.device == "cpu"
+    def _may_share_trees(self, objective: Objective) -> bool:
+        is_built_in = objective.link == "softmax" and objective.formula is not None
+        return is_built_in and objective.n_outputs > 1 and self.device == "cpu"
 
-    def _choose(self, n_rows: int, n_columns: int, loss: Loss, has_validation: bool) -> Settings:
-        """Every "auto" made definite. `n_estimators` is the most rounds; `has_trials` says whether
-        validation may change some, and `refit` whether a last model on all rows follows it."""
-        is_tuned = self.n_estimators == "auto" and not self.warm_start
-        shares_trees = bool(self.shared_trees) and self._may_share_trees(loss)
-        if self.shared_trees not in ("auto", False) and loss.n_outputs > 1 and not shares_trees:
-            raise ValueError("shared_trees=True needs loss='log_loss' and device='cpu'")
-        chosen = PLAIN | (tuned(n_rows, loss.n_outputs, shares_trees) if is_tuned else {})
-        chosen["max_bins"] = int(np.clip(_ALL_BINS // n_columns, 15, 255))
-        chosen["early_stopping"] = has_validation or (is_tuned and n_rows >= MIN_VALIDATED_ROWS)
+    def _request(self, objective: Objective, n_columns: int, has_validation_rows: bool) -> Request:
+        """The settings that are not left at "auto", after the checks that they go together."""
+        values = {one.name: getattr(self, one.name, "auto") for one in dataclasses.fields(Config)}
+        given = {name: np.asarray(v).item() for name, v in values.items() if v != "auto"}
         if self.max_depth is not None:
-            chosen["max_leaf_nodes"] = None
-        given = {name: value for name in chosen if (value := getattr(self, name, "auto")) != "auto"}
-        chosen |= {name: np.asarray(value).item() for name, value in given.items()}
-        if is_tuned and "learning_rate" in given:
-            chosen["n_estimators"] = max(
-                chosen["n_estimators"], min(int(50 / chosen["learning_rate"]), 10_000)
-            )
-        if is_tuned and "n_iter_no_change" not in given:
-            chosen["n_iter_no_change"] = int(np.clip(2 / chosen["learning_rate"], 10, 200))
-        if is_tuned and not chosen["early_stopping"]:
-            chosen["n_estimators"] = int(
-                np.clip(8 / chosen["learning_rate"], 10, chosen["n_estimators"])
-            )
-        if has_validation or "validation_fraction" in given:
-            chosen["n_folds"] = 1
-        chosen["shared_trees"] &= shares_trees
-        is_validated = is_tuned and chosen["early_stopping"]
-        chosen["has_trials"] = is_validated and not loss.function
-        chosen["category_means"] = chosen["derived_columns"]
-        chosen["category_pairs"] = chosen["derived_columns"] and not chosen["has_trials"]
-        chosen["number_pairs"] = False
-        is_small = n_rows <= REFIT_ROWS or "validation_fraction" in given
-        chosen["refit"] = is_validated and is_small and not has_validation
-        chosen["slows_down"] = chosen["refit"] and "learning_rate" not in given
-        if has_validation and not chosen["early_stopping"]:
+            given.setdefault("max_leaf_nodes", None)
+        may_share_trees = self._may_share_trees(objective)
+        if given.get("shared_trees") and objective.n_outputs > 1 and not may_share_trees:
+            raise ValueError("shared_trees=True needs loss='log_loss' and device='cpu'")
+        if has_validation_rows and not given.get("early_stopping", True):
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
-        if self.warm_start and chosen["derived_columns"]:
+        if self.warm_start and given.get("derived_columns"):
             raise ValueError("derived_columns=True cannot be combined with warm_start")
-        return chosen
+        return Request(
+            given,
+            objective,
+            n_columns,
+            is_tuned=self.n_estimators == "auto" and not self.warm_start,
+            has_validation_rows=has_validation_rows,
+            may_share_trees=may_share_trees,
+            tolerance=self.tol,
+            max_time=self.max_time,
+            verbose=self.verbose,
+        )
 
-    def _rules(self, chosen: Settings, table: TrainingTable, max_step: float) -> Rules:
-        signs, groups = monotonic_signs(self.monotonic_cst, table), self._groups(table.schema)
-        limits = {"no_interactions": 1, "pairwise": 2}
+    def _fixed_rules(self, table: TrainingTable, objective: Objective) -> Rules:
+        """Those that have no "auto", and so are the same in every trial."""
+        signs = monotonic_signs(self.monotonic_cst, table)
         return Rules(
-            learning_rate=float(chosen["learning_rate"]),
-            max_leaves=min(chosen["max_leaf_nodes"] or 2**30, 2**30),
             max_depth=min(int(self.max_depth or 2**30), 2**30),
-            min_leaf_rows=min(chosen["min_samples_leaf"], 2**30),
             min_leaf_hessian=float(self.min_child_weight),
             l1=float(self.l1_regularization),
-            l2=float(chosen["l2_regularization"]),
-            max_step=max_step,
+            max_step=objective.max_step,
             column_share_by_tree=float(self.colsample_bytree),
-            column_share_by_split=float(chosen["max_features"]),
-            min_category_rows=min(max(chosen["min_samples_leaf"], len(table.weights) // 100), 10),
             direction=np.zeros(0, np.int8) if signs is None else signs,
-            group_start=np.cumsum([0] * bool(groups) + [len(g) for g in groups], dtype=np.int64),
-            group_columns=np.array(list(itertools.chain(*groups)), np.int64),
-            max_path_columns=limits.get(str(self.interaction_cst), 0),
-        )
+            max_path_columns={"no_interactions": 1, "pairwise": 2}.get(
+                str(self.interaction_cst), 0
+            ),
+        ).with_groups(self._groups(table.schema))
 
     def _groups(self, schema: Schema) -> list[list[int]]:
         """As in scikit-learn, the columns that no group names form one more."""

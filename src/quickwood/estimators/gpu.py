@@ -1,24 +1,16 @@
 """Where estimators meet the GPU. numba-cuda is imported only when one is asked for."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 from quickwood.backends.cuda import require_gpu
-from quickwood.grow.boost.booster import Booster, ThreadBooster
-from quickwood.grow.boost.losses import GIVEN, QUANTILE
-from quickwood.grow.boost.objective import Loss
+from quickwood.grow.boost.booster import MakeBooster
 from quickwood.model.convert.schema import ForeignSchema
 
 Model = TypeVar("Model")
 
 
-def booster_for(device: str, loss: Loss) -> Callable[..., Booster]:
-    if device == "cpu":
-        return ThreadBooster
-    if loss.code in (GIVEN, QUANTILE):
-        lacking = "a function as the loss" if loss.function else f"loss={loss.name!r}"
-        raise ValueError(f"device='cuda' does not support {lacking}; use device='cpu'")
+def gpu_booster() -> MakeBooster:
     require_gpu()
     from quickwood.backends.cuda.booster import GPUBooster
 

@@ -1,20 +1,25 @@
 """Stacking: a final estimator fitted on the members' held-out predictions."""
 
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn import ensemble, get_config
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.model_selection import check_cv, cross_val_predict
+from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from quickwood.backends.large_targets import ordinary_range
+from quickwood.data.training import training_table
 from quickwood.estimators.bagged import Bagged
+from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.committee import Committee, Members
-from quickwood.grow.boost.objective import regression_loss, tame_range
-from quickwood.runtime.arrays import Array, Floats
+from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.selection.splits import Fold, Splitter, plan_splits
 
 # A member with so few trees that more rows than this are in every bag is cross-validated instead.
 _MOST_UNSCORED = 0.01
@@ -32,14 +37,16 @@ def _out_of_bag_fit(member: Any, X: Any, y: Array, params: dict[str, Any]) -> Fl
     return np.where(is_missing, np.nanmean(held_out, axis=0), held_out)
 
 
-def _without_wild_targets(y: Array, weighted: dict[str, Any]) -> dict[str, Any]:
-    """No member predicts a lone wild target once it is held out, so a least-squares final
-    estimator would spread it over every row through its intercept."""
-    targets = np.asarray(y, np.float64)
-    if (tame := tame_range(regression_loss("squared_error"), targets)) is None:
-        return weighted
-    is_tame = (tame[0] <= targets) & (targets <= tame[1])
-    return {"sample_weight": is_tame * np.asarray(weighted.get("sample_weight", 1.0))}
+def _plain_average(
+    members: list[Any], X: Any, y: Floats, weights: Any, held_out: list[Array]
+) -> Floats:
+    """Targets that make the final estimator an average of the members, which keeps the total.
+
+    No member predicts a huge target once it is held out, so such rows would decide the members'
+    weights by chance.
+    """
+    fitted = np.mean([member.predict(X) for member in members], axis=0)
+    return np.mean(held_out, axis=0) + np.average(y - fitted, weights=weights)
 
 
 def _final_has(method: str) -> Any:
@@ -56,6 +63,7 @@ class Stacking(Committee):
     estimators: Members | None = field(default=None, kw_only=False)
     final_estimator: Any = field(default=None, kw_only=False)
     cv: Any = None
+    validation: str = "auto"
     n_jobs: int | None = None
     passthrough: bool = False
     verbose: int = 0
@@ -73,22 +81,23 @@ class Stacking(Committee):
         named = [(name, member) for name, member in engine.estimators if member != "drop"]
         params = self._member_params(engine, [name for name, _ in named], weighted | fit_params)
         engine.stack_method_ = [engine._method_name(*pair, engine.stack_method) for pair in named]
-        folds: list[Any] = []  # Drawn once, so that all members have the same.
+        folds, judged = self._folds(X, y)
         members, predictions = [], []
         for (name, given), method in zip(named, engine.stack_method_, strict=True):
-            member, held_out = self._fit_member(given, method, X, y, params[name])
+            member, held_out = self._fit_member(given, method, X, y, params[name], judged is None)
             if held_out is None:
-                folds = folds or list(
-                    check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y)
-                )
                 options = {"n_jobs": engine.n_jobs, "verbose": self.verbose, "params": params[name]}
                 held_out = cross_val_predict(given, X, y, cv=folds, method=method, **options)
             members.append(member)
             predictions.append(held_out)
         final = self._seeded(engine.final_estimator_, len(named))
-        if self.final_estimator is None and not is_classifier(self):
-            weighted = _without_wild_targets(y, weighted)
-        final.fit(engine._concatenate_predictions(X, predictions), y, **weighted)
+        stacked = engine._concatenate_predictions(X, predictions)
+        if self.final_estimator is None and not is_classifier(self) and ordinary_range(y):
+            y = _plain_average(members, X, y, sample_weight, predictions)
+        if judged is not None:
+            stacked, y = _safe_indexing(stacked, judged), y[judged]
+            weighted = {name: np.asarray(values)[judged] for name, values in weighted.items()}
+        final.fit(stacked, y, **weighted)
         return self._adopt(
             X,
             members,
@@ -97,6 +106,33 @@ class Stacking(Committee):
             member_widths_=engine._n_feature_outs,
             **state,
         )
+
+    def _splitter(self, X: Any, y: Array) -> Splitter:
+        try:
+            table = training_table(X, y, classify=is_classifier(self), n_jobs=self.n_jobs)
+        except (TypeError, ValueError):
+            # Members may read what is no table to us, such as documents. Then only y is studied.
+            positions = np.arange(len(y), dtype=np.float64)[:, None]
+            table = training_table(positions, y, classify=is_classifier(self))
+        return plan_splits(table, self.validation)
+
+    def _folds(self, X: Any, y: Array) -> tuple[list[Any], Ints | None]:
+        """Folds that hold out each row once, and the rows that they judge fairly, if not all."""
+        if self.cv == "prefit":
+            return [], None
+        if self.cv is None or isinstance(self.cv, Integral):
+            splitter = self._splitter(X, y)
+            # Given members on independent rows get scikit-learn's folds, and so its results.
+            if self.estimators is None or splitter.kind == "latest" or splitter.copies is not None:
+                folds = splitter.folds(int(self.cv or 5), draw_seeds(self.random_state or 0, 1)[0])
+                if not folds:
+                    raise ValueError(f"Stacking cannot split {len(y)} sample(s) into folds")
+                judged = np.sort(np.concatenate([fold.held_out for fold in folds]))
+                if len(judged) == len(y):
+                    return folds, None
+                rest = Fold(folds[0].train, np.setdiff1d(np.arange(len(y)), judged))
+                return [*folds, rest], judged
+        return list(check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y)), None
 
     def _member_params(
         self, engine: Any, names: list[str], given: dict[str, Any]
@@ -109,7 +145,7 @@ class Stacking(Committee):
         return dict.fromkeys(names, given)
 
     def _fit_member(
-        self, given: Any, method: str, X: Any, y: Array, params: dict[str, Any]
+        self, given: Any, method: str, X: Any, y: Array, params: dict[str, Any], may_bag: bool
     ) -> tuple[Any, Array | None]:
         """The fitted member, and its held-out predictions if they need no cross-validation."""
         if self.cv == "prefit":
@@ -117,7 +153,7 @@ class Stacking(Committee):
             return given, getattr(given, method)(X)
         member = clone(given)
         # Folds that the user chose may keep groups or times apart, as bags do not.
-        is_bagged = self.cv is None and isinstance(member, Bagged) and member.bootstrap
+        is_bagged = may_bag and self.cv is None and isinstance(member, Bagged) and member.bootstrap
         if is_bagged and method == ("predict_proba" if is_classifier(member) else "predict"):
             return member, _out_of_bag_fit(member, X, y, params)
         return member.fit(X, y, **params), None
@@ -136,6 +172,7 @@ class StackingClassifier(ClassifierMixin, Stacking):
     """scikit-learn's stacking. With no `estimators`: a forest, extra trees and a booster.
 
     Unless `cv` is given, bagged members give their out-of-bag predictions in place of refits.
+    `validation` is as for the boosters: rows in time order are predicted from earlier ones.
     `random_state` seeds the members that have no seed.
     """
 

@@ -1,6 +1,7 @@
 """Decides how rows are split, wherever a model is judged on rows that it has not seen."""
 
 import dataclasses
+import math
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -72,7 +73,11 @@ class Splitter:
         if self.groups is not None:
             groups = rng.permutation(self.groups.max() + 1)[self._of_firsts(self.groups)]
             sizes = np.bincount(groups)
-            return ((np.cumsum(sizes) - sizes) * n_folds / len(groups)).astype(np.int64)[groups]
+            folds = ((np.cumsum(sizes) - sizes) * n_folds / len(groups)).astype(np.int64)
+            # A large group must not skip a fold, nor small ones leave the last folds empty.
+            place = np.arange(len(sizes))
+            folds = np.minimum.accumulate(folds - place) + place
+            return np.maximum(folds, place - max(len(sizes) - math.ceil(n_folds), 0))[groups]
         rows = np.arange(len(self.targets))
         rows = rng.permutation(rows if self.copies is None else rows[self.copies == rows])
         rows = rows[np.argsort(self.targets[rows], kind="stable")]
@@ -93,9 +98,9 @@ class Splitter:
         else:
             progress, share = self._progress(), share or 1 / (n_folds + 1)
             # Each span starts at a moment that some row has, however coarse the times are.
-            moments = np.unique(progress)
-            wanted = 1 - share * np.arange(n_folds, 0, -1) - 0.5 / len(progress)
-            starts = np.unique(moments[np.searchsorted(moments[:-1], wanted)])
+            moments = np.unique(progress)[1 if progress.any() else 0 :]
+            wanted = 1 - share * np.arange(n_folds, 0, -1)
+            starts = np.unique(moments[np.searchsorted((moments[1:] + moments[:-1]) / 2, wanted)])
             sides = [
                 (progress < start, (start <= progress) & (progress < stop))
                 for start, stop in zip(starts, [*starts[1:], 1.0], strict=True)

@@ -21,8 +21,8 @@ from quickwood.backends.cuda.search_steps import (
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.allocation import make_search
 from quickwood.grow.boost.batched import BatchedBooster, copy_records
-from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.state import NONE, Objective, Rules, Search, Tree
+from quickwood.objectives.objective import Objective as Loss
 from quickwood.runtime.arrays import Array, Ints
 
 _MAX_GROUPS = 256

@@ -9,7 +9,7 @@ from quickwood.grow.boost.gradients import WIDTH
 from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
 from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
-from quickwood.grow.boost.state import Objective, Rows, Rules, Search, Tree
+from quickwood.grow.boost.state import LossRows, Rows, Rules, Search, Tree
 from quickwood.runtime.arrays import Array, reserve
 from quickwood.runtime.board import make_board
 
@@ -92,7 +92,7 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
     )
 
 
-def make_engine(table: BinTable, objective: Objective, rules: Rules, n_threads: int) -> Engine:
+def make_engine(table: BinTable, loss_rows: LossRows, rules: Rules, n_threads: int) -> Engine:
     columns, n_leaves = table.columns, most_leaves(rules, table.n_rows)
     rows = make_rows(table, 2 * n_leaves, n_threads)
     n_shards, size = len(rows.shard_start) - 1, histogram_size(columns)
@@ -104,10 +104,10 @@ def make_engine(table: BinTable, objective: Objective, rules: Rules, n_threads: 
     return Engine(
         tree=make_tree(rules, columns, 2 * n_leaves),
         search=make_search(columns, n_groups),
-        objective=objective,
+        loss_rows=loss_rows,
         rows=rows,
         job=np.zeros(1, JOB),
-        scales=np.zeros(len(objective.scores), state.SCALE),
+        scales=np.zeros(len(loss_rows.scores), state.SCALE),
         spreads=reserve(n_shards * state.SPREAD_SIZE, np.int64),
         histograms=reserve((n_kept + n_shards - 1) * size, np.int64),
         histogram_size=size,

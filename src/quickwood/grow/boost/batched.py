@@ -14,7 +14,7 @@ from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.gradients import fit_scale
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.search import clear_candidate, is_wide, search_group
-from quickwood.grow.boost.state import NODE, NONE, SCALE, Objective, Rules, Search, Tree
+from quickwood.grow.boost.state import NODE, NONE, SCALE, LossRows, Rules, Search, Tree
 from quickwood.grow.boost.sums import load_sums, plane_size, store_sums
 from quickwood.grow.boost.tree import (
     add_children,
@@ -206,13 +206,13 @@ def _plan(planner: Planner, histograms: Int64s, lookahead: float) -> tuple[int, 
 @kernel
 def _plant(
     planner: Planner,
-    objective: Objective,
+    loss_rows: LossRows,
     key: int,
     spreads: Int64s,
     scale: Annotated[Array, SCALE],
 ) -> bool:
     """Unless the scale was wrong, which it then corrects."""
-    if not fit_scale(objective, spreads, scale[0]):
+    if not fit_scale(loss_rows, spreads, scale[0]):
         return False
     count = 0
     for place in range(state.SAMPLED, len(spreads), state.SPREAD_SIZE):
@@ -252,21 +252,21 @@ def copy_records(records: Array, chosen: Ints | slice) -> Array:
 
 
 class BatchedBooster:
-    """A `Booster`. Of `objective` it needs only the scalars.
+    """A `Booster`. Of `loss_rows` it needs only the scalars.
 
     A batch looks ahead over `lookahead` of the splits that the tree may still make. At 1 it takes
     the fewest exchanges, and near 0 it expands nothing in vain.
     """
 
     def __init__(
-        self, rows: HeldRows, columns: Array, objective: Objective, rules: Rules,
+        self, rows: HeldRows, columns: Array, loss_rows: LossRows, rules: Rules,
         lookahead: float = 0.5,
     ) -> None:  # fmt: skip
-        n_nodes = node_capacity(rules, objective.total_rows)
+        n_nodes = node_capacity(rules, loss_rows.total_rows)
         size = allocation.histogram_size(columns)
         n_kept = min(n_nodes // 2, _POOL_BYTES // (8 * size))
         n_built = max(2, min(n_nodes, _BATCH_BYTES // (8 * size)))
-        self._rows, self._objective = rows, objective
+        self._rows, self._loss_rows = rows, loss_rows
         self._planner = Planner(
             tree=allocation.make_tree(rules, columns, n_nodes),
             search=allocation.make_search(columns, 1),
@@ -279,9 +279,9 @@ class BatchedBooster:
             derived=np.empty(n_built, np.int64),
         )
         self._notes = allocation.make_notes(columns, n_nodes // 4)
-        self._scales = np.zeros(len(objective.scores), state.SCALE)
+        self._scales = np.zeros(len(loss_rows.scores), state.SCALE)
         # Where the leaf limit cannot bind, every split will be chosen.
-        unlimited = allocation.most_leaves(rules._replace(max_leaves=2**62), objective.total_rows)
+        unlimited = allocation.most_leaves(rules._replace(max_leaves=2**62), loss_rows.total_rows)
         self._lookahead = float(lookahead) if rules.max_leaves < unlimited else 1.0
         self._losses: Floats | None = None
 
@@ -309,7 +309,7 @@ class BatchedBooster:
         while not is_planted:
             spreads, histograms = rows.start_tree(output, key, scale)
             spreads = for_kernel(spreads, np.int64).ravel()
-            is_planted = _plant(planner, self._objective, key, spreads, scale)
+            is_planted = _plant(planner, self._loss_rows, key, spreads, scale)
         n_built = 1
         while True:
             n_split, n_built = self._next_batch(histograms, n_built)
@@ -320,7 +320,7 @@ class BatchedBooster:
             histograms = rows.expand(
                 Batch(split, copy_records(nodes, split), self._left_bins(split), built, buffers)
             )
-        quantum = self._objective.weight_quantum
+        quantum = self._loss_rows.weight_quantum
         weights = for_kernel(rows.weigh_leaves(self._grown()) if quantum else (), np.int64)
         lengths = _finish(planner, weights, quantum, self._notes)
         rows.add_tree(self._grown())

@@ -11,10 +11,9 @@ from quickwood.grow.boost import allocation, gradients, state
 from quickwood.grow.boost.batched import Batch, Grown, node_capacity
 from quickwood.grow.boost.gradients import round_gradients, sample_rows
 from quickwood.grow.boost.histogram import add_histogram, build_histogram
-from quickwood.grow.boost.losses import SOFTMAX
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
-from quickwood.grow.boost.state import SCALE, Objective, Rows, Rules, Tree
+from quickwood.grow.boost.state import SCALE, LossRows, Rows, Rules, Tree
 from quickwood.grow.boost.sums import plane_size
 from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, reserve
 from quickwood.runtime.jit import kernel
@@ -24,24 +23,24 @@ Result = TypeVar("Result")
 
 
 class Block(NamedTuple):
-    """A stretch of the table that starts at `objective.first_row`."""
+    """A stretch of the table that starts at `loss_rows.first_row`."""
 
-    objective: Objective
+    loss_rows: LossRows
     rows: Rows
 
 
-def make_block(table: BinTable, objective: Objective, rules: Rules) -> Block:
-    n_nodes = node_capacity(rules, objective.total_rows)
-    return Block(objective, allocation.make_rows(table, n_nodes, 1))
+def make_block(table: BinTable, loss_rows: LossRows, rules: Rules) -> Block:
+    n_nodes = node_capacity(rules, loss_rows.total_rows)
+    return Block(loss_rows, allocation.make_rows(table, n_nodes, 1))
 
 
 @kernel
 def _start(
     block: Block, output: int, key: int, scale: Annotated[Array, SCALE], spread: Int64s
 ) -> None:
-    round_gradients(block.objective, block.rows, 0, output, key, scale[0], spread)
+    round_gradients(block.loss_rows, block.rows, 0, output, key, scale[0], spread)
     root = range_of(block.rows, 0, 0)
-    root[0], root[1] = 0, sample_rows(block.objective, block.rows, 0, key)
+    root[0], root[1] = 0, sample_rows(block.loss_rows, block.rows, 0, key)
     spread[state.SAMPLED] = root[1]
 
 
@@ -62,9 +61,9 @@ def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Int64s, spare: I
 def _follow(block: Block, tree: Tree, output: int, weights: Int64s) -> None:
     """Fill `weights`, or if there are none add the tree."""
     if len(weights) > 0:
-        weigh_leaves(tree, block.objective, block.rows, 0, weights)
+        weigh_leaves(tree, block.loss_rows, block.rows, 0, weights)
     else:
-        add_tree(tree, block.rows, 0, block.objective.scores[output * block.rows.table.n_rows :])
+        add_tree(tree, block.rows, 0, block.loss_rows.scores[output * block.rows.table.n_rows :])
 
 
 class BlockRows:
@@ -74,14 +73,14 @@ class BlockRows:
         self, blocks: Sequence[Block], rules: Rules, n_threads: int,
         release: Callable[[int], None] = lambda _: None,
     ) -> None:  # fmt: skip
-        self._blocks, table, objective = blocks, blocks[0].rows.table, blocks[0].objective
+        self._blocks, table, loss_rows = blocks, blocks[0].rows.table, blocks[0].loss_rows
         self._n_threads, self._release = min(n_threads, len(blocks)), release
         self._tree = allocation.make_tree(rules, table.columns, 1)
         self._size = allocation.histogram_size(table.columns)
         self._spares = [reserve(self._size, np.int64) for _ in range(self._n_threads)]
         self._totals = np.empty((self._n_threads, 0, self._size), np.int64)
         self._output, self._is_precise, self._has_totals = 0, False, False
-        self._is_softmax = objective.loss == SOFTMAX
+        self._is_softmax = len(loss_rows.log_totals) > 0
 
     def _for_each(self, work: Callable[[Block, int], Result]) -> list[Result]:
         def task(index: int, thread: int) -> Result:
@@ -95,7 +94,7 @@ class BlockRows:
         if self._is_softmax and not self._has_totals:
             self._for_each(
                 lambda block, _: gradients.total_exponents(
-                    block.objective, 0, block.rows.table.n_rows
+                    block.loss_rows, 0, block.rows.table.n_rows
                 )
             )
         self._has_totals = True
@@ -147,25 +146,25 @@ class BlockRows:
 
     def losses(self) -> Floats:
         self._total_exponents()
-        parts = self._for_each(lambda block, _: _losses(block.objective))
+        parts = self._for_each(lambda block, _: _losses(block.loss_rows))
         return np.apply_along_axis(math.fsum, 0, parts)
 
     def scores(self, held_out: bool) -> Floats:
         return np.concatenate([own.scores.T[_side(own, held_out)] for own, _ in self._blocks])
 
 
-def _side(objective: Objective, held_out: bool) -> Ints:
-    if len(objective.held_out) == 0:
-        return np.arange(0 if held_out else len(objective.targets), dtype=np.int32)
-    return np.flatnonzero(objective.held_out == held_out).astype(np.int32)
+def _side(loss_rows: LossRows, held_out: bool) -> Ints:
+    if len(loss_rows.held_out) == 0:
+        return np.arange(0 if held_out else len(loss_rows.targets), dtype=np.int32)
+    return np.flatnonzero(loss_rows.held_out == held_out).astype(np.int32)
 
 
-def _losses(objective: Objective) -> Floats:
+def _losses(loss_rows: LossRows) -> Floats:
     result = np.empty((2, 2))
     for held_out in (False, True):
-        rows = _side(objective, held_out)
+        rows = _side(loss_rows, held_out)
         sums = np.empty(-(-len(rows) // gradients.LOSS_BLOCK))
-        gradients.sum_losses(objective, rows, 0, len(sums), sums)
-        weight = objective.weights[rows].sum() if objective.weight_quantum else len(rows)
+        gradients.sum_losses(loss_rows, rows, 0, len(sums), sums)
+        weight = loss_rows.weights[rows].sum() if loss_rows.weight_quantum else len(rows)
         result[int(held_out)] = sums.sum(), weight
     return result

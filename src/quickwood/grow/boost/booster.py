@@ -12,10 +12,10 @@ from quickwood.grow.boost import engine as engines
 from quickwood.grow.boost.allocation import make_engine
 from quickwood.grow.boost.engine import work_on_tree
 from quickwood.grow.boost.gradients import LOSS_BLOCK, sum_losses, total_exponents
-from quickwood.grow.boost.losses import QUANTILE, SOFTMAX
-from quickwood.grow.boost.objective import Loss, weighted_quantile
 from quickwood.grow.boost.record import Notes
-from quickwood.grow.boost.state import Objective, Rules
+from quickwood.grow.boost.state import LossRows, Rules
+from quickwood.objectives.averages import weighted_quantile
+from quickwood.objectives.objective import Objective
 from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
@@ -41,6 +41,9 @@ class Booster(Protocol):
         """Shape (rows, outputs)."""
 
 
+MakeBooster = Callable[[BinTable, Objective, LossRows, Rules, int], Booster]
+
+
 @kernel
 def _draw(seed: int, number: int) -> int:
     return draw(seed, number)
@@ -54,23 +57,32 @@ class ThreadBooster:
     """With many outputs each thread grows whole trees; otherwise they share each tree."""
 
     def __init__(
-        self, table: BinTable, loss: Loss, objective: Objective, rules: Rules, n_threads: int
+        self,
+        table: BinTable,
+        objective: Objective,
+        loss_rows: LossRows,
+        rules: Rules,
+        n_threads: int,
     ) -> None:
-        self._loss, self._objective = loss, objective
+        self._objective, self._loss_rows = objective, loss_rows
         self._n_threads = n_threads = max(
-            1, min(n_threads, table.n_rows * len(table.columns) * loss.n_outputs // _CELLS_A_THREAD)
+            1,
+            min(
+                n_threads,
+                table.n_rows * len(table.columns) * objective.n_outputs // _CELLS_A_THREAD,
+            ),
         )
-        is_even = -loss.n_outputs % n_threads * 6 <= loss.n_outputs
-        n_engines = n_threads if is_even and loss.n_outputs > 1 and table.n_rows < 1e6 else 1
+        is_even = -objective.n_outputs % n_threads * 6 <= objective.n_outputs
+        n_engines = n_threads if is_even and objective.n_outputs > 1 and table.n_rows < 1e6 else 1
         self._engines = [
-            make_engine(table, objective, rules, n_threads // n_engines) for _ in range(n_engines)
+            make_engine(table, loss_rows, rules, n_threads // n_engines) for _ in range(n_engines)
         ]
         self._work = [BoundKernel(work_on_tree, Frozen(engine)) for engine in self._engines]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
         # A user's loss gives no values, so each row's is integrated along the path of its scores.
-        self._own_losses = np.zeros(table.n_rows if loss.function else 0)
-        self._last_scores = objective.scores.copy() if loss.function else np.zeros(0)
+        self._own_losses = np.zeros(0 if objective.formula else table.n_rows)
+        self._last_scores = np.zeros(0) if objective.formula else loss_rows.scores.copy()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -88,49 +100,49 @@ class ThreadBooster:
     def _task_threads(self) -> int:
         """While helpers wait on the board, they are not free for other tasks."""
         return (
-            self._n_threads if len(self._engines) > 1 or len(self._objective.targets) > 1e5 else 1
+            self._n_threads if len(self._engines) > 1 or len(self._loss_rows.targets) > 1e5 else 1
         )
 
     def _prepare(self) -> None:
         """Bring up to date what the loss derives from the scores."""
         if self._is_prepared:
             return
-        if self._loss.function is not None:
+        if self._objective.formula is None:
             self._ask_for_derivatives()
-        elif self._loss.code == SOFTMAX:
+        elif len(self._loss_rows.log_totals):
             self._total_exponents()
         self._is_prepared = True
 
     def _total_exponents(self) -> None:
-        n_rows = len(self._objective.targets)
-        step = max(_ROWS_A_TASK // self._loss.n_outputs & -64, 64)
+        n_rows = len(self._loss_rows.targets)
+        step = max(_ROWS_A_TASK // self._objective.n_outputs & -64, 64)
         run_tasks(
-            lambda i, _: total_exponents(self._objective, i * step, min(n_rows, (i + 1) * step)),
+            lambda i, _: total_exponents(self._loss_rows, i * step, min(n_rows, (i + 1) * step)),
             -(-n_rows // step),
             self._task_threads(),
         )
 
     def _ask_for_derivatives(self) -> None:
-        scores, given = self._objective.scores, self._objective.given
-        gradient, hessian = self._loss.own_derivatives(self._objective.targets, scores)
+        scores, given = self._loss_rows.scores, self._loss_rows.given
+        gradient, hessian = self._objective.derivatives(self._loss_rows.targets, scores)
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             raise ValueError("The loss function returned a gradient or hessian that is not finite")
-        if len(self._objective.held_out):
+        if len(self._loss_rows.held_out):
             self._own_losses += ((given[0] + gradient) * (scores - self._last_scores)).sum(0) / 2
             self._last_scores[:] = scores
         given[0], given[1] = gradient, np.maximum(hessian, 0)
 
     def _leaf_quantiles(self, nodes: Array) -> Floats:
         """Quantile gradients say only which way to go, so each leaf takes its own quantile."""
-        objective, (engine,) = self._objective, self._engines
+        loss_rows, (engine,) = self._loss_rows, self._engines
         rows = engine.rows
-        residuals = objective.targets - objective.scores[0]
+        residuals = loss_rows.targets - loss_rows.scores[0]
         order, ranges = rows.order.reshape(2, -1), rows.ranges[:, : len(nodes)].tolist()
         values, buffers = np.zeros(len(nodes)), nodes["buffer"].tolist()
         for leaf in np.flatnonzero(~nodes["is_chosen"] & (nodes["count"] > 0)).tolist():
             own = np.concatenate([order[buffers[leaf], slice(*shard[leaf])] for shard in ranges])
-            weights = objective.weights[own] if objective.weight_quantum else None
-            values[leaf] = weighted_quantile(residuals[own], weights, objective.parameter)
+            weights = loss_rows.weights[own] if loss_rows.weight_quantum else None
+            values[leaf] = weighted_quantile(residuals[own], weights, loss_rows.parameter)
         if len(engine.tree.rules.direction):
             _restore_order(nodes, values, engine.tree.rules.direction)
         return values
@@ -154,7 +166,7 @@ class ThreadBooster:
     def add_round(self, keys: list[int]) -> list[Notes]:
         self._prepare()
         self._is_prepared = False
-        values_of = self._leaf_quantiles if self._loss.code == QUANTILE else None
+        values_of = None if self._objective.leaf_quantile is None else self._leaf_quantiles
         return run_tasks(
             lambda i, worker: self._add_tree(worker, i, keys[i], values_of),
             len(keys),
@@ -163,28 +175,33 @@ class ThreadBooster:
 
     def _rows_and_weight(self, held_out: bool) -> tuple[Ints, float]:
         if held_out not in self._rows:
-            marks, weights = self._objective.held_out, self._objective.row_weights()
+            marks, weights = self._loss_rows.held_out, self._loss_rows.row_weights()
             rows = np.flatnonzero(marks == held_out) if len(marks) else np.arange(len(weights))
             self._rows[held_out] = rows.astype(np.int32), float(weights[rows].sum())
         return self._rows[held_out]
 
     def _mean(self, values: Floats, held_out: bool) -> float:
         rows, weight = self._rows_and_weight(held_out)
-        if self._objective.weight_quantum:
-            values = values * self._objective.weights
+        if self._loss_rows.weight_quantum:
+            values = values * self._loss_rows.weights
         return float(values.take(rows).sum()) / weight
 
     def mean_loss(self, held_out: bool) -> float:
         self._prepare()
-        if self._loss.function is not None:
+        if self._objective.formula is None:
             return self._mean(self._own_losses, held_out)
         rows, weight = self._rows_and_weight(held_out)
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
-        sum_losses(self._objective, rows, 0, len(sums), sums)
+        sum_losses(self._loss_rows, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight
 
     def scores(self, held_out: bool) -> Floats:
-        return self._objective.scores.T[self._rows_and_weight(held_out)[0]]
+        return self._loss_rows.scores.T[self._rows_and_weight(held_out)[0]]
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        """A function that gives `scores(True)` as they are now. Few are ever called."""
+        kept = self._loss_rows.scores.take(self._rows_and_weight(True)[0], axis=1)
+        return lambda: kept.T
 
 
 def _restore_order(nodes: np.ndarray, values: Floats, direction: Ints) -> None:

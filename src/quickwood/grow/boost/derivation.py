@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from quickwood.data.binning import sample_rows
+from quickwood.features.weighted_sum import choose_sums
 from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.extension import Extended, Extension
-from quickwood.grow.boost.oblique import choose_sums
 from quickwood.grow.boost.problem import Problem
 from quickwood.grow.boost.record import SPLIT
 from quickwood.grow.boost.rounds import Run, Stopping, boost
@@ -31,20 +31,21 @@ _SCOUT_RULES = Rules(learning_rate=0.2, max_leaves=16, column_share_by_split=0.5
 def may_pair(rules: Rules, *columns: int) -> bool:
     if rules.max_path_columns or (len(rules.direction) and rules.direction[list(columns)].any()):
         return False
-    groups = np.split(rules.group_columns, rules.group_start[1:-1])
-    return len(rules.group_start) == 0 or any(np.isin(columns, group).all() for group in groups)
+    groups = rules.groups()
+    return not groups or any(np.isin(columns, group).all() for group in groups)
 
 
 def _category_columns(
-    problem: Problem, rows: Ints, allows: Callable[[int, int], bool] | None, seed: int
+    problem: Problem, rows: Ints, folds: Ints, allows: Callable[[int, int], bool] | None, seed: int
 ) -> Extension:
     matrix, n_levels = problem.parts[0], problem.n_levels
     many_levels = np.flatnonzero(n_levels > NATIVE_LEVELS).tolist()
     columns, values = derive_columns(
         {column: matrix[:, column][rows] for column in np.flatnonzero(n_levels).tolist()},
         many_levels,
-        statistic_targets(problem.targets[rows], problem.loss.n_outputs),
+        statistic_targets(problem.targets[rows], problem.objective.n_outputs),
         problem.weights[rows],
+        folds,
         allows,
         seed,
         problem.n_threads,
@@ -54,7 +55,9 @@ def _category_columns(
         values[i][rows] = own
     # Native splits on many thin levels overfit, and would crowd out the derived columns.
     thin = tuple(c for c in many_levels if len(rows) < THIN_ROWS * n_levels[c])
-    return Extension(columns, tuple(values), thin if problem.loss.n_outputs <= MAX_CLASSES else ())
+    return Extension(
+        columns, tuple(values), thin if problem.objective.n_outputs <= MAX_CLASSES else ()
+    )
 
 
 def _scout(
@@ -62,16 +65,15 @@ def _scout(
     n_levels: Ints,
 ) -> Floats:  # fmt: skip
     """Each column's gain in a small model of these rows, which `matrix` holds."""
-    is_softmax = problem.loss.n_outputs > 1
+    is_softmax = problem.objective.n_outputs > 1
     small = Problem(
-        [matrix], n_levels, problem.targets[rows], problem.weights[rows], problem.loss,
-        _SCOUT_BINS, problem.n_threads, SharedBooster if is_softmax else ThreadBooster,
+        [matrix], n_levels, problem.targets[rows], problem.weights[rows], problem.objective,
+        _SCOUT_BINS, problem.n_threads,
     )  # fmt: skip
-    rules = _SCOUT_RULES._replace(max_step=problem.loss.max_step)
+    rules = _SCOUT_RULES._replace(max_step=problem.objective.max_step)
     features = small.features(Extension())
-    run = Run(
-        small.booster(features, rules, 1.0, None, scores.take(rows, 1), small.n_threads), 1, seed
-    )
+    kind, first = SharedBooster if is_softmax else ThreadBooster, scores.take(rows, 1)
+    run = Run(small.booster(kind, features, rules, 1.0, None, first, small.n_threads), 1, seed)
     boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_softmax), deadline=deadline), 1, lambda: None)
     splits = np.concatenate([tree.splits for tree in run.notes]).view(SPLIT)
     gains: Array = np.bincount(splits["column"], splits["gain"], len(n_levels))
@@ -79,16 +81,18 @@ def _scout(
 
 
 def derive(
-    problem: Problem, rules: Rules, kinds: list[str], held_out: Array | None, scores: Floats,
-    seed: int, deadline: float,
+    problem: Problem, rules: Rules, kinds: list[str], rows: Ints, folds_of: Callable[[], Ints],
+    scores: Floats, seed: int, deadline: float,
 ) -> Extension:  # fmt: skip
-    """Of these `KINDS`, for a dense table. `scores` are those before the first tree."""
+    """Of these `KINDS`, from the training `rows` of a dense table.
+
+    `folds_of` gives each of those rows a fold. `scores` are those before the first tree.
+    """
     matrix, extension = problem.parts[0], Extension()
-    rows = np.arange(len(matrix)) if held_out is None else np.flatnonzero(~held_out)
     allows = functools.partial(may_pair, rules)
     if problem.n_levels.any():
         extension = _category_columns(
-            problem, rows, allows if "category_pairs" in kinds else None, seed
+            problem, rows, folds_of(), allows if "category_pairs" in kinds else None, seed
         )
     # A constrained column must not take the place of one that can be summed.
     numbers = [c for c in np.flatnonzero(problem.n_levels == 0).tolist() if allows(c)]

@@ -21,7 +21,7 @@ from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
 from quickwood.grow.boost.search import clear_candidate, is_wide, search_group
-from quickwood.grow.boost.state import NONE, SCALE, SPREAD_SIZE, Objective, Rows, Search, Tree
+from quickwood.grow.boost.state import NONE, SCALE, SPREAD_SIZE, LossRows, Rows, Search, Tree
 from quickwood.grow.boost.tree import (
     add_children,
     is_leaf,
@@ -62,7 +62,7 @@ JOB = record_type(
 class Engine(NamedTuple):
     tree: Tree
     search: Search
-    objective: Objective
+    loss_rows: LossRows
     rows: Rows
     job: Annotated[Array, JOB]
     scales: Annotated[Array, SCALE]  # Of each output's last tree.
@@ -139,7 +139,7 @@ def _search_columns(engine: Engine, group: int, worker: int) -> None:
 
 @subroutine
 def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
-    tree, objective, rows, job = engine.tree, engine.objective, engine.rows, engine.job[0]
+    tree, loss_rows, rows, job = engine.tree, engine.loss_rows, engine.rows, engine.job[0]
     if kind == _SEARCH:
         _search_columns(engine, task, worker)
     elif kind == _SPLIT:
@@ -147,14 +147,14 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
     elif kind == _ROUND:
         spread, root = engine.spreads[task * SPREAD_SIZE :], range_of(rows, task, 0)
         round_gradients(
-            objective, rows, task, job.output, job.key, engine.scales[job.output], spread
+            loss_rows, rows, task, job.output, job.key, engine.scales[job.output], spread
         )
-        spread[state.SAMPLED] = sample_rows(objective, rows, task, job.key)
+        spread[state.SAMPLED] = sample_rows(loss_rows, rows, task, job.key)
         root[0], root[1] = rows.shard_start[task], rows.shard_start[task] + spread[state.SAMPLED]
     elif kind == _WEIGH:
-        weigh_leaves(tree, objective, rows, task, engine.leaf_weights[task * len(tree.nodes) :])
+        weigh_leaves(tree, loss_rows, rows, task, engine.leaf_weights[task * len(tree.nodes) :])
     else:
-        add_tree(tree, rows, task, objective.scores[job.output * rows.table.n_rows :])
+        add_tree(tree, rows, task, loss_rows.scores[job.output * rows.table.n_rows :])
 
 
 @subroutine
@@ -275,7 +275,7 @@ def _start(engine: Engine, output: int, key: int) -> None:
     for i in range(len(engine.free)):
         engine.free[i] = len(engine.free) + _n_shards(engine) - 2 - i
     _run_step(engine, _ROUND, is_shared)
-    if not fit_scale(engine.objective, engine.spreads, engine.scales[output]):
+    if not fit_scale(engine.loss_rows, engine.spreads, engine.scales[output]):
         _run_step(engine, _ROUND, is_shared)
     count = 0
     for shard in range(_n_shards(engine)):
@@ -286,7 +286,7 @@ def _start(engine: Engine, output: int, key: int) -> None:
 
 @inline
 def _finish(engine: Engine) -> tuple[int, int]:
-    tree, quantum = engine.tree, engine.objective.weight_quantum
+    tree, quantum = engine.tree, engine.loss_rows.weight_quantum
     is_shared = engine.rows.table.n_rows > _SHARED_ROWS
     if quantum > 0:
         _run_step(engine, _WEIGH, is_shared)

@@ -11,10 +11,6 @@ from quickwood.runtime.arrays import Floats, Ints, Matrix
 KINDS = ("category_means", "category_pairs", "number_pairs")
 
 
-def kind_of(column: CellFeature) -> str:
-    return column.setting
-
-
 class Extension(NamedTuple):
     columns: tuple[CellFeature, ...] = ()
     # The first columns' values for each training row; NaN where a row looks its value up.

@@ -8,9 +8,9 @@ the last scale while it measures, and is repeated only if that was wrong.
 import numpy as np
 
 from quickwood.grow.boost import state
-from quickwood.grow.boost.losses import GIVEN, LOGISTIC, SOFTMAX, derivatives, loss_value
-from quickwood.grow.boost.state import Objective, Rows
+from quickwood.grow.boost.state import LossRows, Rows
 from quickwood.grow.boost.sums import NARROW_ROWS, SUM_BITS, WIDE_BITS, nearest_integer, pack
+from quickwood.objectives.registry import derivatives, loss_value
 from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Record
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline, kernel, subroutine
@@ -83,28 +83,28 @@ def _row_numbers(first: int) -> Vector:
 
 
 @subroutine
-def _derive_block(objective: Objective, output: int, start: int, stop: int, out: Floats) -> None:
+def _derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: Floats) -> None:
     """Weighted gradients, and from `_BLOCK` on hessians. Held-out rows have neither."""
-    n_rows, loss = len(objective.targets), objective.loss
-    scores = objective.scores[output * n_rows :]
+    n_rows, loss = len(loss_rows.targets), loss_rows.loss
+    scores = loss_rows.scores[output * n_rows :]
     for row in range(start, stop, WIDTH):
-        target, score = _load_rows(objective.targets, row, stop), _load_rows(scores, row, stop)
-        if len(objective.weights) > 0:
-            weight = _load_rows(objective.weights, row, stop)
+        target, score = _load_rows(loss_rows.targets, row, stop), _load_rows(scores, row, stop)
+        if len(loss_rows.weights) > 0:
+            weight = _load_rows(loss_rows.weights, row, stop)
         else:
             weight = where(_row_numbers(row) < stop, 1.0, 0.0)
-        if len(objective.held_out) > 0:
-            weight *= 1 - _load_rows(objective.held_out, row, stop)
-        if loss == SOFTMAX:
+        if len(loss_rows.held_out) > 0:
+            weight *= 1 - _load_rows(loss_rows.held_out, row, stop)
+        if len(loss_rows.log_totals) > 0:
             target = where(target == output, 1.0, 0.0)
-            score = smaller(score - _load_rows(objective.log_totals, row, stop), 0.0)
-        if loss == GIVEN:
-            gradient = _load_rows(objective.given[output * n_rows :], row, stop)
+            score = smaller(score - _load_rows(loss_rows.log_totals, row, stop), 0.0)
+        if len(loss_rows.given) > 0:
+            gradient = _load_rows(loss_rows.given[output * n_rows :], row, stop)
             hessian = _load_rows(
-                objective.given[len(objective.scores) + output * n_rows :], row, stop
+                loss_rows.given[len(loss_rows.scores) + output * n_rows :], row, stop
             )
         else:
-            gradient, hessian = derivatives(loss, objective.parameter, target, score)
+            gradient, hessian = derivatives(loss, loss_rows.parameter, target, score)
         store(out, row - start, where(weight > 0, gradient * weight, 0.0))
         store(out, _BLOCK + row - start, where(weight > 0, hessian * weight, 0.0))
 
@@ -125,7 +125,7 @@ def _measure(numbers: Floats, count: int, spread: Ints, top: int, logs: int) -> 
 
 @subroutine
 def round_gradients(
-    objective: Objective, rows: Rows, shard: int, output: int, key: int, scale: Record, spread: Ints
+    loss_rows: LossRows, rows: Rows, shard: int, output: int, key: int, scale: Record, spread: Ints
 ) -> None:
     """Fill `rows.packed` for the shard at the given scale, and measure its spread."""
     block, plane = on_stack(512, np.float64), len(rows.packed) // 3
@@ -135,12 +135,12 @@ def round_gradients(
         spread[field] = 0
     for start in range(rows.shard_start[shard], rows.shard_start[shard + 1], _BLOCK):
         count = smaller(_BLOCK, rows.shard_start[shard + 1] - start)
-        _derive_block(objective, output, start, start + count, block)
+        _derive_block(loss_rows, output, start, start + count, block)
         _measure(block, count, spread, state.TOP_GRADIENT, state.GRADIENT_LOGS)
         _measure(block[_BLOCK:], count, spread, state.TOP_HESSIAN, state.HESSIAN_LOGS)
         packed, is_precise = rows.packed[start:], scale.is_precise
         for i in range(0, count, WIDTH):
-            noise = row_noise(key, _row_numbers(objective.first_row + start + i))
+            noise = row_noise(key, _row_numbers(loss_rows.first_row + start + i))
             gradient = rounded(load(block, i, WIDTH), gradient_scale, noise)
             hessian = rounded(load(block, _BLOCK + i, WIDTH), hessian_scale, noise >> 16)
             store(packed, i, gradient if is_precise else pack(gradient, hessian, 1))
@@ -150,7 +150,7 @@ def round_gradients(
 
 
 @subroutine
-def fit_scale(objective: Objective, spreads: Ints, scale: Record) -> bool:
+def fit_scale(loss_rows: LossRows, spreads: Ints, scale: Record) -> bool:
     """Set the scale that these shards' spreads call for, and say whether it was that already."""
     total = on_stack(8, np.int64)
     for field in range(state.SAMPLED):
@@ -160,16 +160,16 @@ def fit_scale(objective: Objective, spreads: Ints, scale: Record) -> bool:
             total[field] = (
                 larger(total[field], spreads[place]) if is_top else total[field] + spreads[place]
             )
-    bits = SUM_BITS - bit_length(smaller(objective.total_rows, NARROW_ROWS))
-    is_precise = objective.has_wide_weights
-    # Where the typical row is below one quantum, an outlier has drowned it. Under log loss such
-    # rows are merely fitted already.
-    for top in range(2 * (objective.loss != LOGISTIC and objective.loss != SOFTMAX)):
-        logs = state.GRADIENT_LOGS + 2 * top
-        is_precise |= total[logs] < (total[top] - bits) * total[logs + 1]
+    bits = SUM_BITS - bit_length(smaller(loss_rows.total_rows, NARROW_ROWS))
+    is_precise = loss_rows.has_wide_weights
+    # Where the typical row is below one quantum, an outlier has drowned it.
+    if not loss_rows.has_bounded_gradients:
+        for top in range(state.TOP_HESSIAN + 1):
+            logs = state.GRADIENT_LOGS + 2 * top
+            is_precise |= total[logs] < (total[top] - bits) * total[logs + 1]
     gradient_exponent = larger(total[state.TOP_GRADIENT] + 1 - _BIAS, -900)
     hessian_exponent = larger(total[state.TOP_HESSIAN] + 1 - _BIAS, -900)
-    bits = WIDE_BITS - bit_length(objective.total_rows) if is_precise else bits
+    bits = WIDE_BITS - bit_length(loss_rows.total_rows) if is_precise else bits
     was_right = scale.gradient_exponent == gradient_exponent and scale.bits == bits
     was_right &= scale.hessian_exponent == hessian_exponent and scale.is_precise == is_precise
     scale.gradient_exponent, scale.hessian_exponent = gradient_exponent, hessian_exponent
@@ -178,21 +178,21 @@ def fit_scale(objective: Objective, spreads: Ints, scale: Record) -> bool:
 
 
 @subroutine
-def sample_rows(objective: Objective, rows: Rows, shard: int, key: int) -> int:
+def sample_rows(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
     """Put the rows that the tree learns from in front of the shard's others, and count them."""
     start, stop, order = rows.shard_start[shard], rows.shard_start[shard + 1], rows.order
-    if objective.subsample == 1 and len(objective.held_out) == 0:
+    if loss_rows.subsample == 1 and len(loss_rows.held_out) == 0:
         for row in range(start, stop):
             order[row] = row
         return stop - start
-    key, limit, n_sampled = draw(key, 0), int(objective.subsample * 2**24), 0
+    key, limit, n_sampled = draw(key, 0), int(loss_rows.subsample * 2**24), 0
     for first in range(start, stop, WIDTH):
         is_in = (
-            convert(row_noise(key, _row_numbers(objective.first_row + first)) >> 8, np.int32)
+            convert(row_noise(key, _row_numbers(loss_rows.first_row + first)) >> 8, np.int32)
             < limit
         )
-        if len(objective.held_out) > 0:
-            is_in &= _load_rows(objective.held_out, first, stop) == 0
+        if len(loss_rows.held_out) > 0:
+            is_in &= _load_rows(loss_rows.held_out, first, stop) == 0
         chosen = lane_bits(is_in)
         for row in range(first, smaller(first + WIDTH, stop)):
             order[n_sampled + where(chosen & 1 != 0, start, stop - 1 - (row - start))] = row
@@ -201,37 +201,37 @@ def sample_rows(objective: Objective, rows: Rows, shard: int, key: int) -> int:
 
 
 @kernel
-def total_exponents(objective: Objective, start: int, stop: int) -> None:
+def total_exponents(loss_rows: LossRows, start: int, stop: int) -> None:
     """Fill `log_totals`, which is padded to whole vectors."""
-    n_rows, scores = len(objective.targets), objective.scores
+    n_rows, scores = len(loss_rows.targets), loss_rows.scores
     for row in range(start, stop, WIDTH):
         top, total = splat(-np.inf, WIDTH), splat(0.0, WIDTH)
         for first in range(0, len(scores), n_rows):
             top = larger(top, _load_rows(scores[first:], row, stop))
         for first in range(0, len(scores), n_rows):
             total += exp(_load_rows(scores[first:], row, stop) - top)
-        store(objective.log_totals, row, top + log(total))
+        store(loss_rows.log_totals, row, top + log(total))
 
 
 @kernel
-def sum_losses(objective: Objective, rows: Int32s, first: int, stop: int, sums: Floats) -> None:
+def sum_losses(loss_rows: LossRows, rows: Int32s, first: int, stop: int, sums: Floats) -> None:
     """The weighted loss of each of these blocks of `rows`."""
-    n_rows, chunk = len(objective.targets), on_stack(24, np.float64)
+    n_rows, chunk = len(loss_rows.targets), on_stack(24, np.float64)
     for block in range(first, stop):
         total = splat(0.0, WIDTH)
         own = rows[block * LOSS_BLOCK : smaller((block + 1) * LOSS_BLOCK, len(rows))]
         for start in range(0, len(own), WIDTH):
             for lane in range(WIDTH):
                 row = own[smaller(start + lane, len(own) - 1)]
-                target, score = objective.targets[row], objective.scores[row]
-                if objective.loss == SOFTMAX:
-                    score = objective.scores[int(target) * n_rows + row] - objective.log_totals[row]
+                target, score = loss_rows.targets[row], loss_rows.scores[row]
+                if len(loss_rows.log_totals) > 0:
+                    score = loss_rows.scores[int(target) * n_rows + row] - loss_rows.log_totals[row]
                 chunk[lane], chunk[WIDTH + lane] = target, score
-                weight = objective.weights[row] if len(objective.weights) > 0 else 1.0
+                weight = loss_rows.weights[row] if len(loss_rows.weights) > 0 else 1.0
                 chunk[2 * WIDTH + lane] = weight * (start + lane < len(own))
             targets, scores = load(chunk, 0, WIDTH), load(chunk, WIDTH, WIDTH)
             total += load(chunk, 2 * WIDTH, WIDTH) * loss_value(
-                objective.loss, objective.parameter, targets, scores
+                loss_rows.loss, loss_rows.parameter, targets, scores
             )
         sums[block] = 0.0
         for lane in range(WIDTH):

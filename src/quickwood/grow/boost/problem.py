@@ -1,18 +1,18 @@
 """Sets up boosters on a table in memory."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from quickwood.data.binning import Binning, choose_bins, sample_rows
 from quickwood.data.bins import BinTable, bin_table
-from quickwood.grow.boost.booster import Booster, ThreadBooster
-from quickwood.grow.boost.extension import Extended, Extension, kind_of
-from quickwood.grow.boost.objective import Loss, make_objective
-from quickwood.grow.boost.state import Objective, Rules
-from quickwood.model.ensemble import AnyDerived
+from quickwood.features.feature import CellFeature
+from quickwood.grow.boost.booster import Booster, MakeBooster
+from quickwood.grow.boost.extension import Extended, Extension
+from quickwood.grow.boost.loss_rows import make_loss_rows
+from quickwood.grow.boost.state import Rules
+from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 
@@ -23,21 +23,17 @@ _BLOCK_CELLS = 1 << 18
 class Features(NamedTuple):
     binning: Binning
     table: BinTable
-    derived: tuple[AnyDerived, ...]
+    derived: tuple[CellFeature, ...]
 
 
-def _rules_with(rules: Rules, derived: tuple[AnyDerived, ...], n_columns: int) -> Rules:
+def _rules_with(rules: Rules, derived: tuple[CellFeature, ...], n_columns: int) -> Rules:
     """A derived column is unconstrained, and joins each group that has all its sources."""
     if len(rules.direction):
         rules = rules._replace(direction=np.pad(rules.direction, (0, len(derived))))
-    if len(rules.group_start) == 0:
-        return rules
-    groups = [
+    return rules.with_groups([
         [*group, *(n_columns + i for i, d in enumerate(derived) if np.isin(d.sources, group).all())]
-        for group in np.split(rules.group_columns, rules.group_start[1:-1])
-    ]
-    starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)
-    return rules._replace(group_start=starts, group_columns=np.concatenate(groups).astype(np.int64))
+        for group in rules.groups()
+    ])  # fmt: skip
 
 
 @dataclasses.dataclass
@@ -48,11 +44,9 @@ class Problem:
     n_levels: Ints
     targets: Floats
     weights: Floats
-    loss: Loss
+    objective: Objective
     max_bins: int
     n_threads: int
-    make_booster: Callable[[BinTable, Loss, Objective, Rules, int], Booster] = ThreadBooster
-    _plain: Features | None = None
 
     @cached_property
     def _own_bins(self) -> Binning:
@@ -68,7 +62,7 @@ class Problem:
         for first in range(0, len(rows), step):
             block = slice(first, first + step)
             sample[block] = table[rows[block]][:, len(self.n_levels) :]
-        is_pair = [kind_of(column) == "category_pairs" for column in extension.columns]
+        is_pair = [column.setting == "category_pairs" for column in extension.columns]
         limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
         more = choose_bins(sample, self.weights[rows], 0 * limits, limits, self.n_threads)
         marks = [*np.split(own.marks, own.start[1:-1]), *np.split(more.marks, more.start[1:-1])]
@@ -77,24 +71,25 @@ class Problem:
         start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
         return Binning(start, np.concatenate(marks), np.append(own.is_category, more.is_category))
 
+    @cached_property
+    def _own_features(self) -> Features:
+        return Features(self._own_bins, bin_table(self._own_bins, self.parts, self.n_threads), ())
+
     def features(self, extension: Extension) -> Features:
         if not extension.columns:
-            self._plain = self._plain or Features(
-                self._own_bins, bin_table(self._own_bins, self.parts, self.n_threads), ()
-            )
-            return self._plain
+            return self._own_features
         parts = [Extended(self.parts[0], extension)]
         parts += [Extended(part, extension._replace(own=())) for part in self.parts[1:]]
         binning = self._extended_bins(extension)
         return Features(binning, bin_table(binning, parts, self.n_threads), extension.columns)
 
     def booster(
-        self, features: Features, rules: Rules, subsample: float, held_out: Array | None,
-        scores: Floats, n_threads: int,
+        self, kind: MakeBooster, features: Features, rules: Rules, subsample: float,
+        held_out: Array | None, scores: Floats, n_threads: int,
     ) -> Booster:  # fmt: skip
         """`scores` is (outputs, rows), and becomes the booster's."""
-        objective = make_objective(
-            self.loss, self.targets, self.weights, held_out, scores, subsample
+        loss_rows = make_loss_rows(
+            self.objective, self.targets, self.weights, held_out, scores, subsample
         )
         rules = _rules_with(rules, features.derived, len(self.n_levels))
-        return self.make_booster(features.table, self.loss, objective, rules, n_threads)
+        return kind(features.table, self.objective, loss_rows, rules, n_threads)

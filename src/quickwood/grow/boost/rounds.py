@@ -1,14 +1,14 @@
 """The boosting loop: rounds, score history, early stopping and the time limit."""
 
+import contextlib
 import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from quickwood.grow.boost.booster import Booster, tree_keys
 from quickwood.grow.boost.record import Notes
+from quickwood.runtime.arrays import Floats
 from quickwood.runtime.threads import run_tasks
 
 
@@ -24,6 +24,9 @@ class Run:
     notes: list[Notes] = dataclasses.field(default_factory=list)
     train_scores: list[float] = dataclasses.field(default_factory=list)
     validation_scores: list[float] = dataclasses.field(default_factory=list)
+    # If given, it keeps the held-out rows' raw scores, by round, until a better round comes.
+    keep_scores: Callable[[], Callable[[], Floats]] | None = None
+    kept_scores: dict[int, Callable[[], Floats]] = dataclasses.field(default_factory=dict)
 
     @property
     def n_rounds(self) -> int:
@@ -38,6 +41,8 @@ class Run:
         for number in range(self.first_round + self.n_rounds, self.first_round + n_rounds):
             self.notes += self.booster.add_round(tree_keys(self.seed, number, self.n_outputs))
             self.measure()
+            if self.keep_scores is not None:
+                self.kept_scores[self.n_rounds] = self.keep_scores()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +62,14 @@ def boost(
 ) -> int:
     """Grow the runs in step, and return the best number of rounds: at least one.
 
-    Several runs are folds, judged by their mean score. They share the threads, one each, and
+    Several runs are folds, judged by their mean score. Up to `n_threads` grow at once, and
     take a `turn` of so many rounds between looks at that score.
     """
     done = best = 0
     best_score = -math.inf
-    with runs[0].booster.running():
+    with contextlib.ExitStack() as stack:
         for run in runs:
+            stack.enter_context(run.booster.running())
             run.measure()
         while done < stopping.max_rounds and (done == 0 or time.monotonic() < stopping.deadline):
             goal = min(done + turn, stopping.max_rounds)
@@ -81,25 +87,6 @@ def boost(
                     for run in runs:
                         del run.train_scores[done + 1 :], run.validation_scores[done + 1 :]
                     return best
+            for run in runs:
+                run.kept_scores = {best: run.kept_scores[best]} if run.kept_scores else {}
     return best
-
-
-def assign_folds(
-    strata: np.ndarray, groups: np.ndarray | None, n_folds: float, seed: int
-) -> np.ndarray:
-    """Each row's fold. With a fractional count, folds have their share and the last is short.
-
-    Whole groups go to a fold; without groups, each stratum is spread evenly over the folds.
-    """
-    rng = np.random.default_rng(seed)
-    if groups is not None:
-        codes = np.unique(groups, return_inverse=True)[1]
-        codes = rng.permutation(codes.max() + 1)[codes]
-        sizes = np.bincount(codes)
-        folds = ((np.cumsum(sizes) - sizes) * n_folds / len(codes)).astype(np.int64)
-        return folds[codes]
-    order = rng.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    folds = np.empty(len(strata), np.int64)
-    folds[order] = (np.arange(len(strata)) + n_folds / 2) % n_folds
-    return folds

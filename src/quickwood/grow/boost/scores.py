@@ -1,7 +1,7 @@
 """Applies a finished tree to a shard's rows."""
 
 from quickwood.grow.boost.partition import range_of, rows_in, split_rows
-from quickwood.grow.boost.state import Objective, Rows, Tree
+from quickwood.grow.boost.state import LossRows, Rows, Tree
 from quickwood.grow.boost.sums import nearest_integer
 from quickwood.grow.boost.tree import is_leaf, leaf_step, left_bins_of
 from quickwood.runtime.arrays import Floats, Ints
@@ -9,9 +9,9 @@ from quickwood.runtime.jit import subroutine
 
 
 @subroutine
-def weigh_leaves(tree: Tree, objective: Objective, rows: Rows, shard: int, totals: Ints) -> None:
+def weigh_leaves(tree: Tree, loss_rows: LossRows, rows: Rows, shard: int, totals: Ints) -> None:
     """Each leaf's weight, as a whole number of `weight_quantum`."""
-    weights, scale = objective.weights, 1 / objective.weight_quantum
+    weights, scale = loss_rows.weights, 1 / loss_rows.weight_quantum
     for number in range(tree.progress[0].n_nodes):
         if is_leaf(tree, number):
             row_ids, total = rows_in(rows, shard, number, tree.nodes[number].buffer), 0

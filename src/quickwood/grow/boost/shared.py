@@ -5,7 +5,6 @@ two would. Its leaves then take a Newton step for each class. So all classes lea
 and a round costs little more than one tree of a single class.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,10 +13,11 @@ import numpy as np
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.gains import best_value
-from quickwood.grow.boost.losses import LOGISTIC
-from quickwood.grow.boost.objective import Loss
 from quickwood.grow.boost.record import LEAF, Notes
-from quickwood.grow.boost.state import Objective, Rules
+from quickwood.grow.boost.state import LossRows, Rules
+from quickwood.objectives.log_loss import Logistic
+from quickwood.objectives.objective import Objective
+from quickwood.objectives.registry import formula_number
 from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline, kernel
@@ -113,33 +113,41 @@ def _move_rows(classes: _Classes, start: int, stop: int, factors: Float32s) -> N
         scores[row], losses[row] = log(scores[row]), -log(losses[row])
 
 
-def _classes_of(objective: Objective) -> _Classes:
-    n_classes, n_rows = objective.scores.shape
+def _classes_of(loss_rows: LossRows) -> _Classes:
+    n_classes, n_rows = loss_rows.scores.shape
     width = n_classes + -n_classes % _LANES
     shares = np.zeros((n_rows, width), np.float32)
-    shares[:, :n_classes] = np.exp(objective.scores - objective.scores.max(axis=0)).T
+    shares[:, :n_classes] = np.exp(loss_rows.scores - loss_rows.scores.max(axis=0)).T
     is_class = (np.arange(width) < n_classes).astype(np.float32)
-    weights = objective.row_weights() * (objective.held_out == 0 if len(objective.held_out) else 1)
+    weights = loss_rows.row_weights() * (loss_rows.held_out == 0 if len(loss_rows.held_out) else 1)
     return _Classes(
-        n_classes, width, objective.targets.astype(np.int32), weights, shares, is_class,
+        n_classes, width, loss_rows.targets.astype(np.int32), weights, shares, is_class,
         is_class * (np.arange(width, dtype=np.float32) % 2), np.zeros(n_rows), np.zeros(n_rows),
         np.zeros((1, n_rows)),
     )  # fmt: skip
 
 
 class SharedBooster(ThreadBooster):
-    """For log loss over three or more classes. `objective.scores` is only read, at the start."""
+    """For log loss over three or more classes. `loss_rows.scores` is only read, at the start."""
 
     def __init__(
-        self, table: BinTable, loss: Loss, objective: Objective, rules: Rules, n_threads: int
+        self,
+        table: BinTable,
+        objective: Objective,
+        loss_rows: LossRows,
+        rules: Rules,
+        n_threads: int,
     ) -> None:
-        self._classes = classes = _classes_of(objective)
+        self._classes = classes = _classes_of(loss_rows)
         self._rules = rules
-        halves = objective._replace(
-            loss=LOGISTIC, targets=classes.half_targets, scores=classes.half_scores
+        halves = loss_rows._replace(
+            loss=formula_number(Logistic()),
+            targets=classes.half_targets,
+            scores=classes.half_scores,
+            log_totals=np.zeros(0),
         )
         super().__init__(
-            table, dataclasses.replace(loss, code=LOGISTIC, n_outputs=1), halves,
+            table, Logistic(), halves,
             rules._replace(learning_rate=1.0, max_step=np.inf), n_threads,
         )  # fmt: skip
         self._move(np.ones(classes.width, np.float32))
@@ -194,3 +202,8 @@ class SharedBooster(ThreadBooster):
         """Up to a constant in each row."""
         rows = self._rows_and_weight(held_out)[0]
         return np.log(self._classes.shares[rows, : self._classes.n_classes], dtype=np.float64)
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        shares = self._classes.shares.take(self._rows_and_weight(True)[0], axis=0)
+        n_classes = self._classes.n_classes
+        return lambda: np.log(shares[:, :n_classes], dtype=np.float64)

@@ -71,6 +71,14 @@ class Rules(NamedTuple):
     group_columns: Int64s = np.zeros(0, np.int64)
     max_path_columns: int = 0
 
+    def with_groups(self, groups: list[list[int]]) -> "Rules":
+        starts = np.cumsum([0, *map(len, groups)] if groups else [], dtype=np.int64)
+        columns = np.array([column for group in groups for column in group], np.int64)
+        return self._replace(group_start=starts, group_columns=columns)
+
+    def groups(self) -> list[Int64s]:
+        return np.split(self.group_columns, self.group_start[1:-1]) if len(self.group_start) else []
+
 
 class Tree(NamedTuple):
     rules: Rules
@@ -95,15 +103,18 @@ class Search(NamedTuple):
     level_order: Int64s  # (groups, 2, category slots).
 
 
-class Objective(NamedTuple):
-    loss: int
+class LossRows(NamedTuple):
+    """An objective and the rows that it scores, as the kernels see them."""
+
+    loss: int  # The number of its formula.
     parameter: float
+    has_bounded_gradients: bool
     targets: Floats
     weights: Floats  # Empty if none were given.
     held_out: UInt8s  # Rows that only follow the trees; empty if there are none.
     scores: Floats  # (outputs, rows).
-    log_totals: Floats  # Of each row's exponentiated scores, for SOFTMAX.
-    given: Floats  # (2, outputs, rows) derivatives, for GIVEN.
+    log_totals: Floats  # Of each row's exponentiated scores. Empty but for softmax.
+    given: Floats  # (2, outputs, rows) derivatives. Empty if the loss has a formula.
     subsample: float
     first_row: int  # Random draws are keyed by a row's number in the whole table,
     total_rows: int  # and the bits of a gradient depend on that table's size.
@@ -112,6 +123,9 @@ class Objective(NamedTuple):
 
     def row_weights(self) -> Floats:
         return self.weights if len(self.weights) else np.broadcast_to(1.0, len(self.targets))
+
+
+Objective = LossRows  # As the CUDA kernels still call it.
 
 
 class Rows(NamedTuple):

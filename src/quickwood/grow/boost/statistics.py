@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.model.ensemble import DerivedColumn
+from quickwood.features.lookup import Lookup
 from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
 from quickwood.runtime.threads import run_tasks
 
@@ -21,12 +21,12 @@ _MAX_PAIR_MEANS = 36
 _MAX_PAIR_CELLS = 30_000_000
 _MIN_PAIR_GROUPS = 96  # Trees find fewer combinations by themselves.
 _STUDIED_CELLS = 50_000  # Of the targets, to choose pairs by.
-_FOLDS = 16
+FOLDS = 16
 _SIGNIFICANCE = 3.0
 
 
 class _Rows(NamedTuple):
-    digits: dict[int, Array]  # As in `DerivedColumn`.
+    digits: dict[int, Array]  # As in `Lookup`.
     targets: list[Floats]  # Centred, and at most about 1.
     weights: Floats
     fold: Ints
@@ -70,7 +70,7 @@ def _means(rows: _Rows, grouping: _Grouping, target: Floats) -> tuple[Floats, Fl
     within = (float((amounts * target).sum()) - explained) / max(len(group) - len(sums), 1)
     between = (explained - within * len(sums)) / len(group)
     prior = 0.4 * np.clip(within / between if between > 0 else np.inf, 1, 200) * weights.mean()
-    cell = group * _FOLDS + rows.fold
+    cell = group * FOLDS + rows.fold
     other_sums = sums[group] - np.bincount(cell, amounts)[cell]
     other_totals = totals[group] - np.bincount(cell, weights)[cell]
     return sums / (totals + prior), other_sums / (other_totals + prior)
@@ -126,20 +126,22 @@ def derive_columns(
     singles: list[int],
     targets: list[Floats],
     weights: Floats,
+    folds: Ints,
     may_pair: Callable[[int, int], bool] | None,
     seed: int,
     n_threads: int,
-) -> tuple[tuple[DerivedColumn, ...], list[Floats]]:
+) -> tuple[tuple[Lookup, ...], list[Floats]]:
     """The lookup tables, and their values for the training rows, whose category `codes` are given.
 
     `targets` are the numbers to average: the target itself, or whether a row is of some class.
+    `folds` are below `FOLDS`.
     """
     n_rows, rng = len(weights), np.random.default_rng(seed)
     n_threads = n_threads if n_rows > 5000 else 1
     digits = {column: np.fmax(values + 1.0, 0).astype(np.int64) for column, values in codes.items()}
     targets = [_centred(target, weights) for target in targets]
     weights = _summable(np.maximum(weights / weights.max(), 2.0**-20))
-    rows = _Rows(digits, targets, weights, rng.integers(_FOLDS, size=n_rows))
+    rows = _Rows(digits, targets, weights, folds)
     some = np.flatnonzero(rng.random(n_rows) * n_rows * len(targets) < _STUDIED_CELLS)
     studied = _Rows(
         {column: values[some] for column, values in digits.items()},
@@ -149,15 +151,13 @@ def derive_columns(
     pairs = _useful_pairs(studied, may_pair, n_threads) if may_pair and len(codes) > 1 else []
     chosen = [*((column,) for column in singles), *pairs[:n_pairs]]
 
-    def columns_of(number: int, _: int) -> list[tuple[DerivedColumn, Floats]]:
+    def columns_of(number: int, _: int) -> list[tuple[Lookup, Floats]]:
         grouping = _group_by(rows, chosen[number])
         # A new row is one more than those counted, so a training row leaves itself out.
         sizes = grouping.sizes.astype(np.float64)
         counts = sizes, sizes[grouping.group] - 1
         found = [*(_means(rows, grouping, target) for target in targets), counts]
-        return [
-            (DerivedColumn(chosen[number], grouping.keys, table, 0.0), own) for table, own in found
-        ]
+        return [(Lookup(chosen[number], grouping.keys, table, 0.0), own) for table, own in found]
 
     columns = list(itertools.chain(*run_tasks(columns_of, len(chosen), n_threads)))
     return tuple(column for column, _ in columns), [values for _, values in columns]

@@ -1,0 +1,273 @@
+"""Boosts on a table in this process's memory, with threads or on a GPU."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from quickwood.data.binning import sample_rows
+from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
+from quickwood.grow.boost.derivation import derive
+from quickwood.grow.boost.extension import KINDS, Extension
+from quickwood.grow.boost.problem import Problem
+from quickwood.grow.boost.record import model_trees
+from quickwood.grow.boost.rounds import Run
+from quickwood.grow.boost.shared import SharedBooster
+from quickwood.grow.boost.state import Rules
+from quickwood.grow.boost.statistics import FOLDS
+from quickwood.model.ensemble import Ensemble
+from quickwood.model.trees import Trees, join_trees
+from quickwood.objectives.averages import weight_unit
+from quickwood.objectives.objective import Objective
+from quickwood.predict.scores import predict_raw
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.cached import cached_property
+from quickwood.selection.backend import HeldOut, Learner, TrainingSet
+from quickwood.selection.config import Config
+from quickwood.selection.splits import Splitter
+
+
+class Part(NamedTuple):
+    """The rows to train on, or those that the user gave to validate on."""
+
+    matrix: Matrix
+    targets: Floats
+    weights: Floats
+    offset: Floats | None  # (rows, outputs).
+
+    def take(self, rows: Ints) -> "Part":
+        """Some rows, ascending. The first so many are a view."""
+        chosen = slice(len(rows)) if rows[-1] == len(rows) - 1 else rows
+        matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.tocsr()
+        offset = None if self.offset is None else self.offset[chosen]
+        return Part(matrix[chosen], self.targets[chosen], self.weights[chosen], offset)
+
+
+# Makes, for some rows, the function that scores their raw scores.
+Scoring = Callable[[Part], Callable[[Floats], float]]
+
+
+def _joined(arrays: list[Floats]) -> Floats:
+    return np.concatenate(arrays) if arrays[1:] else arrays[0]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LocalBackend:
+    """A `Backend`. `parts` are the training rows and, if the user gave them, validation rows."""
+
+    parts: list[Part]
+    n_levels: Ints
+    given_objective: Objective
+    given_rules: Rules  # Those that no trial changes.
+    splitter: Splitter  # Of the training rows.
+    max_bins: int
+    seed: int
+    n_cores: int
+    scoring: Scoring | None = None  # None for the loss.
+    earlier: Ensemble | None = None  # The model that a warm start goes on from.
+    on_gpu: MakeBooster | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.parts[0].targets)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.splitter.kind == "latest"
+
+    @property
+    def n_threads(self) -> int:
+        # Folds take turns on a GPU, as the choice of one belongs to the calling thread.
+        return 1 if self.on_gpu else self.n_cores
+
+    @cached_property
+    def unit(self) -> float:
+        return self.given_objective.unit_for(_joined([part.targets for part in self.parts]))
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.given_objective.in_units(self.unit)
+
+    @cached_property
+    def offset(self) -> Floats | None:
+        offsets = [part.offset for part in self.parts if part.offset is not None]
+        return np.concatenate(offsets) / self.unit if offsets else None
+
+    @cached_property
+    def problem(self) -> Problem:
+        targets = _joined([part.targets for part in self.parts])
+        weights = _joined([part.weights for part in self.parts])
+        if (mean := weight_unit(self.parts[0].weights, np.broadcast_to(1.0, self.n_rows))) < 1:
+            weights = weights / mean
+        return Problem(
+            [part.matrix for part in self.parts],
+            self.n_levels,
+            targets if self.unit == 1 else targets / self.unit,
+            weights,
+            self.objective,
+            self.max_bins,
+            self.n_cores,
+        )
+
+    def rules(self, config: Config) -> Rules:
+        return config.rules(self.given_rules, self.n_rows, self.objective.gradient_unit(self.unit))
+
+    def take(self, rows: Ints) -> Self:
+        """The same back end for some of the training rows."""
+        if len(rows) == self.n_rows:
+            return self
+        parts = [self.parts[0].take(rows), *self.parts[1:]]
+        taken = dataclasses.replace(self, parts=parts, splitter=self.splitter.take(rows))
+        vars(taken)["unit"] = self.unit  # So that the folds' scores compare.
+        return taken
+
+    def sample(self, n_rows: int) -> Self:
+        return dataclasses.replace(self.take(sample_rows(self.n_rows, n_rows)), on_gpu=None)
+
+    def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet:
+        return _LocalSet(self, None, 1.0, configs, deadline)
+
+    def folds(self, configs: list[Config], deadline: float) -> list[TrainingSet]:
+        if self.parts[1:]:
+            is_given = np.arange(len(self.problem.targets)) >= self.n_rows
+            return [_LocalSet(self, is_given, 1.0, configs, deadline)]
+        share, sets = configs[0].validation_fraction, list[TrainingSet]()
+        share = share / self.n_rows if share >= 1 else share
+        for train, held_out in self.splitter.folds(configs[0].n_folds, self.seed, share):
+            is_held_out = np.bincount(held_out, minlength=self.n_rows) > 0
+            rows = np.flatnonzero(is_held_out | (np.bincount(train, minlength=self.n_rows) > 0))
+            seen = len(train) / self.n_rows
+            sets.append(_LocalSet(self.take(rows), is_held_out[rows], seen, configs, deadline))
+        if not sets:
+            kind = "sample(s)" if self.splitter.groups is None else "samples in too few groups"
+            raise ValueError(f"Early stopping cannot split {self.n_rows} {kind} for validation")
+        return sets
+
+    def raw_scores(self, ensemble: Ensemble) -> Floats:
+        """Of the training rows, with their offsets."""
+        part = self.parts[0]
+        raw = predict_raw(ensemble, part.matrix, self.n_cores)
+        return raw if part.offset is None else raw + part.offset
+
+    def shortfall(self, ensemble: Ensemble) -> float:
+        problem, rows = self.problem, slice(self.n_rows)
+        raw = self.raw_scores(ensemble) / self.unit
+        constant = self.objective.best_constant(problem.targets[rows], problem.weights[rows], raw)
+        return float(constant[0]) * self.unit
+
+
+class _LocalSet:
+    """A `TrainingSet`. `is_held_out` marks rows of all the back end's parts."""
+
+    def __init__(
+        self, backend: LocalBackend, is_held_out: Array | None, share_seen: float,
+        configs: list[Config], deadline: float,
+    ) -> None:  # fmt: skip
+        self._backend, self._is_held_out, self.share_seen = backend, is_held_out, share_seen
+        problem, earlier = backend.problem, backend.earlier
+        self.held_out = None
+        if is_held_out is not None:
+            self.held_out = HeldOut(problem.targets[is_held_out], problem.weights[is_held_out])
+        self._n_done = 0 if earlier is None else int(earlier.trees.round[-1]) + 1
+        if earlier is not None:
+            self._base_score = earlier.base_score / backend.unit
+            self._extension = Extension(earlier.derived)
+        else:
+            weights = problem.weights if is_held_out is None else problem.weights * ~is_held_out
+            self._base_score = problem.objective.first_scores(
+                problem.targets, weights, backend.offset
+            )
+            self._extension = self._derived_columns(configs, deadline)
+
+    def _derived_columns(self, configs: list[Config], deadline: float) -> Extension:
+        """Every one that a model of some of these configs may use."""
+        backend = self._backend
+        kinds = [kind for kind in KINDS if any(getattr(config, kind) for config in configs)]
+        if not kinds or not isinstance(backend.parts[0].matrix, np.ndarray):
+            return Extension()
+        rows = np.arange(backend.n_rows)
+        if self._is_held_out is not None:
+            rows = np.flatnonzero(~self._is_held_out)
+
+        def folds() -> Ints:
+            return backend.splitter.take(rows).fold_numbers(FOLDS, backend.seed + 1)
+
+        rules, scores = backend.rules(configs[0]), self._first_scores()
+        return derive(backend.problem, rules, kinds, rows, folds, scores, backend.seed, deadline)
+
+    def _first_scores(self) -> Floats:
+        """Each row's score before the first new tree, as (outputs, rows)."""
+        backend, problem = self._backend, self._backend.problem
+        if backend.earlier is None:
+            scores = np.repeat(self._base_score[:, None], len(problem.targets), axis=1)
+        else:
+            raw = [predict_raw(backend.earlier, part, backend.n_cores) for part in problem.parts]
+            scores = np.ascontiguousarray(np.concatenate(raw).T / backend.unit)
+        if backend.offset is not None:
+            scores += backend.offset.T
+        return scores
+
+    @cached_property
+    def _score(self) -> Callable[[Booster, bool], float] | None:
+        backend, is_held_out = self._backend, self._is_held_out
+        if is_held_out is None:
+            return None
+        if backend.scoring is None:
+            return lambda booster, side: -booster.mean_loss(side)
+        sides = backend.parts
+        if not sides[1:]:
+            sides = [sides[0].take(np.flatnonzero(is_held_out == side)) for side in (False, True)]
+        scorers = list(map(backend.scoring, sides))
+
+        def score(booster: Booster, side: bool) -> float:
+            value = scorers[side](booster.scores(side) * backend.unit)
+            if side and np.isnan(value):
+                raise ValueError("scoring is NaN on the validation rows")
+            return value
+
+        return score
+
+    def columns_under(self, config: Config) -> list[int]:
+        columns = enumerate(self._extension.columns)
+        return [number for number, column in columns if getattr(config, column.setting)]
+
+    def start(self, config: Config, seed: int, n_threads: int) -> Learner:
+        backend, problem, numbers = self._backend, self._backend.problem, self.columns_under(config)
+        features = problem.features(self._extension.only(numbers))
+        kind = backend.on_gpu or (SharedBooster if config.shared_trees else ThreadBooster)
+        booster = problem.booster(
+            kind, features, backend.rules(config), config.subsample, self._is_held_out,
+            self._first_scores(), n_threads,
+        )  # fmt: skip
+        if isinstance(booster, SharedBooster) and self._n_done:
+            booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self._n_done)])
+        n_trees = 1 if config.shared_trees else problem.objective.n_outputs
+        run = Run(booster, n_trees, seed, self._score, self._n_done)
+        if config.has_trials and self._score and isinstance(booster, ThreadBooster):
+            run.keep_scores = booster.keep_held_out_scores
+        notes, binning, n_columns = run.notes, features.binning, len(problem.n_levels)
+
+        def trees(n_rounds: int, share: float) -> Trees:
+            found = model_trees(notes[: n_rounds * n_trees], binning, n_trees, backend.unit * share)
+            columns = np.array([*range(n_columns), *(n_columns + i for i in numbers)], np.int32)
+            return found._replace(column=columns[found.column])
+
+        return Learner(run, trees)
+
+    def ensemble(self, trees: Trees) -> Ensemble:
+        """After any earlier trees, and with the derived columns that some split uses."""
+        backend, columns = self._backend, self._extension.columns
+        if backend.earlier is not None:
+            later = trees._replace(round=trees.round + self._n_done)
+            trees = join_trees([backend.earlier.trees, later])
+        n_columns = len(backend.n_levels)
+        is_used = np.bincount(trees.column, minlength=n_columns + len(columns)) > 0
+        is_used[:n_columns] = True
+        return Ensemble(
+            trees._replace(column=(np.cumsum(is_used) - 1).astype(np.int32)[trees.column]),
+            n_columns,
+            self._base_score * backend.unit,
+            link=backend.objective.link,
+            derived=tuple(columns[i] for i in np.flatnonzero(is_used[n_columns:])),
+        )

@@ -1,0 +1,78 @@
+"""What the one fit procedure needs from wherever the rows are: threads, a GPU or a cluster."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from quickwood.grow.boost.rounds import Run
+from quickwood.model.ensemble import Ensemble
+from quickwood.model.trees import Trees
+from quickwood.objectives.objective import Objective
+from quickwood.runtime.arrays import Floats
+from quickwood.selection.config import Config
+
+
+class Learner(NamedTuple):
+    """One model in training."""
+
+    run: Run
+    trees: Callable[[int, float], Trees]  # Its first so many rounds, as that share of an average.
+
+
+class HeldOut(NamedTuple):
+    """In the units of the back end's objective."""
+
+    targets: Floats
+    weights: Floats
+
+
+class TrainingSet(Protocol):
+    """The rows of one fold, or all rows, with their first scores and derived columns."""
+
+    @property
+    def share_seen(self) -> float:
+        """Of the table's rows, by training."""
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """None if there are no such rows, or if no one process has their scores."""
+
+    def columns_under(self, config: Config) -> list[int]:
+        """The numbers of the derived columns that a model with these settings gets."""
+
+    def start(self, config: Config, seed: int, n_threads: int) -> Learner: ...
+
+    def ensemble(self, trees: Trees) -> Ensemble:
+        """The model that has these trees of its learners."""
+
+
+class Backend(Protocol):
+    """A table to boost on. `configs` are all the settings that its training sets must serve."""
+
+    @property
+    def objective(self) -> Objective:
+        """For the targets divided by `unit`."""
+
+    @property
+    def unit(self) -> float: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it is validated on later rows."""
+
+    @property
+    def n_threads(self) -> int:
+        """That its training sets may share, each in use by one thread at a time."""
+
+    def folds(self, configs: list[Config], deadline: float) -> list[TrainingSet]:
+        """As many and as large as the first config says. Raises ValueError if there can be none."""
+
+    def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet: ...
+
+    def sample(self, n_rows: int) -> "Backend":
+        """So many of the rows, in this process and on the CPU."""
+
+    def shortfall(self, ensemble: Ensemble) -> float:
+        """What to add to every raw score, so that the training rows' predictions keep the total."""
