@@ -128,7 +128,7 @@ def schema_from_json(given: Mapping[str, Any]) -> Schema:
     if "foreign" not in given:
         return schema
     rules = {name: bool(value) for name, value in given["foreign"].items()}
-    return ForeignSchema(schema.columns, schema.has_names, (), **rules)
+    return ForeignSchema(schema.columns, schema.has_names, features=(), **rules)
 
 
 def _filled(sparse: Matrix, absent: float) -> Array:
