@@ -55,6 +55,18 @@ def test_a_heavy_row_keeps_its_weight_and_crowds_no_others_out(heavy, seed):
 
 
 @seeds
+def test_a_heavy_row_crowds_no_others_out_of_resampled_rows(seed):
+    X, y = noisy_table(seed, 2500)
+    weights = np.append(1e6, np.ones(2499))
+    boosted = qw.AdaBoostRegressor(n_estimators=1, random_state=seed).fit(X, y, weights)
+    assert boosted.estimators_[0].tree_.n_node_samples[0] > 0.6 * 2500
+    for family in (qw.BaggingClassifier, qw.AdaBoostClassifier):
+        model = family(KNeighborsClassifier(), n_estimators=1, random_state=seed)
+        member = model.fit(X, y, weights).estimators_[0]
+        assert np.mean(member.kneighbors(X, 1)[0] == 0) > 0.45
+
+
+@seeds
 def test_capped_weights_have_the_largest_cap_that_keeps_the_share(seed):
     weights = np.random.default_rng(seed).lognormal(0, 4, 10_000)
     capped = capped_weights(weights)
@@ -106,6 +118,17 @@ def test_doubled_rows_give_the_bags_of_single_rows(seed):
     doubled = qw.RandomForestClassifier(3, random_state=seed).fit(X.repeat(2, axis=0), y.repeat(2))
     for once, twice in zip(single.estimators_samples_, doubled.estimators_samples_, strict=True):
         assert_array_equal(once.repeat(2), twice // 2)
+
+
+@seeds
+@pytest.mark.parametrize("copied_classes", [(0, 1), (1,)])
+def test_copies_do_not_make_an_id_a_category(copied_classes, seed):
+    X, y = noisy_table(seed, 300, shift=1)
+    frame = pd.DataFrame({"x": X[:, 0], "id": [f"order {row}" for row in range(300)]})
+    frame["shop"] = np.array(["north", "south"])[np.arange(300) % 2]
+    rows = np.append(np.arange(300), np.flatnonzero(np.isin(y, copied_classes)))
+    model = qw.RandomForestClassifier(3, random_state=seed)
+    assert model.fit(frame.iloc[rows], y[rows]).schema_.n_levels.tolist() == [0, 0, 2]
 
 
 def test_bags_of_weighted_copies_are_saved_and_continued(tmp_path):

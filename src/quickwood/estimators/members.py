@@ -16,6 +16,7 @@ from quickwood.data.training import TrainingTable, training_table
 from quickwood.estimators.base import TreeModel
 from quickwood.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from quickwood.grow.adaboost import resampled
+from quickwood.grow.bags import capped_weights
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import slice_trees
 from quickwood.runtime.arrays import Array, Floats, Ints
@@ -160,6 +161,9 @@ def foreign_data(
         multi_output=get_tags(owner).target_tags.multi_output,
         classes=classes,
     )
+    if not has_fit_parameter(owner.estimator, "sample_weight"):
+        # Weights become repeats of rows, of which a very heavy row would take nearly all.
+        table = table._replace(weights=capped_weights(table.weights))
     target = table.targets[:, 0] if table.targets.shape[1] == 1 else table.targets
     return ForeignData(
         X if table.kept is None else _safe_indexing(X, table.kept),

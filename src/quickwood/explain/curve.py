@@ -64,13 +64,13 @@ def _stages(subject: Subject, matrix: Matrix, ends: Ints, counts: Array | None) 
                 else out_of_bag_medians(first, matrix, counts[:end])
             )
         return
-    values = ensemble.added_values
+    entries, width = ensemble.added_entries, trees.values.shape[1]
     leaves = (apply(ensemble, matrix) + first_leaves(ensemble)[:-1]).T
     sums, total = row_offsets(ensemble, matrix), np.zeros((matrix.shape[0], 1))
     for tree, output in enumerate(trees.output):
         weight = trees.weight[tree] * (1 if counts is None else counts[tree, :, None])
-        sums[:, output : output + values.shape[1]] += (
-            weight * values[trees.leaf_value[leaves[tree]]]
+        sums[:, output : output + width] += (
+            weight * entries.table(trees.leaf_value[leaves[tree]], width)
         )
         total += weight
         if tree + 1 in ends:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from quickwood.data.training import TrainingTable
+from quickwood.grow.bags import capped_weights
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Combiner, Ensemble
@@ -44,9 +45,11 @@ def boost(
     """Each kept round's weight, error and predictions. `loss` is None for classes."""
     weights, total = row_weights, 0.0
     odds_of_guessing = 1 if loss else np.count_nonzero(np.bincount(target.astype(np.intp))) - 1
+    # A very heavy row is drawn as if it were lighter, and each of its draws weighs the more.
+    excess = np.maximum(row_weights / capped_weights(row_weights), 1)
     for seed in seeds:
         weights = np.maximum(weights / weights.sum(), np.finfo(np.float64).eps)
-        predicted = learner(resampled(weights, seed) if resample else weights, seed)
+        predicted = learner(resampled(weights / excess, seed) * excess if resample else weights, seed)
         if loss:
             errors = np.abs(predicted - target)
             errors = _LOSSES[loss](errors / (errors.max() or 1.0))

@@ -66,7 +66,8 @@ def capped_weights(weights: Floats) -> Floats:
     relative = np.maximum(weights / weights.max(), _LIGHTEST)
     light, heavy = np.split(np.partition(relative, -len(n_capped)), [-len(n_capped)])
     others = light.sum() + np.cumsum(np.sort(heavy))[::-1]
-    return np.minimum(relative, (share * others / (1 - share * n_capped)).min()) * weights.max()
+    cap = min((share * others / (1 - share * n_capped)).min() * (1 + 1e-14), 1)
+    return weights.clip(_LIGHTEST * weights.max(), cap * weights.max())
 
 
 class Bags(NamedTuple):
