@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data import labels
+from quickwood.data.copies import find_copies
 from quickwood.data.dates import DAY_FIRST, MONTH_FIRST, offset_name, plain_dates, two_ways
 from quickwood.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS, check_limit
 from quickwood.data.pairing import refuse_reordered
@@ -27,6 +28,7 @@ from quickwood.data.values import Kind, Values, as_level, codes_in
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
 
+_MANY_LEVELS = 64
 UNSETTLED = "unsettled"  # The spelling of dates that read two ways; never in a finished schema.
 
 
@@ -95,9 +97,34 @@ def training_table(
         table, targets, weights = table.take(kept), targets[kept], weights[kept]
     if schema is None:
         schema, matrix = fit_schema(table, categorical_features, min_category_rows, n_jobs)
+        originals = _rows_that_decide_levels(schema, matrix, targets, min_category_rows)
+        if originals is not None:
+            options = categorical_features, min_category_rows, n_jobs
+            schema, _ = fit_schema(table.take(originals), *options)
+            matrix = schema.encode(table, n_jobs)
     else:
         matrix = schema.encode(table, n_jobs)
     return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table)
+
+
+def _rows_that_decide_levels(
+    schema: Schema, matrix: Matrix, targets: Floats, min_rows: int
+) -> Ints | None:
+    """The rows that are not copies, if only copies keep some category from being rare.
+
+    Otherwise a doubled table would make a category of every id, and trees would memorise them.
+    """
+    # A few levels in a long table do no harm, and are not worth the search for copies.
+    fewest = min(_MANY_LEVELS, len(targets) // 100)
+    columns = np.flatnonzero(schema.n_levels > fewest)
+    if min_rows < 2 or not len(columns) or (firsts := find_copies(matrix, targets)) is None:
+        return None
+    originals = np.flatnonzero(firsts == np.arange(len(firsts)))
+    for column in columns:
+        codes = matrix[originals, column]
+        if (np.bincount(codes[codes >= 0].astype(np.intp)) < min_rows).any():
+            return originals
+    return None
 
 
 def check_shape(n_rows: int, n_columns: int) -> int:

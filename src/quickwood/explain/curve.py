@@ -69,8 +69,8 @@ def _stages(subject: Subject, matrix: Matrix, ends: Ints, counts: Array | None) 
     sums, total = row_offsets(ensemble, matrix), np.zeros((matrix.shape[0], 1))
     for tree, output in enumerate(trees.output):
         weight = trees.weight[tree] * (1 if counts is None else counts[tree, :, None])
-        sums[:, output : output + width] += (
-            weight * entries.table(trees.leaf_value[leaves[tree]], width)
+        sums[:, output : output + width] += weight * entries.table(
+            trees.leaf_value[leaves[tree]], width
         )
         total += weight
         if tree + 1 in ends:

@@ -49,7 +49,9 @@ def boost(
     excess = np.maximum(row_weights / capped_weights(row_weights), 1)
     for seed in seeds:
         weights = np.maximum(weights / weights.sum(), np.finfo(np.float64).eps)
-        predicted = learner(resampled(weights / excess, seed) * excess if resample else weights, seed)
+        predicted = learner(
+            resampled(weights / excess, seed) * excess if resample else weights, seed
+        )
         if loss:
             errors = np.abs(predicted - target)
             errors = _LOSSES[loss](errors / (errors.max() or 1.0))
