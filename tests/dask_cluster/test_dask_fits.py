@@ -194,6 +194,26 @@ def test_a_table_that_fits_gives_the_forest_of_one_machine(client, name, target)
     assert_identical(*fit_both(name, make_frame(3000), target, **settings))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_sampled_trees_draw_rows_by_weight(client, monkeypatch, seed):
+    monkeypatch.setattr(forest, "_TABLE_SHARE", 1e-3)
+    settings = {"n_estimators": 2, "max_samples": 3000, "random_state": seed}
+    frame = make_frame(30_000)
+    found, expected = fit_both(
+        "RandomForestClassifier", frame, "label", class_weight={"low": 30, "high": 1}, **settings
+    )
+    assert found.params_["sampled_across_partitions"]
+    for ours, theirs in zip(found.estimators_, expected.estimators_, strict=True):
+        assert ours.tree_.weighted_n_node_samples[0] == pytest.approx(3000)
+        np.testing.assert_allclose(ours.tree_.value[0], theirs.tree_.value[0], atol=0.015)
+
+
+def test_copies_share_a_bag_as_on_one_machine(client):
+    frame = pd.concat([make_frame(1000)] * 2, ignore_index=True)
+    settings = {"n_estimators": 3, "min_category_rows": 1, "random_state": 0}
+    assert_identical(*fit_both("RandomForestClassifier", frame, "label", **settings))
+
+
 def test_sampled_trees_see_all_of_a_sorted_table(client, monkeypatch):
     monkeypatch.setattr(forest, "_TABLE_SHARE", 1e-3)
     settings = {"n_estimators": 24, "max_samples": 3000, "random_state": 0}
