@@ -7,7 +7,7 @@ import numpy as np
 
 from quickwood.cli.summaries import classes_of
 from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
-from quickwood.explain.subject import keep_rows, sample_rows, subject_of
+from quickwood.explain.subject import keep_rows, subject_of, thinned_rows
 from quickwood.runtime.arrays import Floats
 from quickwood.selection.metrics import SQUARED_ERROR
 
@@ -35,7 +35,7 @@ def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = F
         best = split_table(subject, named).sorted_by("impurity")["column"][:_MOST_COLUMNS]
         named = {name: named[name] for name in best}
     most_rows = int(np.clip(_MOST_PREDICTIONS // len(named), 200, _MOST_ROWS))
-    data = keep_rows(data, sample_rows(len(data.targets), most_rows))
+    data = keep_rows(data, thinned_rows(len(data.targets), most_rows))
     n_repeats = int(np.clip(1000 // len(data.targets), 1, 5))
     # R² would measure each fold in a unit of its own.
     scoring = "neg_mean_squared_error" if default_metric(subject, data) is SQUARED_ERROR else None

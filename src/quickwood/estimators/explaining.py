@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.split_importance import impurity_importances
 from quickwood.explain.subject import by_user_column, subject_of
-from quickwood.explain.table import Table
 from quickwood.runtime.arrays import Floats
 
 
@@ -38,7 +38,7 @@ class Explaining:
         values = model_shap(subject, subject.schema.encode(X, subject.n_jobs))
         return values[..., 0] if values.shape[2] == 1 else values
 
-    def oob_permutation_importance(self, X: Any, y: Any, **options: Any) -> Table:
+    def oob_permutation_importance(self, X: Any, y: Any, **options: Any) -> NamedArrays:
         """`permutation_importance` on a forest's training table, out of bag."""
         from quickwood.explain.importance import permutation_importance
 

@@ -9,7 +9,7 @@ import numpy as np
 from quickwood.data.training import TrainingTable
 from quickwood.explain.importance import default_metric
 from quickwood.explain.provenance import bagged_rows
-from quickwood.explain.subject import Subject, keep_rows, sample_rows
+from quickwood.explain.subject import Subject, keep_rows, thinned_rows
 from quickwood.explain.swaps import out_of_bag_medians, predictions_of
 from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
@@ -102,7 +102,7 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
     if not ensemble.n_trees:
         raise ValueError("The model has no trees")
     data = keep_rows(
-        data, sample_rows(len(data.targets), min(10_000, 200 + _MOST_LEAVES // ensemble.n_trees))
+        data, thinned_rows(len(data.targets), min(10_000, 200 + _MOST_LEAVES // ensemble.n_trees))
     )
     if out_of_bag:
         data, counts = _left_out(subject, data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from quickwood.data.schema import Column, Schema
 from quickwood.data.values import Values
-from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of, take_rows
+from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.runtime.arrays import Array, Floats, Matrix
 
 _BLOCK_CELLS = 1 << 22
@@ -90,7 +90,7 @@ def dependence_of(
 ) -> Dependence:
     column, every_row = subject.column(position), slice(None)
     codes = _grid_codes(column, take_rows(matrix[:, [position]], every_row)[:, 0], grid)
-    rows, parts = sample_rows(matrix.shape[0], max_rows), []
+    rows, parts = thinned_rows(matrix.shape[0], max_rows), []
     for block in np.array_split(
         rows, min(len(rows), 1 + len(rows) * len(codes) * matrix.shape[1] // _BLOCK_CELLS)
     ):

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from quickwood.data.training import TrainingTable
+from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
 from quickwood.explain.rewalk import MOST_GROUPS
 from quickwood.explain.split_importance import impurity_importances, split_counts
 from quickwood.explain.subject import Subject, by_rows, by_user_column, check_count, subject_of
 from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, shared_features, swapper_type
-from quickwood.explain.table import Table
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
@@ -36,7 +36,7 @@ def importances(
     random_state: Any = 0,
     sample_weight: Any = None,
     validation: Validation = "auto",
-) -> Table:
+) -> NamedArrays:
     """Every kind of importance that the model and the data allow, most important column first.
 
     Permutation is never judged on rows that the model is known to have seen. Given its training
@@ -96,7 +96,7 @@ def permutation_importance(
     random_state: Any = 0,
     sample_weight: Any = None,
     out_of_bag: bool = False,
-) -> Table:
+) -> NamedArrays:
     """How far the score falls when each column, or group of columns, is shuffled.
 
     With `out_of_bag`, X and y are a forest's training table, and each row is predicted only by the
@@ -111,11 +111,11 @@ def permutation_importance(
     )
 
 
-def _labelled(named: Mapping[str, Ints]) -> Table:
-    return Table(column=np.array(list(named), object))
+def _labelled(named: Mapping[str, Ints]) -> NamedArrays:
+    return NamedArrays(column=np.array(list(named), object))
 
 
-def split_table(subject: Subject, named: Mapping[str, Ints]) -> Table:
+def split_table(subject: Subject, named: Mapping[str, Ints]) -> NamedArrays:
     """The groups, with what the trees say of them, if there are trees."""
     table = _labelled(named)
     if subject.has_trees:
@@ -184,8 +184,8 @@ def permuted(
     scoring: Any,
     n_repeats: int,
     random_state: Any,
-    table: Table,
-) -> Table:
+    table: NamedArrays,
+) -> NamedArrays:
     """The table of these groups, with their permutation importances and sorted by them."""
     check_count("n_repeats", n_repeats, 1)
     seen = None
@@ -211,7 +211,7 @@ def permuted(
             _by_row(swapper, data, loss) if loss else _by_scorer(swapper, data, scoring)
         )
     name = "oob_permutation" if out_of_bag else "permutation"
-    return Table({**table, name: figures[0], "standard_error": figures[1]}).sorted_by(name)
+    return NamedArrays({**table, name: figures[0], "standard_error": figures[1]}).sorted_by(name)
 
 
 def _by_row(swapper: Swapper, data: TrainingTable, loss: RowLoss) -> Array:

@@ -21,9 +21,9 @@ from quickwood.explain.figures import (
     spare_ticks,
 )
 from quickwood.explain.importance import importances
+from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.provenance import origin_of
-from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of
-from quickwood.explain.table import Table
+from quickwood.explain.subject import Subject, check_count, subject_of, thinned_rows
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.selection.splits import Validation
 
@@ -54,7 +54,7 @@ def plot_importances(
 ) -> Axes:
     """Bars for a model, or for a table from `importances`. Whiskers are two standard errors."""
     check_count("top", top, 1)
-    table = model if isinstance(model, Table) else importances(model, X, y)
+    table = model if isinstance(model, NamedArrays) else importances(model, X, y)
     offered = [name for name in _MEASURES if name in table]
     if (measure := measure or offered[0]) not in offered:
         raise ValueError(f"measure must be one of {offered}, not {measure!r}")
@@ -98,7 +98,7 @@ def draw_dependence(
     shown = np.sort(np.argsort(-np.ptp(average, axis=0), kind="stable")[:_MOST_OUTPUTS]).tolist()
     shown = shown if output is None else [subject.output_number(output, len(names))]
     own = curves[
-        sample_rows(len(curves), _MOST_CURVES * (individual and len(shown) == 1)), :, shown[0]
+        thinned_rows(len(curves), _MOST_CURVES * (individual and len(shown) == 1)), :, shown[0]
     ].T
     colours = [BLUE] if len(shown) == 1 else [f"C{index}" for index in range(len(shown))]
     what = "Probability" if subject.classes else "Prediction"

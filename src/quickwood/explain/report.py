@@ -18,6 +18,7 @@ from quickwood.explain.curve import measured_curve, out_of_bag_predictions
 from quickwood.explain.dependence import dependence_of
 from quickwood.explain.figures import bar_height
 from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
+from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.report_scores import Chart, ScoreSection, class_scores, regression_scores
@@ -27,11 +28,10 @@ from quickwood.explain.subject import (
     Subject,
     by_rows,
     keep_rows,
-    sample_rows,
     subject_of,
     take_rows,
+    thinned_rows,
 )
-from quickwood.explain.table import Table
 from quickwood.explain.unseen_rows import Evidence, evidence_for
 from quickwood.explain.usage import unseen_notes, unseen_shares, unused_notes
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
@@ -121,7 +121,7 @@ def _sampled(subject: Subject, data: TrainingTable, most: int, walks: float) -> 
     """At most `most` rows, and fewer if they would make more than `walks` walks down a tree."""
     n_trees = subject.ensemble.n_trees if subject.has_trees else 1000
     return keep_rows(
-        data, sample_rows(len(data.targets), int(np.clip(walks / max(1, n_trees), 300, most)))
+        data, thinned_rows(len(data.targets), int(np.clip(walks / max(1, n_trees), 300, most)))
     )
 
 
@@ -202,7 +202,7 @@ def _facts(subject: Subject, data: TrainingTable) -> list[str]:
     return facts
 
 
-def _importance_charts(subject: Subject, data: TrainingTable, table: Table) -> list[Chart]:
+def _importance_charts(subject: Subject, data: TrainingTable, table: NamedArrays) -> list[Chart]:
     height = max(2.5, bar_height(min(_TOP_COLUMNS, len(table["column"]))))
 
     metric = default_metric(subject, data)
@@ -225,7 +225,7 @@ def _importance_charts(subject: Subject, data: TrainingTable, table: Table) -> l
         steps = 1 + len(trees.column) * (1 if subject.is_binary else min(4, trees.values.shape[1]))
         room = (1 << 24) // (data.matrix.shape[1] * subject.ensemble.n_outputs)
         if (n_rows := min(500, room, _SHAP_STEPS // steps)) >= 100:
-            cells = take_rows(data.matrix, sample_rows(len(data.targets), n_rows))
+            cells = take_rows(data.matrix, thinned_rows(len(data.targets), n_rows))
             values = model_shap(subject, cells)
             caption = f"How far each column moves the predictions of {counted(len(cells), 'row')}."
             charts.append(

@@ -35,7 +35,7 @@ _OTHER_CODE = 63
 _LARGE_SET = 4  # Beside MISSING_LEFT and CATEGORICAL in a node's kind; the group is above them.
 
 
-class Block(NamedTuple):
+class SwappedRows(NamedTuple):
     cells: Floats  # (rows, used columns, LANES), and then the first lane again, to spare the cache.
     n_cells: int  # In a row.
     n_rows: int
@@ -115,7 +115,9 @@ def _sides(
 
 
 @inline
-def _fork(trees: Trees, nodes: Ints, tree: int, block: Block, work: Scratch, is_plain: bool) -> int:
+def _fork(
+    trees: Trees, nodes: Ints, tree: int, block: SwappedRows, work: Scratch, is_plain: bool
+) -> int:
     """Walk the rows themselves, start a walker wherever a donor turns off, and count those."""
     active, sides = on_stack(BLOCK_ROWS, np.int32), on_stack(BLOCK_ROWS, np.int32)
     first, places, donors = trees.split_start[tree], work.places, (2 << block.n_donors) - 2
@@ -154,7 +156,7 @@ def _fork(trees: Trees, nodes: Ints, tree: int, block: Block, work: Scratch, is_
 
 @inline
 def _finish(
-    trees: Trees, nodes: Ints, end: int, block: Block, work: Scratch, is_plain: bool
+    trees: Trees, nodes: Ints, end: int, block: SwappedRows, work: Scratch, is_plain: bool
 ) -> None:
     """Take every walker to its leaf, in short loops that each wait for one load at most."""
     names, places = on_stack(_WALKERS, np.int32), on_stack(_WALKERS, np.int32)
@@ -193,7 +195,7 @@ def rewalk(
     nodes: Ints,
     values: Floats,
     entries: Entries,
-    block: Block,
+    block: SwappedRows,
     work: Scratch,
     is_plain: bool,
 ) -> None:

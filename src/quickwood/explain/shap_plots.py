@@ -20,7 +20,7 @@ from quickwood.explain.figures import (
     spare_ticks,
 )
 from quickwood.explain.shap import model_shap
-from quickwood.explain.subject import Subject, check_count, sample_rows, subject_of, take_rows
+from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.explain.wording import running_sum
 from quickwood.runtime.arrays import Floats
 
@@ -45,7 +45,7 @@ def plot_shap_summary(
     subject = subject_of(model)
     subject.terms()
     matrix = subject.encode(X)
-    cells = take_rows(matrix, sample_rows(matrix.shape[0], max_rows))
+    cells = take_rows(matrix, thinned_rows(matrix.shape[0], max_rows))
     return draw_summary(subject, cells, model_shap(subject, cells), output, top, ax)
 
 

@@ -226,7 +226,7 @@ def check_count(argument: str, value: object, least: int) -> None:
         raise ValueError(f"{argument} must be a whole number from {least} up, not {value!r}")
 
 
-def sample_rows(n_rows: int, most: int) -> Ints:
+def thinned_rows(n_rows: int, most: int) -> Ints:
     """At most `most` row numbers, ascending, and the same each time."""
     if n_rows <= most:
         return np.arange(n_rows)

@@ -162,7 +162,7 @@ class Rewalker(Swapper):
                 lanes[..., lane] = self._donated(rows, donor_rows)
             own = np.zeros((n_rows, ensemble.n_outputs))
             changes.append(np.zeros((n_rows, n_groups, len(donors), ensemble.n_outputs)))
-            block = rewalk.Block(
+            block = rewalk.SwappedRows(
                 cells, n_cells, n_rows, len(donors), n_groups, seen, own, changes[-1]
             )
             is_plain = len(trees.set_start) == 1 and not np.isnan(cells).any()

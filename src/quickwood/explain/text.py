@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.outline import Outline
 from quickwood.explain.subject import check_count, subject_of
-from quickwood.explain.table import Table
 from quickwood.explain.wording import exact
 from quickwood.runtime.files import atomic_write
 
@@ -105,7 +105,7 @@ def to_frame(model: Any, tree: int | None = None, *, backend: str = "pandas") ->
     """A row for every node, of every tree or of one, as a "pandas", "polars" or "pyarrow" frame."""
     parts = [_node_columns(outline) for outline in _outlines(model, tree)]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return Table(columns).to_frame(backend)
+    return NamedArrays(columns).to_frame(backend)
 
 
 def _node_columns(outline: Outline) -> dict[str, Any]:

@@ -6,13 +6,13 @@ from quickwood.explain.wording import one_line, rounded
 from quickwood.runtime.arrays import Array
 
 
-class Table(dict[str, Array]):
+class NamedArrays(dict[str, Array]):
     """Arrays of one length, by name. The first labels the rows."""
 
-    def sorted_by(self, name: str) -> "Table":
+    def sorted_by(self, name: str) -> "NamedArrays":
         """Largest first."""
         order = (-self[name]).argsort(kind="stable")
-        return Table({key: values[order] for key, values in self.items()})
+        return NamedArrays({key: values[order] for key, values in self.items()})
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """The table as a "pandas", "polars" or "pyarrow" frame."""
