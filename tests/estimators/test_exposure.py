@@ -105,7 +105,7 @@ def test_a_bad_exposure_is_refused_with_its_row(years, cause):
         ({"exposure_column": "days"}, X, "exposure_column='days' is not a column"),
         ({"exposure_column": "town"}, X, "exposure_column must hold numbers"),
         ({"offset_column": "years"}, X, "same column twice"),
-        ({"offset_column": ["age", "power"]}, X, "for each of the model's 1 raw"),
+        ({"offset_column": ["age", "power"]}, X, "for each of the 1 raw"),
         ({}, X.assign(years=0), "target above 0 from an exposure of 0"),
         ({}, X[["age", "years"]].to_numpy(), "give a position"),
     ],
@@ -204,3 +204,16 @@ def test_members_find_their_exposure_in_the_table(model):
 def test_bagging_draws_no_columns_from_under_an_exposure():
     with pytest.raises(ValueError, match="exposure_column must reach"):
         qw.BaggingRegressor(poisson(), max_features=0.5).fit(X, CLAIMS)
+
+
+def test_dates_and_text_leave_the_exposure_in_its_place():
+    words = np.random.default_rng(0).choice(["old red van", "new blue car", "red car"], len(X))
+    table = X.assign(
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(X.index, "D"),
+        note=[f"{text} number {row}" for row, text in enumerate(words)],
+        years=np.where(X.index % 50, YEARS, 0),
+    )
+    model = poisson(n_estimators="auto").fit(table, CLAIMS * (table["years"] > 0))
+    assert_allclose(model.predict(table), table["years"] * model.predict(table.assign(years=1)))
+    values = model.shap_values(table)
+    assert_allclose(np.exp(values.sum(axis=1) + model.expected_value_), model.predict(table))

@@ -291,6 +291,27 @@ def test_an_offset_is_xgboost_s_base_margin(source, task, tmp_path):
     expected = getattr(source, method)(X, base_margin=margin)
     assert_allclose(getattr(converted, method)(X, offset=margin), expected, rtol=1e-5)
     assert_agree(converted, source, NEW)
+    with pytest.raises(ValueError, match="warm_start takes no offset"):
+        converted.set_params(warm_start=True, n_estimators=9).fit(X, TARGETS[task], offset=margin)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lgb.LGBMClassifier(**LGB, sigmoid=0.7),
+        lgb.LGBMClassifier(**LGB, boosting_type="rf", subsample=0.7, subsample_freq=1),
+        ensemble.GradientBoostingClassifier(**SMALL, loss="exponential"),
+    ],
+    ids=name_of,
+)
+def test_raw_scores_keep_the_source_s_unit(source, tmp_path):
+    table = np.nan_to_num(CODES)
+    qw.convert(source.fit(table, TARGETS["binary"])).save(tmp_path / "model.qw")
+    converted, is_lightgbm = qw.load(tmp_path / "model.qw"), hasattr(source, "booster_")
+    raw = source.predict(table, raw_score=True) if is_lightgbm else source.decision_function(table)
+    assert_allclose(converted.decision_function(table), raw)
+    assert_allclose(converted.decision_function(table, offset=2), raw + 2)
+    assert_allclose([*converted.staged_decision_function(table)][-1], raw)
 
 
 @pytest.mark.parametrize("source", [xgb.XGBRegressor(**XGB), lgb.LGBMRegressor(**LGB)], ids=name_of)

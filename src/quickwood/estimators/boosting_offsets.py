@@ -116,5 +116,7 @@ def check_same_offsets(earlier: Ensemble, sources: OffsetColumns, has_offset: bo
     """The trees so far were fitted on top of the model's offsets, so a warm start keeps those."""
     if [one._replace(mean=0.0) for one in earlier.offset_columns] != list(sources):
         raise ValueError("warm_start must go on with the model's exposure_column and offset_column")
+    if has_offset and (earlier.offset_replaces_base or earlier.margin_unit != 1):
+        raise ValueError("warm_start takes no offset here: the model's source reads it another way")
     if earlier.needs_offset and not has_offset:
         raise ValueError("warm_start needs offset=, as the model was fitted with one")
