@@ -110,6 +110,17 @@ def test_a_constrained_date_gets_no_parts(dated):
     assert (np.diff(curves, axis=1) >= 0).all()
 
 
+def test_interaction_groups_keep_a_date_with_its_parts(dated):
+    X, y, _ = dated
+    model = qw.GradientBoostingRegressor(n_estimators=20, interaction_cst=[["opened"], ["closed"]])
+    assert "hour(opened)" in feature_names(model.fit(X, y))
+    other = X.assign(closed=X["closed"].array[::-1])
+    np.testing.assert_allclose(
+        model.shap_values(X)[:, 0], model.shap_values(other)[:, 0], atol=1e-9
+    )
+    assert model.feature_importances_[0] > 0.1
+
+
 def test_dependence_on_a_date_moves_its_parts(dated):
     X, _, model = dated
     grid = pd.to_datetime(["2022-06-01 03:00", "2022-06-01 15:00"]).tz_localize("Europe/Berlin")

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from quickwood.data.binning import sample_rows
+from quickwood.features.lookup_choice import FOLDS
 from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
 from quickwood.grow.boost.derivation import derive
 from quickwood.grow.boost.extension import KINDS, Extension
@@ -15,7 +16,6 @@ from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run
 from quickwood.grow.boost.shared import SharedBooster
 from quickwood.grow.boost.state import Rules
-from quickwood.grow.boost.statistics import FOLDS
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees
 from quickwood.objectives.averages import weight_unit
@@ -35,13 +35,27 @@ class Part(NamedTuple):
     targets: Floats
     weights: Floats
     offset: Floats | None  # (rows, outputs).
+    # With text features: `TrainingTable.relearn`, and each row's number for it.
+    relearn: Callable[[Ints, Array], dict[int, Array]] | None = None
+    numbers: Ints | None = None
 
     def take(self, rows: Ints) -> "Part":
         """Some rows, ascending. The first so many are a view."""
         chosen = slice(len(rows)) if rows[-1] == len(rows) - 1 else rows
         matrix = self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.tocsr()
         offset = None if self.offset is None else self.offset[chosen]
-        return Part(matrix[chosen], self.targets[chosen], self.weights[chosen], offset)
+        numbers = None if self.numbers is None else self.numbers[chosen]
+        targets, weights = self.targets[chosen], self.weights[chosen]
+        return Part(matrix[chosen], targets, weights, offset, self.relearn, numbers)
+
+    def learned_from(self, is_learned: Array) -> "Part":
+        """The same rows, with text features that only the marked rows' targets have fed."""
+        if self.relearn is None or self.numbers is None:
+            return self
+        matrix = self.matrix.copy(order="K")
+        for column, values in self.relearn(self.numbers, is_learned).items():
+            matrix[:, column] = values
+        return self._replace(matrix=matrix)
 
 
 # Makes, for some rows, the function that scores their raw scores.
@@ -117,10 +131,17 @@ class LocalBackend:
         """The same back end for some of the training rows."""
         if len(rows) == self.n_rows:
             return self
-        parts = [self.parts[0].take(rows), *self.parts[1:]]
-        taken = dataclasses.replace(self, parts=parts, splitter=self.splitter.take(rows))
-        vars(taken)["unit"] = self.unit  # So that the folds' scores compare.
-        return taken
+        return self._with(self.parts[0].take(rows), self.splitter.take(rows))
+
+    def _with(self, part: Part, splitter: Splitter) -> Self:
+        changed = dataclasses.replace(self, parts=[part, *self.parts[1:]], splitter=splitter)
+        vars(changed)["unit"] = self.unit  # So that the folds' scores compare.
+        return changed
+
+    def _holding_out(self, is_held_out: Array) -> Self:
+        """The same back end, with no trace of these rows' targets in its table."""
+        part = self.parts[0].learned_from(~is_held_out)
+        return self if part is self.parts[0] else self._with(part, self.splitter)
 
     def sample(self, n_rows: int) -> Self:
         return dataclasses.replace(self.take(sample_rows(self.n_rows, n_rows)), on_gpu=None)
@@ -138,7 +159,8 @@ class LocalBackend:
             is_held_out = np.bincount(held_out, minlength=self.n_rows) > 0
             rows = np.flatnonzero(is_held_out | (np.bincount(train, minlength=self.n_rows) > 0))
             seen = len(train) / self.n_rows
-            sets.append(_LocalSet(self.take(rows), is_held_out[rows], seen, configs, deadline))
+            backend = self.take(rows)._holding_out(is_held_out[rows])
+            sets.append(_LocalSet(backend, is_held_out[rows], seen, configs, deadline))
         if not sets:
             kind = "sample(s)" if self.splitter.groups is None else "samples in too few groups"
             raise ValueError(f"Early stopping cannot split {self.n_rows} {kind} for validation")

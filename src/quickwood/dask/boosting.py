@@ -10,12 +10,14 @@ import numpy as np
 from quickwood.dask import binning
 from quickwood.dask.binning import Recipe, Source, Study, Summary, joined
 from quickwood.dask.booster import ClusterBooster
+from quickwood.dask.expansion import with_features
 from quickwood.dask.partitions import Partition, Partitions
 from quickwood.dask.survey import Reader, stack_rows
 from quickwood.data.binning import choose_bins, sample_rows
 from quickwood.data.limits import MAX_ROWS, check_limit
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.boosting_fit import fitted_state
+from quickwood.estimators.parameters import wanted_features
 from quickwood.grow.boost.loss_rows import weight_format
 from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run
@@ -26,7 +28,7 @@ from quickwood.objectives import averages
 from quickwood.predict.scores import predict
 from quickwood.runtime.threads import thread_count
 from quickwood.selection.backend import Backend, Learner, TrainingSet
-from quickwood.selection.config import Config
+from quickwood.selection.config import Config, Request
 from quickwood.selection.procedure import fit_booster
 
 
@@ -81,26 +83,32 @@ class ClusterBackend:
 
     def __init__(self, model: Any, tables: list[tuple[Partitions, Reader]]) -> None:
         (partitions, reader), outline = tables[0], tables[0][1].outline()
-        self._cluster, self._reader, self.n_rows = partitions.cluster, reader, reader.n_rows
+        self._cluster, self.n_rows = partitions.cluster, reader.n_rows
         self._total_rows = sum(own.n_rows for _, own in tables)
         check_limit(self._total_rows, MAX_ROWS, "rows")
         objective = model._objective(outline)
         target_range = np.concatenate([own.target_range for _, own in tables])
         objective.check_targets(target_range)
-        request = model._request(objective, len(reader.schema.n_levels), len(tables) > 1)
-        self.request = dataclasses.replace(request, may_derive=False)
-        config = self.request.config(reader.n_rows)
-        self.config = config = config.replace(n_folds=1)
         self.unit = objective.unit_for(target_range)
         self.objective = objective.in_units(self.unit)
-        self._fixed_rules = model._fixed_rules(outline, objective)
         (self._seed,) = draw_seeds(model.random_state, 1)
+
+        def request_for(n_columns: int) -> Request:
+            request = model._request(objective, n_columns, len(tables) > 1)
+            return dataclasses.replace(request, may_derive=False)
+
+        config = request_for(reader.schema.width).config(reader.n_rows)
         share = config.validation_fraction * (config.early_stopping and len(tables) == 1)
-        shares = [share / reader.n_rows if share >= 1 else share, 1.0]
-        self._sources = [
-            (own, Source(its_reader, its_share, self._seed))
-            for (own, its_reader), its_share in zip(tables, shares, strict=False)
-        ]
+        source = Source(reader, share / reader.n_rows if share >= 1 else share, self._seed)
+        wanted = wanted_features(model, outline)
+        self.reader = reader = with_features(partitions, reader, wanted, source.held_out)
+        self._sources = [(partitions, dataclasses.replace(source, reader=reader))]
+        for own, its_reader in tables[1:]:
+            its_reader = dataclasses.replace(its_reader, schema=reader.schema)
+            self._sources.append((own, Source(its_reader, 1.0, self._seed)))
+        self.request = request_for(reader.schema.width)
+        self.config = config = self.request.config(reader.n_rows).replace(n_folds=1)
+        self._fixed_rules = model._fixed_rules(reader.outline(), objective)
         self.recipe, self._studies = self._study()
         self.booster = ClusterBooster(self._cluster, self.rules(config))
 
@@ -108,14 +116,14 @@ class ClusterBackend:
         return config.rules(self._fixed_rules, self.n_rows, self.objective.gradient_unit(self.unit))
 
     def _classes_held_out_whole(self, studies: list[Study]) -> tuple[int, ...]:
-        if not self._reader.classes:
+        if not self.reader.classes:
             return ()
         kept, held = np.sum([(one.training.weights, one.held_out.weights) for one in studies], 0)
         return tuple(np.flatnonzero((kept == 0) & (held > 0)).tolist())
 
     def _study(self) -> tuple[Recipe, list[Study]]:
         """The studies are those of the training table's partitions, without their samples."""
-        reader, sampled = self._reader, sample_rows(self._reader.n_rows)
+        reader, sampled = self.reader, sample_rows(self.reader.n_rows)
         futures = [
             partitions.submit(binning.study, (source, sampled), [[i] for i in source.reader.filled])
             for partitions, source in self._sources
@@ -171,7 +179,7 @@ class ClusterBackend:
         raise NotImplementedError("Only trials take a sample, and a cluster runs none")
 
     def shortfall(self, ensemble: Ensemble) -> float:
-        (partitions, _), reader = self._sources[0], self._reader
+        (partitions, _), reader = self._sources[0], self.reader
         futures = partitions.submit(_totals, (reader, ensemble), [[i] for i in reader.filled])
         wanted, found = np.sum(self._cluster.results(futures), axis=0)
         if self.objective.link == "exp":

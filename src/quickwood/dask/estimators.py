@@ -9,11 +9,13 @@ import dask
 from quickwood.dask import lazy
 from quickwood.dask.boosting import ClusterBackend
 from quickwood.dask.cluster import Cluster
+from quickwood.dask.expansion import with_features
 from quickwood.dask.forest import ClusterForest
 from quickwood.dask.partitions import Partitions
 from quickwood.dask.survey import agree
 from quickwood.estimators import boosting, forest
 from quickwood.estimators.base import TreeModel
+from quickwood.estimators.parameters import wanted_features
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.registry import REGRESSION_LOSSES
 from quickwood.runtime.files import FilePath
@@ -73,6 +75,7 @@ class _Forest(_OnDask):
             raise ValueError("max_samples cannot be set if bootstrap=False")
         partitions = Partitions(Cluster(self.n_jobs), X, y, sample_weight)
         reader = agree(partitions, self)
+        reader = with_features(partitions, reader, wanted_features(self, reader.outline()))
         return self._set_fitted(reader.outline(), **ClusterForest(self, partitions, reader).run())
 
 
@@ -119,7 +122,8 @@ class _Boosting(_OnDask):
                 raise ValueError("X_val and y_val must be given together")
             validation = Partitions(cluster, X_val, y_val, sample_weight_val)
             tables.append((validation, agree(validation, self, reader)))
-        return self._set_fitted(reader.outline(), **ClusterBackend(self, tables).fit(started))
+        backend = ClusterBackend(self, tables)
+        return self._set_fitted(backend.reader.outline(), **backend.fit(started))
 
 
 class RandomForestClassifier(_Forest, _Classifier, forest.RandomForestClassifier):

@@ -169,6 +169,10 @@ class Reader:
     class_weight: Any
     starts: Ints  # The number in the whole table of each partition's first row, then the end.
     target_range: Floats
+    # The rows that text scores were learned from, ascending, and their out-of-fold values in the
+    # last columns.
+    learned_rows: Ints | None = None
+    learned_cells: Array | None = None
 
     @property
     def n_rows(self) -> int:
@@ -181,7 +185,7 @@ class Reader:
 
     def outline(self) -> TrainingTable:
         """Stands for the whole table where parameters are checked. It holds no rows."""
-        matrix = np.zeros((0, len(self.schema.columns)))
+        matrix = np.zeros((0, self.schema.width))
         targets, weights = self.target_range[:, None], np.broadcast_to(1.0, self.n_rows)
         return TrainingTable(self.schema, matrix, targets, weights, self.classes, None, self.n_rows)
 
@@ -194,6 +198,10 @@ class Reader:
             start, stop = self.starts[partition.number :][:2]
             if len(table.weights) != stop - start:
                 raise ValueError("its rows change each time that it is computed; persist the table")
+        if self.learned_rows is not None and self.learned_cells is not None:
+            own = slice(*np.searchsorted(self.learned_rows, [start, stop]))
+            first_column = self.schema.width - self.learned_cells.shape[1]
+            table.matrix[self.learned_rows[own] - start, first_column:] = self.learned_cells[own]
         return table
 
 

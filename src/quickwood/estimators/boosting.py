@@ -24,6 +24,7 @@ from quickwood.estimators.boosting_offsets import (
     trees_alone,
 )
 from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
+from quickwood.estimators.parameters import wanted_features
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.outputs import squeezed
 from quickwood.model.trees import slice_trees
@@ -37,6 +38,7 @@ from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import predict_raw, predict_shares
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.selection.config import Config
+from quickwood.selection.expansion import continued, expand, given_rows
 from quickwood.selection.procedure import shifted
 
 
@@ -46,7 +48,8 @@ def _kept(values: Array, table: TrainingTable) -> Array:
 
 def _part(table: TrainingTable, offset: Floats | None, objective: Objective) -> Part:
     objective.check_targets(table.targets[:, 0])
-    return Part(table.matrix, table.targets[:, 0], table.weights, offset)
+    numbers = None if table.relearn is None else given_rows(table)
+    return Part(table.matrix, table.targets[:, 0], table.weights, offset, table.relearn, numbers)
 
 
 def _read_groups(groups: Any, table: TrainingTable) -> Array:
@@ -89,6 +92,7 @@ class GradientBoosting(BoostingParameters, TreeModel):
         earlier = self.ensemble_ if self.warm_start and self.__sklearn_is_fitted__() else None
         known = {"schema": self.schema_, "classes": self._known_classes()} if earlier else {}
         table = self._read(X, y, sample_weight, **known)
+        table = continued(table, self.n_jobs) if earlier else self._expand(table, groups)
         objective = self._objective(table)
         sources = find_offset_columns(
             self.exposure_column, self.offset_column, table.schema, objective
@@ -139,6 +143,12 @@ class GradientBoosting(BoostingParameters, TreeModel):
         if n_rounds < self.n_iter_:
             raise ValueError(f"warm_start needs n_estimators of at least the {self.n_iter_} fitted")
         return n_rounds > self.n_iter_
+
+    def _expand(self, table: TrainingTable, groups: Any) -> TrainingTable:
+        # Text features would tie the later fits of a warm start to these very rows.
+        wanted = wanted_features(self, table, reads_text=not self.warm_start)
+        groups = None if groups is None else _read_groups(groups, table)
+        return expand(table, wanted, groups, self.n_jobs)
 
     def _known_classes(self) -> tuple[Array, ...]:
         return (self.classes_,) if is_classifier(self) else ()

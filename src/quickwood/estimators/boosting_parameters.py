@@ -23,7 +23,7 @@ _POSITIVE = Interval(Real, 0, np.inf, closed="neither")
 _NOT_NEGATIVE = Interval(Real, 0, np.inf, closed="left")
 _SHARED = (
     "max_depth", "monotonic_cst", "categorical_features", "min_category_rows", "random_state",
-    "n_jobs", "verbose", "warm_start",
+    "n_jobs", "verbose", "warm_start", "date_features", "text_features",
 )  # fmt: skip
 
 BOOSTING_CONSTRAINTS: dict[str, Any] = {
@@ -66,6 +66,9 @@ class BoostingParameters:
         The smallest sum of hessians in a leaf.
     l1_regularization : float
         The penalty on the size of a leaf's value.
+    date_features, text_features : "auto", False, or names, positions or a mask
+        The dates whose hour, weekday and other parts are learned from; and likewise for the words
+        of free text.
     derived_columns : bool
         Whether to add counts and mean targets of categories, and combine pairs of columns.
     shared_trees : bool
@@ -99,6 +102,8 @@ class BoostingParameters:
     colsample_bytree: float = 1.0
     max_bins: int | str = "auto"
     categorical_features: Any = None
+    date_features: Any = "auto"
+    text_features: Any = "auto"
     min_category_rows: int = 2
     exposure_column: str | int | None = None
     offset_column: Any = None
@@ -175,4 +180,5 @@ class BoostingParameters:
             ]
         except (KeyError, TypeError) as error:
             raise ValueError(f"interaction_cst must be groups of columns of X: {error}") from None
-        return [*groups, sorted(set(range(len(schema.columns))).difference(*groups))]
+        groups.append(sorted(set(range(len(schema.columns))).difference(*groups)))
+        return list(map(schema.with_features_of, groups))

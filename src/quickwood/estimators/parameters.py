@@ -23,10 +23,6 @@ _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 _MOST_FULL_CLASSES = 32
 _SAME_CRITERION = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 
-FEATURE_CONSTRAINTS: dict[str, Any] = {
-    name: ["array-like", "boolean", StrOptions({"auto"})]
-    for name in ("date_features", "text_features")
-}
 CONSTRAINTS: dict[str, Any] = {
     "splitter": [StrOptions({"best", "random"})],
     "max_depth": [_COUNT, None],
@@ -39,7 +35,8 @@ CONSTRAINTS: dict[str, Any] = {
     "ccp_alpha": [_NOT_NEGATIVE],
     "monotonic_cst": ["array-like", dict, None],
     "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
-    **FEATURE_CONSTRAINTS,
+    "date_features": ["array-like", "boolean", StrOptions({"auto"})],
+    "text_features": ["array-like", "boolean", StrOptions({"auto"})],
     "categorical_split": [StrOptions({"binary", "multiway"})],
     "min_category_rows": [_COUNT],
     "random_state": ["random_state"],

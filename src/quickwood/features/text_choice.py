@@ -32,14 +32,16 @@ _PIECES = re.compile(r"[0-9A-Za-z\u00c0-\U0010ffff]+")
 
 
 def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
-    """Whether levels with these counts of rows are made of words, and too varied for categories.
-
-    Ids and codes are not: they are short, have digits in them, or are one word and a number.
-    """
+    """Whether levels with these counts of rows are made of words, and too varied for categories."""
     used = np.flatnonzero(counts)
     if len(used) < _FEWEST_TEXTS or counts[counts < _RARE_ROWS].sum() < _RARE_SHARE * counts.sum():
         return False
-    sample = [str(levels[index])[:200] for index in used[:: 1 + len(used) // 500].tolist()]
+    return is_wordy([str(levels[index]) for index in used[:: 1 + len(used) // 500].tolist()])
+
+
+def is_wordy(texts: Sequence[str]) -> bool:
+    """Ids and codes are not: they are short, have digits in them, or are one word and a number."""
+    sample = [text[:200] for text in texts[:: 1 + len(texts) // 1000]]
     wordings = [[piece for piece in _PIECES.findall(text) if _is_word(piece)] for text in sample]
     if np.mean([len(words) for words in wordings]) >= 2:
         return True
@@ -159,9 +161,17 @@ class TextStudy:
         return every[firsts[kept]], counts[kept].astype(np.int32)
 
     def learn(
-        self, aims: Aims, weights: Floats, folds: Ints, most_words: int = _MOST_WORDS
+        self,
+        aims: Aims,
+        weights: Floats,
+        folds: Ints,
+        wanted: Ints | slice,
+        most_words: int = _MOST_WORDS,
     ) -> tuple[Text, Floats]:
-        """The feature, and its (width, rows) values. Rows with no weight are scored as new."""
+        """The feature, and its values for the `wanted` rows, of shape (width, rows).
+
+        A row with no weight feeds nothing, and is scored as a new row is.
+        """
         n_studied, text_of_row = len(self._studied), self._text_of_row
         rows = np.flatnonzero((weights > 0) & (text_of_row >= 0) & (text_of_row < n_studied))
         texts, cells = text_of_row[rows], text_of_row[rows] * LANES + folds[rows]
@@ -175,13 +185,14 @@ class TextStudy:
 
         totals = by_lane(weights)
 
-        def fit_score(score: int, _: int) -> tuple[float, Float32s, Floats]:
+        def fit_score(score: int, _: int) -> tuple[float, Float32s, Floats, Floats]:
             sums = by_lane(weights * aims.values[score, rows])
             goals, bases = _goals(sums, totals, aims.are_classes)
             models, scores = fit_lanes(self._rows, len(self._keys), goals)
-            return bases[-1], models[:, -1].copy(), (scores + bases).ravel()[cells]
+            scores += bases
+            return bases[-1], models[:, -1].copy(), scores[:, -1].copy(), scores.ravel()[cells]
 
-        bases, models, out_of_fold = zip(
+        bases, models, as_new, out_of_fold = zip(
             *run_tasks(fit_score, len(aims.labels), self._n_threads), strict=True
         )
         numbers = self._telling_words(texts, aims.values[:, rows], weights)[:most_words]
@@ -189,22 +200,22 @@ class TextStudy:
             (self._source,), self._keys, self._counts, n_studied, np.column_stack(models).ravel(),
             np.array(bases), aims.labels, tuple(map(self._word, numbers)), numbers, 0,
         )  # fmt: skip
-        values = self._values(feature, rows)
+        values = self._by_text(feature, np.array(as_new), text_of_row[wanted])[:, text_of_row]
         values[: len(models), rows] = out_of_fold
-        return feature, values
+        return feature, values[:, wanted]
 
-    def _values(self, feature: Text, learned_rows: Ints) -> Floats:
-        """The feature's values, but for the scores of texts that only the learned rows have."""
-        n_studied, n_scores = len(self._studied), len(feature.labels)
-        by_text = np.zeros((feature.width, n_studied + len(self._others) + 1), np.float32)
-        by_text[n_scores, :n_studied], by_text[:, -1] = self._lengths, np.nan
+    def _by_text(self, feature: Text, scores: Array, wanted: Ints) -> Float32s:
+        """The feature's values for the studied texts, the `wanted` others, and lastly a gap."""
+        n_studied, n_scores = len(self._studied), len(scores)
+        values = np.zeros((feature.width, n_studied + len(self._others) + 1), np.float32)
+        values[:n_scores, :n_studied], values[n_scores, :n_studied] = scores, self._lengths
         words, users = self._word_uses
         for column, number in enumerate(feature.word_numbers, n_scores + 1):
-            by_text[column, users[words == number]] = 1
-        new = np.unique(np.delete(self._text_of_row, learned_rows))
-        new, every = new[new >= 0], self._studied + self._others
-        by_text[:, new] = feature.describe([every[i] for i in new.tolist()], self._n_threads).T
-        return by_text[:, self._text_of_row]
+            values[column, users[words == number]] = 1
+        others = np.unique(wanted[wanted >= n_studied])
+        texts = [self._others[index] for index in (others - n_studied).tolist()]
+        values[:, others], values[:, -1] = feature.describe(texts, self._n_threads).T, np.nan
+        return values
 
     def _telling_words(self, texts: Ints, aims: Floats, weights: Floats) -> Int32s:
         """The numbers of the words whose presence moves some aim beyond doubt, best first."""

@@ -16,12 +16,6 @@ Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
 Layout = TypeVar("Layout")
 
 
-from quickwood.features.lookup import Lookup  # noqa: E402
-from quickwood.features.weighted_sum import WeightedSum as WeightedSum  # noqa: E402
-
-AnyDerived, DerivedColumn = CellFeature, Lookup
-
-
 class OffsetColumn(NamedTuple):
     """A column of the table that is added to one raw score, and that no tree reads."""
 

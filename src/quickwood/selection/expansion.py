@@ -87,9 +87,17 @@ def date_features(
     return [*filter(None, calendars), *choose_elapsed(varying if wanted.may_pair else [])]
 
 
-def text_candidates(schema: Schema, wanted: Wanted) -> list[int]:
+def text_candidates(table: TrainingTable, wanted: Wanted) -> list[int]:
     """The columns that get text features if they are listed, or else if they look like text."""
-    return _columns("text_features", wanted.text, schema, "category", wanted)
+    columns, source = (
+        _columns("text_features", wanted.text, table.schema, "category", wanted),
+        table.source,
+    )
+    if not (columns and is_automatic(wanted.text)) or source is None:
+        return columns
+    declared = declared_columns(wanted.categories, source.names(), source.shape[1])
+    positions = table.schema.positions(source)
+    return [index for index in columns if positions[index] not in declared]
 
 
 def read_texts(table: TrainingTable, columns: list[int], must_look_so: bool) -> dict[int, Texts]:
@@ -99,14 +107,13 @@ def read_texts(table: TrainingTable, columns: list[int], must_look_so: bool) -> 
         positions = table.schema.positions(table.source)
         for index in columns:
             values = table.source.values(positions[index], True)
-            if values.all_missing():
-                continue
             if not must_look_so or is_like_text(values.levels, level_counts(values)):
                 found[index] = Texts.of(values)
-    return found
+    return {index: texts for index, texts in found.items() if texts.distinct}
 
 
-def _given_rows(table: TrainingTable) -> Ints:
+def given_rows(table: TrainingTable) -> Ints:
+    """Each row's number in the caller's table."""
     return np.arange(len(table.weights)) if table.kept is None else table.kept
 
 
@@ -123,7 +130,7 @@ class TextLearner:
             cells[index] = numbers[own.of_row]  # In order of first use, they would look like time.
         whole = table._replace(matrix=stack_columns(cells, n_threads))
         self._folds = plan_splits(whole, groups=groups).fold_numbers(N_FOLDS, 0)
-        self._weights, self._rows = table.weights, _given_rows(table)
+        self._weights, self._rows = table.weights, given_rows(table)
         self._aims = aims_of(table.targets, table.classes, table.weights)
         self._texts, self._targets, self._n_threads = texts, table.targets, n_threads
         self._studies: dict[int, TextStudy] = {}
@@ -133,7 +140,7 @@ class TextLearner:
         learned = []
         for index, texts in self._texts.items():
             study = TextStudy(index, texts, len(self._aims.labels), self._n_threads)
-            feature, values = study.learn(self._aims, self._weights, self._folds)
+            feature, values = study.learn(self._aims, self._weights, self._folds, slice(None))
             if not must_tell or is_telling(values, self._aims, self._weights):
                 self._studies[index] = study
                 checksum = texts.checksum(self._targets)
@@ -148,10 +155,10 @@ class TextLearner:
         for feature, numbers in schema.placed_features:
             if isinstance(feature, Text):
                 study = self._studies[feature.sources[0]]
-                values = study.learn(self._aims, weights, self._folds, len(feature.words))[1]
+                _, values = study.learn(self._aims, weights, self._folds, rows, len(feature.words))
                 # These rows may support fewer telling words than all the rows do.
                 columns |= dict.fromkeys(numbers, np.zeros(len(rows), np.float32))
-                columns |= zip(numbers, values[:, rows], strict=False)
+                columns |= zip(numbers, values, strict=False)
         return columns
 
 
@@ -167,13 +174,8 @@ def expand(
     added: list[Array] = []
     for feature in features:
         added.extend(feature.compute([table.matrix[:, i] for i in feature.sources], n_threads))
-    candidates, is_auto = text_candidates(schema, wanted), is_automatic(wanted.text)
-    if is_auto and candidates and table.source is not None:
-        source, positions = table.source, schema.positions(table.source)
-        declared = declared_columns(wanted.categories, source.names(), source.shape[1])
-        candidates = [index for index in candidates if positions[index] not in declared]
-    learner = None
-    if texts := read_texts(table, candidates, is_auto):
+    learner, is_auto = None, is_automatic(wanted.text)
+    if texts := read_texts(table, text_candidates(table, wanted), is_auto):
         learner = TextLearner(table, texts, groups, n_threads)
         for text, values in learner.learn(must_tell=is_auto):
             features.append(text)

@@ -6,6 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from quickwood.data.binning import sample_rows
+from quickwood.features.lookup_choice import (
+    MAX_CLASSES,
+    NATIVE_LEVELS,
+    derive_columns,
+    statistic_targets,
+)
 from quickwood.features.weighted_sum import choose_sums
 from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.extension import Extended, Extension
@@ -14,12 +20,6 @@ from quickwood.grow.boost.record import SPLIT
 from quickwood.grow.boost.rounds import Run, Stopping, boost
 from quickwood.grow.boost.shared import SharedBooster
 from quickwood.grow.boost.state import Rules
-from quickwood.grow.boost.statistics import (
-    MAX_CLASSES,
-    NATIVE_LEVELS,
-    derive_columns,
-    statistic_targets,
-)
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 THIN_ROWS = 100  # A level, on average.

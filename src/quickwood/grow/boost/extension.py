@@ -1,5 +1,6 @@
 """Derived columns as a booster learns from them, which differs from what a new row gets."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,14 @@ class Extension(NamedTuple):
     columns: tuple[CellFeature, ...] = ()
     # The first columns' values for each training row; NaN where a row looks its value up.
     own: tuple[Floats, ...] = ()
-    hidden: tuple[int, ...] = ()  # Columns of the table that the means stand in for.
+    hidden: tuple[int, ...] = ()  # Columns of the table that no split may use.
+
+    def hiding(self, columns: Sequence[int]) -> "Extension":
+        """With these hidden too. A derived column that is made from one still shows it."""
+        return self._replace(hidden=(*self.hidden, *columns))
 
     def only(self, numbers: list[int]) -> "Extension":
+        """Some of the derived columns. The hidden ones come back if no means stand in for them."""
         columns = tuple(self.columns[i] for i in numbers)
         own = tuple(self.own[i] for i in numbers if i < len(self.own))
         has_means = any(column.setting == "category_means" for column in columns)

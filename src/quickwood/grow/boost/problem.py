@@ -54,9 +54,9 @@ class Problem:
         weights = self.weights[: matrix.shape[0]]
         return choose_bins(matrix, weights, self.n_levels, limits, self.n_threads)
 
-    def _extended_bins(self, extension: Extension) -> Binning:
+    def _derived_bins(self, extension: Extension) -> Binning:
         """Only the derived columns are sampled, as a copy of a wide table would be large."""
-        table, own = Extended(self.parts[0], extension), self._own_bins
+        table = Extended(self.parts[0], extension)
         rows, step = sample_rows(table.shape[0]), 1 + _BLOCK_CELLS // table.shape[1]
         sample = np.empty((len(rows), len(extension.columns)), order="F")
         for first in range(0, len(rows), step):
@@ -64,19 +64,24 @@ class Problem:
             sample[block] = table[rows[block]][:, len(self.n_levels) :]
         is_pair = [column.setting == "category_pairs" for column in extension.columns]
         limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
-        more = choose_bins(sample, self.weights[rows], 0 * limits, limits, self.n_threads)
-        marks = [*np.split(own.marks, own.start[1:-1]), *np.split(more.marks, more.start[1:-1])]
+        return choose_bins(sample, self.weights[rows], 0 * limits, limits, self.n_threads)
+
+    def _extended_bins(self, extension: Extension) -> Binning:
+        both = [self._own_bins, *([self._derived_bins(extension)] if extension.columns else [])]
+        marks = [own for bins in both for own in np.split(bins.marks, bins.start[1:-1])]
         for column in extension.hidden:
             marks[column] = np.zeros(1)
         start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
-        return Binning(start, np.concatenate(marks), np.append(own.is_category, more.is_category))
+        return Binning(
+            start, np.concatenate(marks), np.concatenate([bins.is_category for bins in both])
+        )
 
     @cached_property
     def _own_features(self) -> Features:
         return Features(self._own_bins, bin_table(self._own_bins, self.parts, self.n_threads), ())
 
     def features(self, extension: Extension) -> Features:
-        if not extension.columns:
+        if not (extension.columns or extension.hidden):
             return self._own_features
         parts = [Extended(self.parts[0], extension)]
         parts += [Extended(part, extension._replace(own=())) for part in self.parts[1:]]

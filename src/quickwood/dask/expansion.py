@@ -1,0 +1,115 @@
+"""Agrees on the features of dates and text: dates from every row, and text from a sample."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from quickwood.dask.partitions import Partition, Partitions
+from quickwood.dask.survey import Reader
+from quickwood.data.copies import row_hashes
+from quickwood.data.tables import DictTable
+from quickwood.data.training import TrainingTable
+from quickwood.features.text_choice import STUDIED_CHARACTERS, is_wordy
+from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.selection import expansion
+from quickwood.selection.expansion import Wanted
+
+_SAMPLE_CELLS = 1 << 23
+# Which of a partition's rows are held out, given the number of its first row and the targets.
+HeldOutRule = Callable[[int, Floats], Array]
+
+
+class _Glance(NamedTuple):
+    """Of one partition, by column."""
+
+    extents: dict[int, Floats]
+    characters: dict[int, int]  # Of the columns that may be text.
+
+
+class _Sample(NamedTuple):
+    rows: Ints  # Their numbers in the whole table.
+    matrix: Array
+    targets: Floats
+    weights: Floats
+    texts: Array  # Objects, as (rows, text columns).
+
+
+def _glance(context: tuple[Reader, Wanted], partition: Partition) -> _Glance:
+    reader, wanted = context
+    table, characters = reader.read(partition), {}
+    candidates = expansion.text_candidates(table, wanted)
+    for index, texts in expansion.read_texts(table, candidates, False).items():
+        if is_wordy(texts.distinct) or not expansion.is_automatic(wanted.text):
+            characters[index] = int(np.array([*map(len, texts.distinct), 0])[texts.of_row].sum())
+    dates = expansion.date_columns(reader.schema, wanted)
+    return _Glance(expansion.date_extents(table, dates), characters)
+
+
+def _sample(
+    context: tuple[Reader, list[int], float, HeldOutRule | None], partition: Partition
+) -> _Sample:
+    """A share of the rows, drawn by what they hold so that copies of a row are drawn together."""
+    reader, columns, share, held_out = context
+    table, start = reader.read(partition), int(reader.starts[partition.number])
+    cells = np.full((len(table.weights), len(columns)), None)
+    hashed = [*table.matrix.T, *table.targets.T]
+    for index, texts in expansion.read_texts(table, columns, False).items():
+        cells[:, columns.index(index)] = np.array([*texts.distinct, None], object)[texts.of_row]
+        sums = [zlib.crc32(text.encode(errors="replace")) for text in texts.distinct]
+        hashed.append(np.array([*sums, 0])[texts.of_row])
+    is_drawn = row_hashes(np.array(hashed, np.float64).T) / 2.0**63 <= share
+    if held_out is not None:
+        is_drawn &= ~held_out(start, table.targets[:, 0])
+    rows = np.flatnonzero(is_drawn)
+    return _Sample(
+        start + rows, table.matrix[rows], table.targets[rows], table.weights[rows], cells[rows]
+    )
+
+
+def _as_table(reader: Reader, columns: list[int], sample: _Sample) -> TrainingTable:
+    blank, names = np.broadcast_to(np.nan, len(sample.rows)), reader.schema.names
+    source = dict.fromkeys(names, blank) | {
+        names[index]: texts for index, texts in zip(columns, sample.texts.T, strict=True)
+    }
+    return reader.outline()._replace(
+        matrix=sample.matrix,
+        targets=sample.targets,
+        weights=sample.weights,
+        source=DictTable(source),
+    )
+
+
+def with_features(
+    partitions: Partitions, reader: Reader, wanted: Wanted, held_out: HeldOutRule | None = None
+) -> Reader:
+    """A reader that appends the features. Text scores are not learned from `held_out` rows."""
+    schema, cluster, groups = reader.schema, partitions.cluster, [[i] for i in reader.filled]
+    dates = expansion.date_columns(schema, wanted)
+    if not (dates or expansion.text_candidates(reader.outline(), wanted)):
+        return reader
+    glances = cluster.results(partitions.submit(_glance, (reader, wanted), groups))
+    extents = {}
+    for index in dates:
+        lowest, highest = np.stack([glance.extents[index] for glance in glances], axis=1)
+        extents[index] = np.array([lowest.min(axis=0), highest.max(axis=0)])
+    features = tuple(expansion.date_features(schema, extents, wanted))
+    dated = dataclasses.replace(reader, schema=dataclasses.replace(schema, features=features))
+    if not (columns := sorted({index for glance in glances for index in glance.characters})):
+        return dated
+    size = max(sum(glance.characters.get(index, 0) for glance in glances) for index in columns)
+    share = min(STUDIED_CHARACTERS / (size + 1), _SAMPLE_CELLS / (reader.n_rows * schema.width))
+    futures = partitions.submit(_sample, (reader, columns, share, held_out), groups)
+    sample = _Sample(*map(np.concatenate, zip(*cluster.results(futures), strict=True)))
+    if not len(sample.rows):
+        return dated
+    only_text = wanted._replace(dates=False, categories=None)
+    learned = expansion.expand(_as_table(reader, columns, sample), only_text)
+    return dataclasses.replace(
+        reader,
+        schema=dataclasses.replace(schema, features=features + learned.schema.features),
+        learned_rows=sample.rows,
+        learned_cells=learned.matrix[:, schema.width :].astype(np.float32),
+    )
