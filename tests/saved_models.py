@@ -40,6 +40,11 @@ def recipes():
         ),
         "forest": (qw.RandomForestClassifier(**small, oob_score=True), "binary"),
         "quantile-forest": (qw.RandomForestRegressor(**small, quantiles=True), "regression"),
+        "monotone-quantile-forest": (
+            qw.RandomForestRegressor(**small, quantiles=True, monotonic_cst={"count": 1}),
+            "regression",
+        ),
+        "many-class-forest": (qw.RandomForestClassifier(**small, class_weight={0: 9}), "many"),
         "voting-extra-trees": (qw.ExtraTreesClassifier(**small, aggregation="vote"), "multiclass"),
         "median-extra-trees": (qw.ExtraTreesRegressor(**small, aggregation="median"), "regression"),
         "bagged-trees": (qw.BaggingClassifier(tree, n_estimators=3, max_features=0.7), "binary"),
@@ -84,6 +89,9 @@ def add_missing():
         model.set_params(random_state=0)
         if name.startswith("from-"):
             model = qw.convert(model.fit(X, targets[task]))
+        elif task == "many":
+            rows = np.tile(np.arange(len(X)), 2)  # Copies, which the bags record.
+            model.fit(X.iloc[rows], np.argsort(np.argsort(targets["regression"]))[rows] // 4)
         else:
             y = targets[task]
             model.fit(X, np.array(["low", "mid", "high"])[y] if is_classifier(model) else y)

@@ -29,17 +29,13 @@ def assert_monotone(predict):
         assert steps.min() >= 0 < steps.max()
 
 
-@seeds
 @forests
-@pytest.mark.parametrize("signs", [None, SIGNS])
+@pytest.mark.parametrize(("signs", "seed"), [(None, 0), (None, 1), (None, 2), (SIGNS, 0)])
 def test_intervals_cover_what_they_say(forest, signs, seed):
-    (X, y), (new, truth) = (
-        wavy_table(seed, 6000 if forest().bootstrap is False else 2500),
-        wavy_table(9, 4000),
-    )
-    model = forest(quantiles=True, monotonic_cst=signs, random_state=seed).fit(X, y)
+    (X, y), (new, truth) = wavy_table(seed, 3000), wavy_table(9, 3000)
+    model = forest(60, quantiles=True, monotonic_cst=signs, random_state=seed, n_jobs=1).fit(X, y)
     low, high = model.predict_quantiles(new, [0.05, 0.95]).T
-    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.025)
 
 
 @pytest.mark.parametrize("spread", [0.5, 2])
@@ -98,6 +94,13 @@ def test_every_way_to_combine_trees_obeys_monotonic_constraints(seed):
         model.set_params(random_state=seed).fit(X, (y > 0).astype(int))
         assert_monotone(model.predict)
         assert_monotone(lambda rows, model=model: model.predict_proba(rows) * [-1, 1])
+
+
+@forests
+def test_targets_at_the_ends_of_the_floats_are_corrected_and_saved(forest, tmp_path):
+    X, y = wavy_table(0, 1200)
+    forest(5, quantiles=True, random_state=0).fit(X, np.sign(y) * 1e308).save(tmp_path / "model.qw")
+    assert np.abs(qw.load(tmp_path / "model.qw").predict_quantiles(X, [0.05, 0.95])).max() == 1e308
 
 
 def test_a_warm_start_cannot_add_a_constraint():

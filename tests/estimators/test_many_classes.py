@@ -43,6 +43,7 @@ def test_sparse_leaves_give_what_full_ones_do(options, y, monkeypatch, tmp_path)
         lambda model: model.predict(X),
         lambda model: model.oob_decision_function_,
         lambda model: model.oob_curve(),
+        lambda model: model.decision_path(X)[0].indices,
         lambda model: model.estimators_[3].tree_.value,
         lambda model: model.estimators_[3].predict(X),
     ):
@@ -75,6 +76,7 @@ def test_memory_follows_the_entries(tmp_path):
     def use(model, rows):
         model.fit(table[rows], y[rows]).save(tmp_path / "model.qw")
         loaded = qw.load(tmp_path / "model.qw")
+        assert loaded.decision_path(table[:1])[0].nnz > 20 and loaded[0].get_depth() > 1
         return loaded.predict(table[:50]), loaded.shap_values(table[:1])
 
     use(model, y < 40)  # Compiles.

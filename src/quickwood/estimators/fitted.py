@@ -159,8 +159,9 @@ class FittedQuantiles(FittedTrees):
         shifts, grid = state.get("quantile_shifts_", (0, 0)), np.linspace(0, 1, len(levels))
         signs, looked_up = state.get("monotonic_signs_"), np.interp(shares, grid, levels)
         predicted = predict_quantiles(self.ensemble_, stored, signs, matrix, looked_up, self.n_jobs)
-        predicted += np.interp(shares, grid, shifts)
-        if signs is not None:  # Then the stored targets are residuals.
-            predicted += self._predict_matrix(matrix)
+        with np.errstate(over="ignore"):  # The range of the targets brings the sums back.
+            predicted += np.interp(shares, grid, shifts)
+            if signs is not None:  # Then the stored targets are residuals.
+                predicted += self._predict_matrix(matrix)
         predicted = predicted.clip(*state.get("target_range_", (-np.inf, np.inf)))
         return predicted if np.ndim(quantiles) else predicted[:, 0]

@@ -17,7 +17,7 @@ from quickwood.estimators.parameters import (
     TreeParameters,
 )
 from quickwood.estimators.tree import DecisionTree, SeveralTargets
-from quickwood.model.nodes import node_table
+from quickwood.model.nodes import node_shapes
 from quickwood.predict.leaves import path_matrix
 from quickwood.runtime.arrays import Ints
 
@@ -45,7 +45,7 @@ class Forest(TreeParameters, SeveralTargets, Bagged):
         from scipy.sparse import hstack
 
         reached = enumerate(self.apply(X).T)
-        paths = [path_matrix(node_table(self.ensemble_, tree), nodes) for tree, nodes in reached]
+        paths = [path_matrix(node_shapes(self.ensemble_, tree), nodes) for tree, nodes in reached]
         return hstack(paths, format="csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
 
 

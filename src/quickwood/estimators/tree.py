@@ -17,7 +17,7 @@ from quickwood.estimators.parameters import (
 from quickwood.grow.cart.grower import TreeGrower, TreeRules
 from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.nodes import Nodes, node_table
+from quickwood.model.nodes import Nodes, node_shapes, node_table
 from quickwood.model.trees import CHAINED
 from quickwood.predict.leaves import path_matrix
 from quickwood.runtime.arrays import Ints
@@ -26,6 +26,10 @@ from quickwood.runtime.threads import thread_count
 
 def _only_tree(ensemble: Ensemble) -> Nodes:
     return node_table(ensemble, 0)
+
+
+def _only_shape(ensemble: Ensemble) -> Nodes:
+    return node_shapes(ensemble, 0)
 
 
 class SeveralTargets(MultiOutputMixin):
@@ -79,11 +83,13 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
 
     def decision_path(self, X: Any) -> Any:
         """A sparse matrix that marks the nodes that each row passes through."""
-        return path_matrix(self.tree_, self.apply(X))
+        reached = self.apply(X)
+        return path_matrix(self.ensemble_.layout(_only_shape), reached)
 
     def get_depth(self) -> int:
         """The most questions on any path. A multiway node asks one."""
-        nodes = self.tree_
+        self._check_fitted()
+        nodes = self.ensemble_.layout(_only_shape)
         if not (nodes.flags & CHAINED).any():
             return nodes.max_depth
         depth = np.zeros(nodes.node_count, np.int64)

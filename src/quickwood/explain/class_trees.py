@@ -14,7 +14,7 @@ import numpy as np
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.entries import Entries
 from quickwood.model.nodes import split_weights
-from quickwood.model.trees import Trees, make_trees, runs, slice_trees
+from quickwood.model.trees import ENTRY_FIELDS, Trees, make_trees, runs, slice_trees
 from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints
 from quickwood.runtime.jit import kernel
 
@@ -112,9 +112,10 @@ def _as_trees(tree: Trees, batch: _Batch, n_trees: int, weight: float) -> Trees:
         split_start=batch.split_start[: n_trees + 1],
         weight=np.full(n_trees, weight),
         output=np.arange(n_trees),
-        **{name: np.zeros(n_trees, np.int64) for name in ("round", "seed")},
+        round=np.zeros(n_trees, np.int32),
+        seed=np.zeros(n_trees, np.int64),
         **{name: getattr(tree, name)[splits] for name in ("column", "threshold", "flags")},
-        **{name: np.zeros(0) for name in ("gain", "entry_count", "entry_output", "entry_value")},
+        **{name: getattr(tree, name)[:0] for name in ("gain", *ENTRY_FIELDS)},
         children=batch.children[:n_splits],
         leaf_value=np.arange(len(leaves)),
         leaf_weight=np.append(split_weights(tree), tree.leaf_weight)[leaves],

@@ -48,6 +48,13 @@ def _no_correction() -> Correction:
     return Correction(_LEVELS.copy(), np.zeros(len(_LEVELS)))
 
 
+def _errors(truth: Floats, predicted: Floats) -> Floats:
+    """Their differences, kept so far within the range of floats that a few can be added."""
+    largest = np.finfo(np.float64).max / 4
+    with np.errstate(over="ignore"):
+        return (truth - predicted).clip(-largest, largest)
+
+
 def _column_quantiles(table: Floats, weights: Floats) -> Floats:
     """Of each column of (rows, levels), its weighted quantile at that level."""
     order = np.argsort(table, axis=0)
@@ -76,7 +83,7 @@ def correction(predicted: Callable[[Floats], Floats], truth: Floats, weights: Fl
     levels = np.clip(_LEVELS, enough, not_too_many)
     levels = np.clip(levels, np.minimum(_LEVELS, 0.5), np.maximum(_LEVELS, 0.5))
     levels[[0, -1]] = 0, 1
-    shifts = _column_quantiles(truth[:, None] - predicted(levels), weights)
+    shifts = _column_quantiles(_errors(truth[:, None], predicted(levels)), weights)
     middle = len(_LEVELS) // 2
     shifts[[0, middle, -1]] = 0  # The ends would be set by one row each.
     shifts[middle:] = np.maximum.accumulate(shifts[middle:])
@@ -98,7 +105,7 @@ class QuantileForest(NamedTuple):
         targets, signs = self.table.targets[:, 0], self.rules.monotonic
         target_range = np.array([targets.min(), targets.max()])
         if signs is not None:
-            targets = targets - self._unseen_predictions()
+            targets = _errors(targets, self._unseen_predictions())
         table = self.table._replace(targets=targets[:, None])
         stored = collect_targets(blind_to(self.ensemble, signs), table, self.n_jobs)
         if self.bags.replace_rows:

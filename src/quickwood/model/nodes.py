@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.entries import value_table
-from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, make_trees
+from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, make_trees, slice_trees
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.jit import inline, kernel
 
@@ -236,6 +236,17 @@ def node_table(ensemble: Ensemble, tree: int) -> Nodes:
         if isinstance(array, np.ndarray):
             array.flags.writeable = False
     return nodes
+
+
+def node_shapes(ensemble: Ensemble, tree: int) -> Nodes:
+    """`node_table` with values of 0, which saves a share of every class in every node."""
+    trees = slice_trees(ensemble.trees, tree, tree + 1)
+    blank = trees._replace(
+        leaf_value=np.zeros_like(trees.leaf_value),
+        values=np.zeros((1, 1)),
+        entry_count=trees.entry_count[:0],
+    )
+    return node_table(dataclasses.replace(ensemble, trees=blank), 0)
 
 
 def split_gains(ensemble: Ensemble) -> Floats:

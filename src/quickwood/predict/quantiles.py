@@ -61,7 +61,7 @@ def blind_to(ensemble: Ensemble, signs: Ints | None) -> Ensemble:
     if signs is None:
         return ensemble
     trees = ensemble.trees
-    taken = np.where(trees.flags & MISSING_LEFT, *trees.children.T)
+    taken = np.where(trees.flags & MISSING_LEFT, trees.children[:, 0], trees.children[:, 1])
     children = np.where(signs[trees.column, None] != 0, taken[:, None], trees.children)
     return dataclasses.replace(ensemble, trees=trees._replace(children=children))
 
