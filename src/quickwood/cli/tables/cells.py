@@ -6,11 +6,13 @@ from typing import NamedTuple, NoReturn
 import polars as pl
 
 from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.cli.tables.zones import named_zone
 from quickwood.data import spellings
-from quickwood.data.dates import CLOCK, find_dates
+from quickwood.data.dates import CLOCK, ORDERS, find_dates
 from quickwood.runtime.cached import cached_property
 
 _PROBED_CELLS = 1000
+_FEW_MARKERS = 5
 
 
 @dataclasses.dataclass
@@ -100,7 +102,7 @@ class Cells:
     def text(self) -> pl.Series:
         if self.raw.dtype.is_nested() or self.raw.dtype == pl.Binary:
             raise ValueError(
-                f"column {self.name!r} holds lists, records or bytes; leave it out with --ignore"
+                f"column {self.name!r} holds lists, records or bytes, not one value a row"
             )
         if self._tidy_levels is not None:
             return self.raw
@@ -171,12 +173,14 @@ class Cells:
             return Reading("a date", self.raw, self.lines.clear())
         conventions = self.conventions
         levels = self.text.drop_nulls().unique(maintain_order=True)
-        order = conventions.spellings.get(self.name) or conventions.dates or ""
+        earlier = conventions.spellings.get(self.name)
+        order = earlier if earlier in ORDERS else conventions.dates or ""
         preferred = usual or conventions.usual_dates or ""
         found = find_dates(levels.to_list(), order, preferred, is_known)
-        values = pl.Series(found.moments).fill_nan(None).cast(pl.Int64).cast(pl.Datetime("us"))
+        values = pl.Series(found.moments).fill_nan(None).cast(pl.Int64)
         if len(levels) < len(self.text):
             values = self.text.replace_strict(levels, values, default=None)
+        values = values.cast(pl.Datetime("us", named_zone(found.zone) if found.zone else None))
         doubt = None
         if found.doubt is not None:
             advice = "reads two ways; pass --dates day-first or --dates month-first"
@@ -188,11 +192,18 @@ class Cells:
         """The values, if every cell was read beyond doubt."""
         if count := len(reading.unread):
             others = f" (nor are {count - 1:,} more)" if count > 1 else ""
-            fix = f"correct it, or pass --na with that text if it marks a gap{advice}"
+            # --na names one text at a time, so it is no help against many.
+            is_few = self.text.gather(reading.unread).n_unique() <= _FEW_MARKERS
+            as_gap = "correct it, or pass --na with that text if it marks a gap"
+            fix = (as_gap if is_few else "correct them") + advice
             self.refuse(reading.unread[0], f"is not {reading.kind}{others}; {fix}")
         if reading.doubt:
             self.refuse(*reading.doubt)
         self.conventions.dates = reading.dates or self.conventions.dates
-        if reading.spelling:
+        is_plain = (
+            reading.spelling == "."
+            and self.raw.cast(float, strict=False).count() == self.raw.count()
+        )
+        if reading.spelling and not is_plain:
             self.conventions.spellings[self.name] = reading.spelling
         return reading.values

@@ -4,52 +4,26 @@ Polars parses each block that is regular. It neither reports a short row nor say
 is, so any other block goes through the `csv` module, which does both.
 """
 
-import collections
-import csv
-import io
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
-from quickwood.cli.tables.layout import HEAD_ROWS, Layout, Row, data_rows, find_layout
+from quickwood.cli.tables.layout import Layout, Row, data_rows, find_layout
+from quickwood.cli.tables.separators import (
+    WHITESPACE,
+    double_quoted,
+    find_separator,
+    has_single_quotes,
+    head_rows,
+    records,
+    tabbed,
+    usual_width,
+)
 from quickwood.cli.tables.table import Block, ReadOptions, Table, block_of, line_numbers
 from quickwood.data.spellings import SPACES
-
-LONGEST_CELL = 2**24
-
-
-def _records(text: str, first_line: int, separator: str, strict: bool = False) -> Iterator[Row]:
-    csv.field_size_limit(LONGEST_CELL)
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
-    line = first_line
-    try:
-        for cells in reader:
-            yield Row(line, cells)
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"line {line}: a quotation mark is not closed properly ({error})"
-        ) from None
-
-
-def _usual_width(text: str, separator: str) -> tuple[int, float]:
-    """The commonest number of cells in the first rows, and the share of rows that have it."""
-    rows = itertools.islice(_records(text, 1, separator), HEAD_ROWS)
-    widths = collections.Counter(len(row.cells) for row in rows if "".join(row.cells).strip())
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    return width, widths[width] / max(widths.total(), 1)
-
-
-def _find_separator(text: str) -> str:
-    """The mark that cuts the most rows to one width. Commas yield, as they can be decimal marks."""
-    cuts = {mark: _usual_width(text, mark) for mark in "\t;,|" if mark in text}
-    shares = {mark: share for mark, (width, share) in cuts.items() if width > 1}
-    return max(shares, key=shares.__getitem__, default=",")
 
 
 def _count(data: bytes, mark: str) -> int:
@@ -57,20 +31,20 @@ def _count(data: bytes, mark: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(mark)))
 
 
-class _Parser:
-    def __init__(self, layout: Layout, separator: str, usual_width: int, skip: Collection[int]):
+class Parser:
+    def __init__(self, layout: Layout, separator: str, commonest_width: int, skip: Collection[int]):
         self.names, self.separator, self.skip = layout.names, separator, skip
         self.width = len(layout.names)
         # A separator may end every line but the header, or only the header.
         named = max((n for n, cell in enumerate(layout.header, 1) if cell), default=self.width)
-        self.widths = {self.width, max(usual_width, named)}
+        self.widths = {self.width, max(commonest_width, named)}
 
     def quickly(self, data: bytes, first_line: int, numbers: Collection[str]) -> Block | None:
         """The block, if it is regular and the `numbers` columns hold nothing else."""
         has_quotes, spaced = b'"' in data, f'{self.separator} "'.encode()
         # A search for one byte is far quicker than one for three.
         odd_quotes = has_quotes and (_count(data, '"') % 2 or (b" " in data and spaced in data))
-        if odd_quotes or self.separator == " ":
+        if odd_quotes:
             return None
         types = [pl.Float64 if name in numbers else pl.String for name in self.names]
         schema = {str(column): kind for column, kind in enumerate(types)}
@@ -92,14 +66,24 @@ class _Parser:
             lines += count_in_cells("\n").cum_sum().shift(1, fill_value=0)
         return block_of(frame, self.names, lines)
 
+    def _advice(self, line: int, later: list[Sequence[str]]) -> str:
+        """What to do about a row of the wrong width, which depends on how many more there are."""
+        n_wrong = sum(len(cells) not in self.widths for cells in later if "".join(cells).strip())
+        if n_wrong <= len(later) / 4:
+            return f"; correct it, or pass --skip-line {line}"
+        return (
+            f", and {n_wrong} of the next {len(later)} are wrong too; every row needs a cell for "
+            "each column, with quotes around any that holds the separator"
+        )
+
     def carefully(self, rows: Iterator[Row]) -> Block:
         lines, kept = [], []
         for line, cells in rows:
             if len(cells) not in self.widths or "".join(cells[self.width :]).strip():
                 if line not in self.skip and "".join(cells).strip(SPACES):
                     raise ValueError(
-                        f"line {line} should have {self.width} cells but has {len(cells)}; "
-                        f"correct it, or pass --skip-line {line}"
+                        f"line {line} should have {self.width} cells but has {len(cells)}"
+                        + self._advice(line, [row.cells for row in itertools.islice(rows, 100)])
                     )
                 cells = []
             lines.append(line)
@@ -118,7 +102,7 @@ class _Parser:
                 block = self.quickly(data, line, ())
             if block is None:
                 # An extra line stays a record of its own unless the text ends inside quotes.
-                *rows, last = _records(text + "\n", line, self.separator)
+                *rows, last = records(text + "\n", line, self.separator)
                 if last.cells:
                     *whole, unfinished = text.split("\n", last.line - line)
                     text = "\n".join([*whole, ""])
@@ -127,13 +111,25 @@ class _Parser:
             # Unquoted, a line is a row, which saves a pass over the text.
             line += _count(data, "\n") if '"' in text else len(block.lines)
             yield block
-        list(_records(unfinished, line, self.separator, strict=True))
+        list(records(unfinished, line, self.separator, strict=True))
 
     def _checked(self, rows: list[Row], text: str, line: int) -> Iterator[Row]:
         """Stray quotation marks are harmless within a line, but could swallow the lines between."""
         if len(rows) != text.count("\n"):
-            return _records(text, line, self.separator, strict=True)
+            return records(text, line, self.separator, strict=True)
         return iter(rows)
+
+
+def _lacks_first_name(text: str, rows: list[Row], separator: str) -> bool:
+    """Whether rows start with labels that the header has no cell for, as R writes them."""
+    if len(rows) < 3 or rows[0].line != 1 or any(c[:1].isdigit() for c in rows[0].cells):
+        return False
+    body = [row.cells for row in rows[1:]]
+    if any(len(cells) != len(rows[0].cells) + 1 or not cells[-1].strip() for cells in body):
+        return False
+    # Between commas, one cell too many is more often a decimal comma, unless R's quotes show.
+    is_marked = separator == "\t" or text.split("\n", 2)[1].startswith('"')
+    return is_marked and len({cells[0] for cells in body}) == len(body)
 
 
 def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> Table:
@@ -143,9 +139,16 @@ def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> Tab
         first = first[hint.end() - 1 :]
     # Enough whole lines to judge the file by, however wide it is.
     start = first[: first.find("\n", 2**18) + 1 or None]
-    separator = options.separator or (hint[1] if hint else _find_separator(start))
-    layout = find_layout(_records(start, 1, separator), options, "line")
-    parser = _Parser(layout, separator, _usual_width(start, separator)[0], options.skip_line)
+    given = options.separator or (hint[1] if hint else find_separator(start))
+    separator = "\t" if given == WHITESPACE else given
+    if given == WHITESPACE or has_single_quotes(start, given):
+        as_csv = tabbed if given == WHITESPACE else lambda text: double_quoted(text, given)
+        first, start, rest = as_csv(first), as_csv(start), map(as_csv, rest)
+    rows = head_rows(start, separator)
+    if _lacks_first_name(start, rows, separator):
+        first, start = f'""{separator}{first}', f'""{separator}{start}'
+    layout = find_layout(records(start, 1, separator), options, "line")
+    parser = Parser(layout, separator, usual_width(rows)[0], options.skip_line)
 
     def body(text: str) -> str:
         return "".join(text.split("\n", layout.first_line - 1)[layout.first_line - 1 :])

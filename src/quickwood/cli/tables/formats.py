@@ -1,5 +1,6 @@
 """Opening a table file of any format, told by its first bytes."""
 
+import bz2
 import codecs
 import contextlib
 import dataclasses
@@ -7,32 +8,42 @@ import gzip
 import hashlib
 import io
 import itertools
-import json
+import lzma
+import os
 import re
 import sys
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 import webencodings
 
-from quickwood.cli.tables.delimited import LONGEST_CELL, open_delimited
-from quickwood.cli.tables.layout import HEAD_ROWS, Row, data_rows, find_layout
+from quickwood.cli.tables import arff, json_records, libsvm
+from quickwood.cli.tables.delimited import open_delimited
+from quickwood.cli.tables.layout import HEAD_ROWS
+from quickwood.cli.tables.separators import LONGEST_CELL
 from quickwood.cli.tables.table import (
     Block,
     ReadOptions,
     Table,
     block_of,
     line_numbers,
-    suggestion,
 )
+from quickwood.cli.tables.workbook import open_workbook
+from quickwood.cli.tables.zones import named_zone
 from quickwood.data.row_labels import STORED_INDEX
 
 BLOCK_BYTES = 2**22
 PARQUET_BLOCK_CELLS = 2**22
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
+_FORMATS = "delimited or aligned text, JSON, ARFF, libsvm, Parquet or a workbook"
 
 
 def _texts(stream: IO[bytes], encoding: str) -> Iterator[str]:
@@ -68,51 +79,6 @@ def _texts(stream: IO[bytes], encoding: str) -> Iterator[str]:
         yield last + "\n"
 
 
-def _json_frame(text: str, first_line: int) -> tuple[pl.DataFrame, pl.Series]:
-    with contextlib.suppress(pl.exceptions.PolarsError):
-        frame = pl.read_ndjson(text.encode(), infer_schema_length=None)
-        if frame.height == text.count("\n"):
-            return frame, line_numbers(first_line, frame.height)
-    # Python names the line of a fault, and takes the NaN and Infinity that it writes itself.
-    records = {}
-    for line, record in enumerate(text.split("\n"), first_line):
-        if record.strip():
-            value = None
-            with contextlib.suppress(ValueError, RecursionError):
-                value = json.loads(
-                    record, parse_constant=lambda word: None if word == "NaN" else word
-                )
-            if not isinstance(value, dict):
-                raise ValueError(
-                    f"line {line} is not a JSON object; JSON Lines has one on each line"
-                )
-            records[line] = json.dumps(value)
-    frame = pl.read_ndjson("\n".join(records.values()).encode(), infer_schema_length=None)
-    return frame, pl.Series(list(records), dtype=pl.Int64)
-
-
-def _open_json_lines(texts: Iterator[str], options: ReadOptions) -> Table:
-    def parsed() -> Iterator[Block]:
-        line = 1
-        for text in texts:
-            if not text.isspace():
-                frame, lines = _json_frame(text, line)
-                yield block_of(frame, frame.columns, lines)
-            line += text.count("\n")
-
-    rest = parsed()
-    first = next(rest)
-    names = list(first.columns)
-
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
-        for block in itertools.chain([first], rest):
-            names.extend([name for name in block.columns if name not in names])
-            absent = pl.repeat(None, len(block.lines), eager=True)
-            yield Block({name: block.columns.get(name, absent) for name in names}, block.lines)
-
-    return Table(names, first.slice(0, HEAD_ROWS), blocks, [])
-
-
 def parquet_files(folder: Path) -> list[Path]:
     """With part.2 before part.10, and without the hidden files of writers at work."""
     found = [
@@ -128,8 +94,17 @@ def parquet_files(folder: Path) -> list[Path]:
 
 
 def _open_parquet(source: list[Path] | Path | bytes) -> Table:
+    # Polars panics at a zone such as +05:30 unless this is set, and cannot compute in one.
+    os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
     scan = pl.scan_parquet(source, glob=False, hive_partitioning=isinstance(source, list))
     scan = scan.select(pl.exclude(STORED_INDEX))
+    scan = scan.with_columns(
+        pl.nth(position)
+        .cast(pl.Int64)
+        .cast(pl.Datetime(kind.time_unit, named_zone(kind.time_zone)))
+        for position, kind in enumerate(scan.collect_schema().dtypes())
+        if isinstance(kind, pl.Datetime) and kind.time_zone
+    )
     head = scan.head(HEAD_ROWS).collect()
 
     def blocks(numbers: Collection[str]) -> Iterator[Block]:
@@ -142,54 +117,6 @@ def _open_parquet(source: list[Path] | Path | bytes) -> Table:
     return Table(head.columns, first, blocks, [], "row", declares_text=True)
 
 
-def _sheet_cells(book: Any, sheet: str) -> pl.DataFrame:
-    """Every cell as text, from the sheet's first row."""
-    texts, numbers = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-        for kind in ("string", "float")
-    )
-    # The library's text has nine decimals, and puts a time of day on the last day of 1899.
-    return pl.DataFrame(
-        number.cast(pl.String)
-        .zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
-        .str.strip_prefix("1899-12-31 ")
-        for text, number in zip(texts, numbers, strict=True)
-    )
-
-
-def _open_workbook(data: bytes, options: ReadOptions) -> Table:
-    import fastexcel
-
-    try:
-        book = fastexcel.read_excel(data)
-        if options.sheet is not None and options.sheet not in book.sheet_names:
-            raise ValueError(
-                f"no sheet {options.sheet!r}; {suggestion(options.sheet, book.sheet_names)}"
-            )
-        sheets = [book.load_sheet(name, header_row=None, n_rows=3) for name in book.sheet_names]
-        # A cover sheet or a page of notes has no table.
-        best = max(sheets, key=lambda s: (s.visible == "visible", s.width > 1, s.height > 2))
-        sheet = options.sheet or best.name
-        frame = _sheet_cells(book, sheet)
-    except fastexcel.FastExcelError as error:
-        raise ValueError(f"not a readable workbook: {str(error).splitlines()[0]}") from None
-    records = (
-        Row(row, [cell or "" for cell in cells]) for row, cells in enumerate(frame.iter_rows(), 1)
-    )
-    layout = find_layout(records, options, "row")
-    if len(sheets) > 1 and options.sheet is None:
-        layout.notes.append(f"read the sheet {sheet!r}; --sheet picks another")
-    body = frame.slice(layout.first_line - 1)
-    whole = block_of(body, layout.names, line_numbers(layout.first_line, body.height))
-
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
-        return data_rows(iter([whole]), layout, options, "row")
-
-    return Table(
-        layout.names, whole.slice(0, HEAD_ROWS), blocks, layout.notes, "row", layout.unnamed
-    )
-
-
 def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
     for name in ("header", "separator", "encoding", "sheet", "skip_line"):
         if name not in allowed and getattr(options, name) != getattr(ReadOptions, name):
@@ -199,9 +126,11 @@ def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
 def _open_stream(
     stream: Any, path: list[Path] | Path | None, options: ReadOptions, headed: bool
 ) -> Table:
-    magic = stream.peek(4)[:4]
-    if magic.startswith(b"\x1f\x8b"):
-        return _open_stream(io.BufferedReader(gzip.GzipFile(fileobj=stream)), None, options, headed)
+    start = stream.peek(512)[:512]
+    magic = start[:4]
+    for signature, unpacked in _COMPRESSED.items():
+        if re.match(signature, start):
+            return _open_stream(io.BufferedReader(unpacked(stream)), None, options, headed)
     for_cells = options if headed or options.header else dataclasses.replace(options, header=False)
     if magic == b"PAR1":
         _refuse_options(options, "Parquet")
@@ -210,14 +139,25 @@ def _open_stream(
         raise ValueError(f"{path[0]} is not a Parquet file")
     if magic in _WORKBOOKS:
         _refuse_options(options, "a workbook", "header", "sheet", "skip_line")
-        return _open_workbook(stream.read(), for_cells)
+        return open_workbook(stream.read(), for_cells)
+    is_declared = options.separator or options.encoding != ReadOptions.encoding
+    if not is_declared and re.search(
+        rb"(?s)\A(?!\xff\xfe|\xfe\xff).*(?:\0{4}\0*[^\0]|[\x80-\xff][\1-\7])", start
+    ):
+        raise ValueError(f"this is a binary file of another kind; save the table as {_FORMATS}")
     texts = _texts(stream, options.encoding)
     first = next(texts, "")
     if first.count("\0", 0, 200) > min(len(first), 200) / 4:
         raise ValueError("this is not a text table; if it is UTF-16, pass --encoding utf-16-le")
-    if re.match(r'(?:\s*(?://|```).*\n)*[\s\[]*\{\s*["}]', first):
-        _refuse_options(options, "JSON Lines", "encoding")
-        return _open_json_lines(itertools.chain([first], texts), options)
+    if re.match(json_records.START, first):
+        _refuse_options(options, "JSON", "encoding")
+        return json_records.open_json(first, texts)
+    if re.match(arff.START, first):
+        _refuse_options(options, "ARFF", "encoding", "skip_line")
+        return arff.open_arff(itertools.chain([first], texts), options)
+    if not options.separator and libsvm.is_libsvm(first):
+        _refuse_options(options, "libsvm", "encoding", "skip_line")
+        return libsvm.open_libsvm("".join([first, *texts]), options)
     _refuse_options(options, "a text file", "header", "separator", "encoding", "skip_line")
     return open_delimited(first, texts, for_cells)
 
@@ -249,5 +189,11 @@ def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterat
         try:
             path = Path(source).absolute() if is_file(source) else files
             yield _open_stream(stream, path, options, headed)
-        except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
+        except (
+            EOFError,
+            zlib.error,
+            gzip.BadGzipFile,
+            lzma.LZMAError,
+            pl.exceptions.PolarsError,
+        ) as error:
             raise ValueError(f"cannot process {source}: {str(error).splitlines()[0]}") from None

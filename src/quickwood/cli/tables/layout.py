@@ -102,7 +102,7 @@ def _is_units_row(row: Row, body: Sequence[Row], row_word: str) -> bool:
     )
 
 
-def _distinct_names(header: Sequence[str], notes: list[str]) -> list[str]:
+def distinct_names(header: Sequence[str], notes: list[str]) -> list[str]:
     names: dict[str, None] = {}
     written = set(header)
     for position, cell in enumerate(header, 1):
@@ -115,9 +115,14 @@ def _distinct_names(header: Sequence[str], notes: list[str]) -> list[str]:
     return list(names)
 
 
+def _as_name(cell: str) -> str:
+    cell = cell.strip(SPACES)
+    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
+
+
 def find_layout(records: Iterable[Row], options: ReadOptions, row_word: str) -> Layout:
     """Tell the column names and the start of the data from a file's first rows."""
-    tidy = (Row(line, [cell.strip(SPACES) for cell in cells]) for line, cells in records)
+    tidy = (Row(line, [_as_name(cell) for cell in cells]) for line, cells in records)
     wanted = (row for row in tidy if row.filled and row.line not in options.skip_line)
     rows = list(itertools.islice(wanted, HEAD_ROWS))
     if not rows:
@@ -125,7 +130,7 @@ def find_layout(records: Iterable[Row], options: ReadOptions, row_word: str) -> 
     notes: list[str] = []
     if options.header is False:
         header = [""] * len(rows[0].cells)
-        return Layout(header, _distinct_names(header, notes), rows[0].line, notes)
+        return Layout(header, distinct_names(header, notes), rows[0].line, notes)
     index = _header_index(rows)
     names, body = rows[index], rows[index + 1 :]
     if options.header is None and body and _looks_like_data(names, body):
@@ -141,7 +146,7 @@ def find_layout(records: Iterable[Row], options: ReadOptions, row_word: str) -> 
         if _is_units_row(second, body[1:], row_word):
             notes.append(f"skipped the units on {row_word} {first_line}")
             first_line = body[1].line
-    return Layout(names.cells, _distinct_names(names.cells, notes), first_line, notes)
+    return Layout(names.cells, distinct_names(names.cells, notes), first_line, notes)
 
 
 def _rows_where(block: Block, test: Callable[[int, pl.Series], pl.Series]) -> pl.Series:
@@ -168,6 +173,12 @@ def _without_filler(block: Block, header: Sequence[str], skip: Sequence[int]) ->
     return block.filter(~block.lines.is_in([*filler, *skip])) if filler or skip else block
 
 
+def without_filler(
+    blocks: Iterator[Block], layout: Layout, options: ReadOptions
+) -> Iterator[Block]:
+    return (_without_filler(block, layout.header, options.skip_line) for block in blocks)
+
+
 def _is_total(block: Block, row: int) -> bool:
     """Whether a row is called a total and has no other words, or is the sum of those above."""
     cells = [(column, str(column[row] or "").strip()) for column in block.columns.values()]
@@ -191,9 +202,8 @@ def data_rows(
     blocks: Iterator[Block], layout: Layout, options: ReadOptions, row_word: str
 ) -> Iterator[Block]:
     """The blocks without empty rows, repeated headers, totals and the lines asked to be skipped."""
-    tidy = (_without_filler(block, layout.header, options.skip_line) for block in blocks)
     last = None
-    for block in tidy:
+    for block in without_filler(blocks, layout, options):
         if len(block.lines):
             if last is not None:
                 yield last

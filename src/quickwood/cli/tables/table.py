@@ -77,6 +77,7 @@ class Table:
     unnamed: Collection[str] = ()  # The columns that the file gives no name.
     separator: str = ""
     declares_text: bool = False  # Whether a text column is known not to be numbers.
+    not_features: Collection[str] = ()  # The columns that the format gives another meaning.
 
     @property
     def has_header(self) -> bool:
