@@ -1,10 +1,12 @@
 """A file as people save it gives the clean file's table, or an error that names the cause."""
 
+import bz2
 import csv
 import datetime
 import gzip
 import io
 import json
+import lzma
 import re
 
 import openpyxl
@@ -134,7 +136,21 @@ SAME = {
     "dotted dates": as_csv(day="%d.%m.%Y %H:%M"),
     "month names": as_csv(day="%d %b %Y"),
     "long dates": as_csv(day="%B %d, %Y"),
-    "time zone": as_csv(day="%Y-%m-%dT02:00:00+02:00"),
+    "weeks": as_csv(day="%G-W%V-%u"),
+    "basic ISO": as_csv(day="%Y%m%dT%H%M%S"),
+    "single quotes": as_csv(quotechar="'", quoting=csv.QUOTE_ALL),
+    "single quotes where needed": as_csv(quotechar="'"),
+    "R's row names": as_csv([["rownames", *NAMES], *([n, *row] for n, row in enumerate(ROWS))]),
+    "R's write.table": as_csv(
+        [NAMES, *([n, *row] for n, row in enumerate(ROWS))], delimiter=" ", quoting=csv.QUOTE_ALL
+    ),
+    "aligned": as_csv(delimiter="\t", quoting=csv.QUOTE_ALL).replace("\t", "   "),
+    "bzip2": bz2.compress(as_csv().encode()),
+    "xz": lzma.compress(as_csv().encode()),
+    "JSON array": CLEAN.write_json(),
+    "JSON array in an object": json.dumps(
+        {"n": 40, "rows": CLEAN.to_dicts()}, default=str, indent=1
+    ),
     "gzip": gzip.compress(as_csv().encode()),
     "JSON Lines": CLEAN.write_ndjson(),
     "JSON Lines from Python": "\n\n".join(
@@ -175,6 +191,12 @@ AMBIGUOUS = {
     "UTF-16 without a mark": ("a,survived\n1,2\n".encode("utf-16-le"), "--encoding utf-16-le"),
     "label or gap": ("a,survived\n1,yes\n2,NA\n3,no\n", "'NA' on line 3 may be a class"),
     "broken JSON": ('{"survived": 1}\n{"survived": 0,}\n', "line 2 is not a JSON object"),
+    "broken JSON array": ('[{"survived": 1},\n{"survived": 0,}]', "line 2, character"),
+    "JSON by columns": ('{"survived": {"0": 1}}', 'orient="records"'),
+    "Feather": (CLEAN.write_ipc(None).getvalue(), "a binary file of another kind"),
+    "many ragged rows": ("a,survived\n" + "1,2\n1,2,3\n1,2\n" * 9, "are wrong too; every row"),
+    "broken libsvm": ("1 1:2\n0 1:x\n", "line 2 is not a label and index:value pairs"),
+    "word in ARFF": ("@relation r\n@attribute survived real\n@data\n1\nx\n", "'x' on line 5"),
     "nested JSON": ('{"a": [1], "survived": 1}\n', "'a' holds lists"),
     "cut gzip": (gzip.compress(as_csv().encode())[:-20], "cannot process"),
     "cut Parquet": (as_parquet(CLEAN)[:-20], "cannot process"),

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import quickwood as qw
 from quickwood.data.training import training_table
@@ -40,6 +41,38 @@ def test_one_index_in_two_orders_is_refused(index):
 @pytest.mark.parametrize("index", [X.index.astype("Int64"), X.index[::-1] * 2, X.index.astype(str)])
 def test_equal_or_unrelated_indexes_pair_by_position(index):
     assert training_table(X, Y.set_axis(index), classify=True).targets[:, 0].tolist() == Y.tolist()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        qw.RandomForestClassifier(n_estimators=2),
+        qw.GradientBoostingRegressor(n_estimators=2),
+        qw.AdaBoostClassifier(LogisticRegression(), n_estimators=2),
+        qw.VotingRegressor([("tree", qw.DecisionTreeRegressor())]),
+        qw.StackingClassifier([("tree", qw.DecisionTreeClassifier())]),
+    ],
+)
+def test_every_family_refuses_it_in_fit_and_score(model):
+    for call in (model.fit, model.fit(X, Y).score):
+        with pytest.raises(ValueError, match="same index in different orders"):
+            call(X, shuffled(Y))
+
+
+def test_so_do_the_other_arguments_of_each_row():
+    booster, side = qw.GradientBoostingRegressor(n_estimators=2), shuffled(Y + 1.0)
+    forest = qw.RandomForestClassifier(n_estimators=2).fit(X, Y)
+    for call in (
+        lambda: booster.fit(X, Y, offset=side),
+        lambda: booster.fit(X, Y, groups=side),
+        lambda: booster.fit(X, Y, X_val=X, y_val=side),
+        lambda: booster.fit(X, Y, X_val=X, y_val=Y, sample_weight_val=side),
+        lambda: booster.fit(X, Y, offset=Y).predict(X, side),
+        lambda: qw.permutation_importance(forest, X, shuffled(Y)),
+        lambda: qw.report(forest, X, shuffled(Y)),
+    ):
+        with pytest.raises(ValueError, match="same index in different orders"):
+            call()
 
 
 def test_stored_row_labels_are_no_feature():

@@ -247,12 +247,27 @@ def _is_row_numbers(values: pl.Series) -> bool:
     return values.dtype == pl.Float64 and are_row_numbers(values.to_numpy())
 
 
+def _is_rewritten(cells: Cells, values: pl.Series, is_declared: bool) -> bool:
+    """Whether a column of text or booleans may differ from what another reader makes of it."""
+    if _kind(values) not in ("text", "boolean") or cells.raw.dtype == pl.Boolean:
+        return False
+    is_tidied = cells.text is not cells.raw and not cells.text.equals(cells.raw.cast(pl.String))
+    return is_declared or is_tidied or values.dtype in (pl.Boolean, pl.Categorical)
+
+
 def _features(
     rows: Block, names: list[str], as_text: Collection[str], conventions: Conventions
 ) -> dict[str, pl.Series]:
     features, notes = {}, conventions.table.notes
     for name in names:
         cells = Cells.of(rows, name, conventions)
+        if name in conventions.table.not_features and name not in as_text:
+            notes.append(f"left out {name}, which only says which rows belong together")
+            continue
+        if cells.raw.dtype.is_nested() or cells.raw.dtype == pl.Binary:
+            raise ValueError(
+                f"column {name!r} holds lists, records or bytes; leave it out with --ignore"
+            )
         values = (
             _as_text(cells, notes).cast(pl.Categorical) if name in as_text else _typed(cells, notes)
         )
@@ -267,8 +282,12 @@ def _features(
             notes.append(f"left out the first column, which {which} numbers the rows")
         else:
             features[name] = values
+            if _is_rewritten(cells, values, name in as_text):
+                conventions.spellings[name] = spellings.TRIMMED
     if not features:
-        raise ValueError("no column is left to learn from; if there should be, check --separator")
+        is_uncut = conventions.table.separator and len(conventions.table.names) == 1
+        advice = "; the file was read as one column, so check --separator" if is_uncut else ""
+        raise ValueError(f"no column is left to learn from{advice}")
     return features
 
 
@@ -322,6 +341,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
             "target": target,
             "na": list(options.na),
             "dates": conventions.dates,
+            "spellings": {n: how for n, how in conventions.spellings.items() if n in features},
             "columns": table.names,
             "header": table.has_header,
         },

@@ -21,6 +21,7 @@ from quickwood.cli.families import (
     set_known,
 )
 from quickwood.cli.printing import Printer, aligned, counted, score_lines
+from quickwood.cli.spelling import teach_spellings
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
@@ -174,6 +175,8 @@ def save_model(
 ) -> None:
     if output:
         set_known(model, {"verbose": 0})
+        notes = dict(notes)
+        teach_spellings(model, notes.pop("spellings", {}))
         model.metadata_ = {**notes, "fingerprint": fingerprint(file), "rows": rows}
         model.save(output)
     last = f"Saved the model as {output}" if output else "Add --output MODEL.qw to save the model."

@@ -1,5 +1,6 @@
 """Turns the values that a fitted column is given into its numbers, or says why they do not suit."""
 
+import contextlib
 import datetime
 import functools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from quickwood.data.codes import Codes, wrong_kind
 from quickwood.data.dates import is_gap, read_date, read_dates
 from quickwood.data.spellings import TRUTHS, parse_numbers, tidy, trimmed
-from quickwood.data.values import Kind, read_value
+from quickwood.data.values import Kind, as_level, read_value
 from quickwood.runtime.arrays import Floats
 
 KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
@@ -51,20 +52,40 @@ def _encode_written_number(decimal: str, value: Any) -> float:
     return math.nan if is_gap(value) else float(_read_numbers([value], decimal)[0])
 
 
-def _encode_trimmed(codes: Codes, value: Any) -> float:
-    """A category's code, where the command line tidied the levels and read true and false."""
-    if not isinstance(value, str):
-        return codes.encoder()(value)
-    text = tidy(value)
+def _trimming_encoder(codes: Codes) -> Callable[[Any], float]:
+    """For categories that the command line read: tidied text, or true and false.
+
+    Another reader leaves the same cells untidy, or takes them for numbers or booleans.
+    """
     if False in codes:
-        return math.nan if is_gap(text) else codes[TRUTHS.get(text.lower(), text)]
-    return codes[text]
+        return functools.partial(_encode_truth, codes)
+    aliases: dict[Any, list[float]] = {}
+    for level, code in codes.items():
+        with contextlib.suppress(ValueError):
+            aliases.setdefault(float(TRUTHS.get(str(level).lower(), level)), []).append(code)
+
+    def encode(value: Any) -> float:
+        if isinstance(value, str):
+            return codes[tidy(value)]
+        level = as_level(value)
+        found = aliases.get(level, [math.nan])
+        if not aliases or len(found) > 1:  # Such as 7, where 07 and 007 are categories.
+            return codes[value]
+        return codes[level] if isinstance(level, str) else found[0]
+
+    return encode
+
+
+def _encode_truth(codes: Codes, value: Any) -> float:
+    if isinstance(value, str):
+        value = None if is_gap(value) else TRUTHS.get(tidy(value).lower(), value)
+    return codes.encoder()(value)
 
 
 def value_encoder(kind: Kind, spelling: str, codes: Codes | None) -> Callable[[Any], float]:
     """A function from one of a column's values to its number."""
     if codes is not None:
-        return functools.partial(_encode_trimmed, codes) if spelling else codes.encoder()
+        return _trimming_encoder(codes) if spelling else codes.encoder()
     if kind == "date":
         return functools.partial(_encode_date, spelling)
     if spelling:

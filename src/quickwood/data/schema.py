@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
-_SPELLINGS = {"number": (".", ","), "date": ORDERS, "category": (TRIMMED,), "ordered": (TRIMMED,)}
+SPELLINGS = {"number": (".", ","), "date": ORDERS, "category": (TRIMMED,), "ordered": (TRIMMED,)}
 
 
 class Column(NamedTuple):
@@ -254,7 +254,7 @@ class Schema:
         for name, kind, levels, spelling, zone in columns:
             is_plain = all(isinstance(level, Level) for level in levels) and isinstance(zone, str)
             is_valid = isinstance(name, str) and kind in get_args(Kind) and is_plain
-            if not (is_valid and spelling in ("", *_SPELLINGS[kind])):
+            if not (is_valid and spelling in ("", *SPELLINGS[kind])):
                 raise ValueError(f"The description of column {name!r} is not valid")
         return cls(columns, bool(given["has_names"]))
 

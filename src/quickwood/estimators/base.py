@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.fitted import FittedClassifier, FittedRegressor, FittedTrees
 
@@ -15,6 +16,20 @@ def draw_seeds(random_state: Any, count: int) -> list[int]:
     if not isinstance(random_state, numbers.Integral):
         random_state = (random_state or np.random).randint(2**31 - 1)
     return np.random.SeedSequence(int(random_state)).generate_state(count).tolist()
+
+
+class ScoredClassifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict(X)`."""
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
+
+class ScoredRegressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict(X)`."""
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
 
 class TreeModel(FittedTrees, BaseEstimator):
@@ -29,9 +44,9 @@ class TreeModel(FittedTrees, BaseEstimator):
         return tags
 
 
-class TreeClassifier(ClassifierMixin, FittedClassifier, TreeModel):
+class TreeClassifier(ScoredClassifier, FittedClassifier, TreeModel):
     pass
 
 
-class TreeRegressor(RegressorMixin, FittedRegressor, TreeModel):
+class TreeRegressor(ScoredRegressor, FittedRegressor, TreeModel):
     pass

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from quickwood.data.pairing import refuse_reordered
 from quickwood.data.schema import Encoded, Schema
 from quickwood.data.tables import SparseTable, open_table
 from quickwood.data.training import TrainingTable, training_table
@@ -151,6 +152,7 @@ class ForeignData(NamedTuple):
 def foreign_data(
     owner: Any, X: Any, y: Any, sample_weight: Any, classes: Sequence[Array] = ()
 ) -> ForeignData:
+    refuse_reordered(X=X, y=y, sample_weight=sample_weight)
     X = native_table(X)
     blank = np.zeros((X.shape[0], min(X.shape[1], 1)), np.float32)
     table = training_table(

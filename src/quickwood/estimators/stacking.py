@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import ensemble, get_config
-from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv, cross_val_predict
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
@@ -14,9 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from quickwood.backends.large_targets import ordinary_range
+from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import training_table
 from quickwood.estimators.bagged import Bagged
-from quickwood.estimators.base import draw_seeds
+from quickwood.estimators.base import ScoredClassifier, ScoredRegressor, draw_seeds
 from quickwood.estimators.committee import Committee, Members
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection.splits import Fold, Splitter, plan_splits
@@ -71,6 +72,7 @@ class Stacking(Committee):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit the members on the whole table, and the final estimator on held-out predictions."""
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight, **fit_params)
         engine = self._engine_to_fit()
         engine._validate_final_estimator()
         y, state = self._checked_target(y, sample_weight), {}
@@ -168,7 +170,7 @@ class Stacking(Committee):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class StackingClassifier(ClassifierMixin, Stacking):
+class StackingClassifier(ScoredClassifier, Stacking):
     """scikit-learn's stacking. With no `estimators`: a forest, extra trees and a booster.
 
     Unless `cv` is given, bagged members give their out-of-bag predictions in place of refits.
@@ -189,7 +191,7 @@ class StackingClassifier(ClassifierMixin, Stacking):
         return self._fitted_engine().decision_function(self._for_members(X))
 
 
-class StackingRegressor(RegressorMixin, Stacking):
+class StackingRegressor(ScoredRegressor, Stacking):
     """Like `StackingClassifier`, for numbers."""
 
     _engine = ensemble.StackingRegressor

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sklearn import ensemble
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from quickwood.data.pairing import refuse_reordered
+from quickwood.estimators.base import ScoredClassifier, ScoredRegressor
 from quickwood.estimators.committee import Committee, Members
 from quickwood.runtime.arrays import Floats
 
@@ -21,6 +22,7 @@ class Voting(Committee):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit every member on the whole table."""
+        refuse_reordered(X=X, y=y, sample_weight=sample_weight, **fit_params)
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
         engine = self._engine_to_fit().fit(X, self._checked_target(y, sample_weight), **fit_params)
@@ -29,7 +31,7 @@ class Voting(Committee):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class VotingClassifier(ClassifierMixin, Voting):
+class VotingClassifier(ScoredClassifier, Voting):
     """scikit-learn's voting. With no `estimators`: a forest, extra trees and a booster.
 
     `voting="auto"` is "soft" for those, and "hard", as in scikit-learn, for `estimators` that are
@@ -61,7 +63,7 @@ class VotingClassifier(ClassifierMixin, Voting):
         return self._fitted_engine().predict_proba(self._for_members(X))
 
 
-class VotingRegressor(RegressorMixin, Voting):
+class VotingRegressor(ScoredRegressor, Voting):
     """The weighted mean of the members. With no `estimators`: a forest, extra trees and a booster.
 
     `random_state` seeds the members that have no seed.

@@ -39,7 +39,7 @@ class _SparseTable(Table):
 
 
 def open_libsvm(text: str, options: ReadOptions) -> Table:
-    """The columns are `label`, `qid` if there is one, and `f1`, `f2`... as the file numbers them."""
+    """The columns are `label`, any `qid`, and `f1`, `f2`... as the file numbers them."""
     from sklearn.datasets import load_svmlight_file
 
     rows = {line: row for line, row in _rows(text) if line not in options.skip_line}

@@ -92,7 +92,8 @@ def _is_aligned(text: str, rival: str | None, rival_share: float) -> bool:
 
 def find_separator(text: str) -> str:
     """The mark that cuts the most rows to one width. Commas yield, as they can be decimal marks."""
-    cuts = {mark: usual_width(head_rows(text, mark)) for mark in "\t;,|" if mark in text}
+    unquoted = re.sub(r'"[^"\n]*"', "", text)
+    cuts = {mark: usual_width(head_rows(text, mark)) for mark in "\t;,|" if mark in unquoted}
     shares = {mark: share for mark, (width, share) in cuts.items() if width > 1}
     best = max(shares, key=shares.__getitem__, default=None)
     start = "\n".join(text.split("\n", HEAD_ROWS)[:HEAD_ROWS]) + "\n"
