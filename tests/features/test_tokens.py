@@ -52,10 +52,17 @@ def test_each_lane_is_a_weighted_ridge_regression():
     targets = rng.normal(size=(60, ridge.LANES)).astype(np.float32)
     weights = rng.choice([0, 0.5, 1], targets.shape).astype(np.float32)
     free = np.full_like(targets, np.inf)
-    models, scores = ridge.fit_lanes(rows, 40, ridge.Goals(targets, weights, -free, free))
+    goals = ridge.Goals(targets, weights, -free, free)
+    freedom = ridge.freedom_by_effect(rows, 40, goals)
+    models, scores = ridge.fit_lanes(rows, 40, goals, freedom)
     dense = matrix.toarray()
     for lane in range(ridge.LANES):
         weighted = dense.T * weights[:, lane]
+        effects = (
+            (weighted > 0) @ (weights * targets)[:, lane] / ((dense.T > 0) @ weights[:, lane] + 1)
+        )
+        own = effects**2 / np.average(dense**2 @ effects**2, weights=weights[:, lane])
+        weighted *= own[:, None]
         exact = np.linalg.solve(weighted @ dense + np.eye(40), weighted @ targets[:, lane])
         np.testing.assert_allclose(models[:, lane], exact, atol=1e-3)
         np.testing.assert_allclose(scores[:, lane], dense @ exact, atol=2e-3)

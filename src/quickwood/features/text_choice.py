@@ -12,7 +12,7 @@ import numpy as np
 
 from quickwood.data.values import Values
 from quickwood.features import tokens
-from quickwood.features.ridge import LANES, Goals, SparseRows, fit_lanes
+from quickwood.features.ridge import LANES, Goals, SparseRows, fit_lanes, freedom_by_effect
 from quickwood.features.text import Text, texts_of
 from quickwood.features.tokens import Block, Vocabulary, weigh
 from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, Ints
@@ -188,9 +188,12 @@ class TextStudy:
         def fit_score(score: int, _: int) -> tuple[float, Float32s, Floats, Floats]:
             sums = by_lane(weights * aims.values[score, rows])
             goals, bases = _goals(sums, totals, aims.are_classes)
-            models, scores = fit_lanes(self._rows, len(self._keys), goals)
+            problem = self._rows, len(self._keys), goals
+            # A plain model and one that favours telling tokens err differently: take their mean.
+            first, second = fit_lanes(*problem), fit_lanes(*problem, freedom_by_effect(*problem))
+            model, scores = (first[0][:, -1] + second[0][:, -1]) / 2, (first[1] + second[1]) / 2
             scores += bases
-            return bases[-1], models[:, -1].copy(), scores[:, -1].copy(), scores.ravel()[cells]
+            return bases[-1], model, scores[:, -1].copy(), scores.ravel()[cells]
 
         bases, models, as_new, out_of_fold = zip(
             *run_tasks(fit_score, len(aims.labels), self._n_threads), strict=True
