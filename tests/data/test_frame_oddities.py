@@ -89,8 +89,22 @@ def test_stored_row_labels_are_no_feature():
         model = qw.DecisionTreeClassifier().fit(table, Y.to_numpy())
         assert model.feature_names_in_.tolist() == ["a", "b"]
         assert model.predict(table).tolist() == Y.tolist()
+    foreign = qw.BaggingClassifier(LogisticRegression(), n_estimators=2).fit(tables[2], Y)
+    assert foreign.n_features_in_ == 2 and len(foreign.predict(tables[2])) == 60
+    from_r = X.assign(RowNames=X.index)
+    assert training_table(from_r, Y, classify=True).schema.names == ("a", "b")
     named = pd.read_csv(io.StringIO(X.set_axis(["p", "q"] * 30).to_csv()))
     assert training_table(named, Y, classify=True).schema.names[0] == "Unnamed: 0"
+
+
+def test_numbers_that_a_marked_gap_turned_into_text():
+    frame = pd.read_csv(
+        io.StringIO("paid,zip,code\n29.85,01234,1\n ,?,2\n?,10115,3\n1e3,?,1\n"), dtype=str
+    )
+    table = training_table(frame, np.arange(4), classify=False)
+    assert [column.kind for column in table.schema.columns] == ["number", "category", "category"]
+    for matrix in (table.matrix, table.schema.encode(pd.concat([frame] * 10))[:4]):
+        np.testing.assert_array_equal(matrix[:, 0], [29.85, np.nan, np.nan, 1000])
 
 
 def test_columns_with_two_levels_of_names():

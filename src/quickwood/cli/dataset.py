@@ -11,7 +11,7 @@ from quickwood.cli.tables.cells import Cells, Conventions, Reading
 from quickwood.cli.tables.formats import is_file, open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, spelling
 from quickwood.data import spellings
-from quickwood.data.row_labels import ROW_NUMBER_NAMES, are_row_numbers
+from quickwood.data.row_labels import are_row_numbers, may_number_rows
 
 MOST_WHOLE_CLASSES = 20
 SAMPLE_CELLS = 1000
@@ -272,14 +272,13 @@ def _features(
             _as_text(cells, notes).cast(pl.Categorical) if name in as_text else _typed(cells, notes)
         )
         is_unnamed = conventions.table.has_header and name in conventions.table.unnamed
-        may_number_rows = name == conventions.table.names[0] and (
-            is_unnamed or name in ROW_NUMBER_NAMES
-        )
+        is_first = name == conventions.table.names[0]
+        is_label = may_number_rows("" if is_unnamed else name, is_first)
         if not values.count():
             notes += [] if is_unnamed else [f"left out {name}, which is empty"]
-        elif may_number_rows and _is_row_numbers(values):
-            which = "has no name and" if is_unnamed else f"is called {name} and"
-            notes.append(f"left out the first column, which {which} numbers the rows")
+        elif is_label and _is_row_numbers(values):
+            which = "the first column, which has no name and" if is_unnamed else f"{name}, which"
+            notes.append(f"left out {which} numbers the rows")
         else:
             features[name] = values
             if _is_rewritten(cells, values, name in as_text):

@@ -219,8 +219,8 @@ def _agreed_schema(survey: _Survey, model: Any) -> Schema:
         levels, counts = list(seen.counts), np.array(list(seen.counts.values()))
         is_text = kind == "category" and not (seen.is_categorical or index in declared)
         with blaming(name):
-            if is_text and (dated := training.date_column(name, levels, counts, usual_order)):
-                return dated[0]
+            if is_text and (parsed := training.parsed_column(name, levels, counts, usual_order)):
+                return parsed[0]
             return training.coded_column(
                 name, kind, levels, counts, model.min_category_rows, index in declared
             )[0]

@@ -4,7 +4,8 @@ import contextlib
 import datetime
 import functools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ import numpy as np
 from quickwood.data.codes import Codes, wrong_kind
 from quickwood.data.dates import is_gap, read_date, read_dates
 from quickwood.data.spellings import TRUTHS, parse_numbers, tidy, trimmed
-from quickwood.data.values import Kind, as_level, read_value
-from quickwood.runtime.arrays import Floats
+from quickwood.data.values import Kind, as_level, is_missing, read_value
+from quickwood.runtime.arrays import Array, Floats
 
 KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text", "ordered": "booleans"}
+_PLAIN_NUMBER = re.compile(r" *[-+]?(?!0\d)(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? *")
 
 
 def _encode_as(value: Any, *kinds: Kind) -> float:
@@ -35,8 +37,30 @@ def _encode_date(order: str, value: Any) -> float:
     return _encode_as(value, "number" if isinstance(value, datetime.time) else "date")
 
 
+def _plain_number(value: Any) -> float | None:
+    """Text such as -1.5 as a number, and a gap as NaN. None for the rest, such as 007."""
+    if not isinstance(value, str):
+        return math.nan if is_missing(value) else None
+    if _PLAIN_NUMBER.fullmatch(value):
+        return float(value)
+    return math.nan if is_gap(value) else None
+
+
+def numbers_among_gaps(levels: Sequence[Any] | Array) -> Floats | None:
+    """The levels as numbers, if they are text only because gaps are written as "?" or the like."""
+    numbers, has_marker = np.empty(len(levels)), False
+    for position, level in enumerate(levels):
+        if (number := _plain_number(level)) is None:
+            return None
+        numbers[position] = number
+        has_marker = has_marker or (math.isnan(number) and isinstance(level, str))
+    return numbers if has_marker and not np.isnan(numbers).all() else None
+
+
 def _read_numbers(texts: list[str], decimal: str) -> Floats:
-    """Numbers as the command line reads them, such as $1,200."""
+    """Numbers as the command line reads them, such as $1,200. Plain ones need no Polars."""
+    if decimal == "." and None not in (plain := list(map(_plain_number, texts))):
+        return np.array(plain, np.float64)
     import polars as pl
 
     numbers = parse_numbers(trimmed(pl.Series(texts, dtype=pl.String)), decimal).to_numpy()

@@ -11,8 +11,12 @@ from quickwood.data.tables import Table
 from quickwood.runtime.arrays import Array
 
 STORED_INDEX = r"^__(null_dask_index|index_level_\d+)__$"
-# What a first column of row numbers is called once Polars, pandas or R has read or written it.
-ROW_NUMBER_NAMES = ("", "Unnamed: 0", "rownames", "row.names")
+_FROM_R = ("rownames", "row.names")
+
+
+def may_number_rows(name: str, is_first: bool) -> bool:
+    """Whether this is what R, Polars or pandas calls a file's column of row labels."""
+    return name.lower() in _FROM_R or (is_first and name in ("", "Unnamed: 0"))
 
 
 def are_row_numbers(numbers: Array) -> bool:
@@ -25,8 +29,9 @@ def row_label_columns(table: Table, names: list[str] | None) -> set[int]:
     if not names:
         return set()
     found = {i for i, name in enumerate(names) if name[:2] == "__" and re.match(STORED_INDEX, name)}
-    if names[0] in ROW_NUMBER_NAMES:
-        values = table.values(0)
-        if values.kind == "number" and are_row_numbers(values.data):
-            found.add(0)
+    for position, name in enumerate(names):
+        if may_number_rows(name, position == 0):
+            values = table.values(position)
+            if values.kind == "number" and are_row_numbers(values.data):
+                found.add(position)
     return found if len(found) < len(names) else set()

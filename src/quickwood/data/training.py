@@ -10,6 +10,7 @@ import numpy as np
 from quickwood.data import labels
 from quickwood.data.copies import find_copies
 from quickwood.data.dates import DAY_FIRST, MONTH_FIRST, offset_name, plain_dates, two_ways
+from quickwood.data.encoders import numbers_among_gaps
 from quickwood.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS, check_limit
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.row_labels import row_label_columns
@@ -176,8 +177,8 @@ def fit_schema(
             counts = level_counts(values)
             stays_text = as_given or is_declared or table.is_categorical(position)
             is_text = values.kind == "category" and not stays_text
-            if is_text and (dated := date_column(name, values.levels, counts, usual_order)):
-                return dated[0], look_up(dated[1], values, np.float64)
+            if is_text and (parsed := parsed_column(name, values.levels, counts, usual_order)):
+                return parsed[0], look_up(parsed[1], values, np.float64)
             column, codes = coded_column(
                 name, values.kind, values.levels, counts, min_category_rows, is_declared
             )
@@ -204,17 +205,19 @@ def zone_of(table: Table, position: int, values: Values) -> str:
     return name or offset_name(value.utcoffset() // datetime.timedelta(minutes=1))
 
 
-def date_column(
+def parsed_column(
     name: str, levels: Sequence[Any] | Array, counts: Ints, usual_order: str = ""
 ) -> tuple[Column, Floats] | None:
-    """The column and each level's moment, if the levels are text that is plainly dates.
+    """The column and each level's value, if the levels are text that is plainly dates or numbers.
 
-    If they do not show whether the day or the month is first, the spelling is `UNSETTLED`. Call
+    If dates do not show whether the day or the month is first, the spelling is `UNSETTLED`. Call
     again then, with the table's `shown_order`.
     """
     texts = levels
     if not set(map(type, levels)) <= {str}:  # Gaps, or real dates beside those typed as text.
         texts = ["" if level is None else str(level) for level in map(as_level, levels)]
+    if (numbers := numbers_among_gaps(levels)) is not None:
+        return Column(name, "number", (), "."), numbers
     dates = plain_dates(texts, counts, usual_order)
     if dates is None:
         return None

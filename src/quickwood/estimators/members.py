@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from quickwood.data.pairing import refuse_reordered
+from quickwood.data.row_labels import row_label_columns
 from quickwood.data.schema import Encoded, Schema
 from quickwood.data.tables import SparseTable, open_table
 from quickwood.data.training import TrainingTable, training_table
@@ -154,6 +155,9 @@ def foreign_data(
 ) -> ForeignData:
     refuse_reordered(X=X, y=y, sample_weight=sample_weight)
     X = native_table(X)
+    given = open_table(X)
+    if left_out := row_label_columns(given, given.names()):
+        X = take_columns(X, [column for column in range(X.shape[1]) if column not in left_out])
     blank = np.zeros((X.shape[0], min(X.shape[1], 1)), np.float32)
     table = training_table(
         blank,
