@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 
 import quickwood as qw
 import quickwood.dask as qd
-from quickwood.dask import expansion
+from quickwood.backends.dask import expansion
 
 X, TARGETS = support_tickets(900)
 NEW, NEW_TARGETS = support_tickets(300, seed=1)

@@ -19,8 +19,8 @@ from sklearn.base import clone
 
 import quickwood as qw
 import quickwood.dask as qd
+from quickwood.backends.dask import booster, cluster, forest, holder, survey
 from quickwood.cli import main
-from quickwood.dask import booster, cluster, forest, holder, survey
 
 BOOSTER = {"n_estimators": 4, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")

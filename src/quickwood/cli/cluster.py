@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 import quickwood.dask
+from quickwood.backends.dask.cluster import Cluster
 from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import (
@@ -36,7 +37,6 @@ from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.top_columns import loss_rises, shares_of_rise
 from quickwood.cli.training import chosen_validation, describe_validation, save_model
 from quickwood.cli.validation import MOST_HELD_OUT
-from quickwood.dask.cluster import Cluster
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
 Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]

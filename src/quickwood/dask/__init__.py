@@ -5,7 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("Working on a cluster needs Dask: install Quickwood's dask extra") from error
 
-from quickwood.dask.cluster import ClusterError
+from quickwood.backends.dask.cluster import ClusterError
 from quickwood.dask.estimators import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,

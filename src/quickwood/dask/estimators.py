@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import dask
 
+from quickwood.backends.dask.boosting import ClusterBackend
+from quickwood.backends.dask.cluster import Cluster
+from quickwood.backends.dask.expansion import with_features
+from quickwood.backends.dask.forest import ClusterForest
+from quickwood.backends.dask.partitions import Partitions
+from quickwood.backends.dask.survey import agree
 from quickwood.dask import lazy
-from quickwood.dask.boosting import ClusterBackend
-from quickwood.dask.cluster import Cluster
-from quickwood.dask.expansion import with_features
-from quickwood.dask.forest import ClusterForest
-from quickwood.dask.partitions import Partitions
-from quickwood.dask.survey import agree
 from quickwood.estimators import boosting, forest
-from quickwood.estimators.base import TreeModel
+from quickwood.estimators.base import TreeModel, draw_seeds
+from quickwood.estimators.boosting_fit import fitted_state
 from quickwood.estimators.parameters import wanted_features
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.registry import REGRESSION_LOSSES
@@ -76,7 +77,9 @@ class _Forest(_OnDask):
         partitions = Partitions(Cluster(self.n_jobs), X, y, sample_weight)
         reader = agree(partitions, self)
         reader = with_features(partitions, reader, wanted_features(self, reader.outline()))
-        return self._set_fitted(reader.outline(), **ClusterForest(self, partitions, reader).run())
+        seeds = draw_seeds(self.random_state, self.n_estimators)
+        state = ClusterForest(self, partitions, reader, seeds).run()
+        return self._set_fitted(reader.outline(), **state)
 
 
 class _Boosting(_OnDask):
@@ -122,8 +125,13 @@ class _Boosting(_OnDask):
                 raise ValueError("X_val and y_val must be given together")
             validation = Partitions(cluster, X_val, y_val, sample_weight_val)
             tables.append((validation, agree(validation, self, reader)))
-        backend = ClusterBackend(self, tables)
-        return self._set_fitted(backend.reader.outline(), **backend.fit(started))
+        wanted, (seed,) = wanted_features(self, reader.outline()), draw_seeds(self.random_state, 1)
+        backend = ClusterBackend(self, tables, wanted, seed)
+        validation = ("given", "X_val") if tables[1:] else ("random", "random rows")
+        state = fitted_state(
+            backend.fit(started), *(validation if backend.config.early_stopping else (None, None))
+        )
+        return self._set_fitted(backend.reader.outline(), **state)
 
 
 class RandomForestClassifier(_Forest, _Classifier, forest.RandomForestClassifier):

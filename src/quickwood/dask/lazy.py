@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from quickwood.dask.partitions import by_rows
+from quickwood.backends.dask.partitions import by_rows
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import open_table
 from quickwood.runtime.arrays import Array

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.dask.partitions import Partition, Partitions
-from quickwood.dask.survey import Reader
+from quickwood.backends.dask.partitions import Partition, Partitions
+from quickwood.backends.dask.survey import Reader
 from quickwood.data.copies import row_hashes
 from quickwood.data.tables import DictTable
 from quickwood.data.training import TrainingTable

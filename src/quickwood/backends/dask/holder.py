@@ -17,7 +17,7 @@ import distributed
 import numpy as np
 import psutil
 
-from quickwood.dask.cluster import POLL_SECONDS, ClusterError, Worker
+from quickwood.backends.dask.cluster import POLL_SECONDS, ClusterError, Worker
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.batched import Batch, BatchedBooster, Grown
 from quickwood.grow.boost.blocks import Block, BlockRows, make_block

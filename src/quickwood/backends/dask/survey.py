@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import is_classifier
 
-from quickwood.dask.partitions import Partition, Partitions
+from quickwood.backends.dask.partitions import Partition, Partitions
 from quickwood.data import labels, training
 from quickwood.data.row_labels import row_label_columns
 from quickwood.data.schema import Column, Schema, blaming, default_names, refuse_repeated

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.dask import binning
-from quickwood.dask.binning import Recipe, Source, Study, Summary, joined
-from quickwood.dask.booster import ClusterBooster
-from quickwood.dask.expansion import with_features
-from quickwood.dask.partitions import Partition, Partitions
-from quickwood.dask.survey import Reader, stack_rows
+from quickwood.backends.dask import binning
+from quickwood.backends.dask.binning import Recipe, Source, Study, Summary, joined
+from quickwood.backends.dask.booster import ClusterBooster
+from quickwood.backends.dask.expansion import with_features
+from quickwood.backends.dask.partitions import Partition, Partitions
+from quickwood.backends.dask.survey import Reader, stack_rows
 from quickwood.data.binning import choose_bins, sample_rows
 from quickwood.data.limits import MAX_ROWS, check_limit
-from quickwood.estimators.base import draw_seeds
-from quickwood.estimators.boosting_fit import fitted_state
-from quickwood.estimators.parameters import wanted_features
 from quickwood.grow.boost.loss_rows import weight_format
 from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run
@@ -29,7 +26,8 @@ from quickwood.predict.scores import predict
 from quickwood.runtime.threads import thread_count
 from quickwood.selection.backend import Backend, Learner, TrainingSet
 from quickwood.selection.config import Config, Request
-from quickwood.selection.procedure import fit_booster
+from quickwood.selection.expansion import Wanted
+from quickwood.selection.procedure import BoosterFit, fit_booster
 
 
 def _totals(context: tuple[Reader, Ensemble], partition: Partition) -> tuple[float, float]:
@@ -81,7 +79,9 @@ class ClusterBackend:
 
     is_ordered, n_threads = False, 1
 
-    def __init__(self, model: Any, tables: list[tuple[Partitions, Reader]]) -> None:
+    def __init__(
+        self, model: Any, tables: list[tuple[Partitions, Reader]], wanted: Wanted, seed: int
+    ) -> None:
         (partitions, reader), outline = tables[0], tables[0][1].outline()
         self._cluster, self.n_rows = partitions.cluster, reader.n_rows
         self._total_rows = sum(own.n_rows for _, own in tables)
@@ -91,7 +91,7 @@ class ClusterBackend:
         objective.check_targets(target_range)
         self.unit = objective.unit_for(target_range)
         self.objective = objective.in_units(self.unit)
-        (self._seed,) = draw_seeds(model.random_state, 1)
+        self._seed = seed
 
         def request_for(n_columns: int) -> Request:
             request = model._request(objective, n_columns, len(tables) > 1)
@@ -100,7 +100,6 @@ class ClusterBackend:
         config = request_for(reader.schema.width).config(reader.n_rows)
         share = config.validation_fraction * (config.early_stopping and len(tables) == 1)
         source = Source(reader, share / reader.n_rows if share >= 1 else share, self._seed)
-        wanted = wanted_features(model, outline)
         self.reader = reader = with_features(partitions, reader, wanted, source.held_out)
         self._sources = [(partitions, dataclasses.replace(source, reader=reader))]
         for own, its_reader in tables[1:]:
@@ -187,12 +186,7 @@ class ClusterBackend:
         weight = sum(one.weights.values @ one.weights.weights for one in self._studies)
         return float((wanted - found) * self.n_rows / weight)
 
-    def fit(self, started: float) -> dict[str, Any]:
-        """The model's fitted attributes."""
+    def fit(self, started: float) -> BoosterFit:
         with contextlib.closing(self.booster):
             self._deliver()
-            fit = fit_booster(self, self.request, self.config, self._seed, started)
-        if not self.config.early_stopping:
-            return fitted_state(fit, None, None)
-        is_given = self.request.has_validation_rows
-        return fitted_state(fit, *(("given", "X_val") if is_given else ("random", "random rows")))
+            return fit_booster(self, self.request, self.config, self._seed, started)

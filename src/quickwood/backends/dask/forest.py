@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quickwood.dask.partitions import Partition, Partitions
-from quickwood.dask.survey import Reader, stack_rows, take_rows
+from quickwood.backends.dask.partitions import Partition, Partitions
+from quickwood.backends.dask.survey import Reader, stack_rows, take_rows
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.base import draw_seeds
 from quickwood.grow.bags import Bags, capped_weights
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.grow.forest import as_ensemble, grow_forest
@@ -126,7 +125,10 @@ def _sample(
 
 
 class ClusterForest:
-    def __init__(self, model: Any, partitions: Partitions, reader: Reader) -> None:
+    def __init__(
+        self, model: Any, partitions: Partitions, reader: Reader, seeds: list[int]
+    ) -> None:
+        self._seeds = seeds
         self._model, self._partitions, self._reader = model, partitions, reader
         self._cluster, self._workers = partitions.cluster, partitions.cluster.workers
         outline, tree = reader.outline(), model._tree()
@@ -144,7 +146,7 @@ class ClusterForest:
 
     def _waves(self, most_trees: list[int]) -> Iterator[list[list[int]]]:
         """The seeds of each worker's task, wave by wave, in proportion to the workers' threads."""
-        seeds = draw_seeds(self._model.random_state, self._model.n_estimators)
+        seeds = self._seeds
         threads = np.array([worker.n_threads for worker in self._workers])
         pairs = zip(self._workers, most_trees, strict=True)
         tree_bytes = _TREE_ROW_BYTES * self._bags.n_drawn_rows

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.dask import holder
-from quickwood.dask.cluster import POLL_SECONDS, Cluster, ClusterError
-from quickwood.dask.holder import FAN_OUT, Holder
+from quickwood.backends.dask import holder
+from quickwood.backends.dask.cluster import POLL_SECONDS, Cluster, ClusterError
+from quickwood.backends.dask.holder import FAN_OUT, Holder
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import Rules
 from quickwood.runtime.arrays import Floats

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.dask.partitions import Partition
-from quickwood.dask.survey import Reader, take_rows
+from quickwood.backends.dask.partitions import Partition
+from quickwood.backends.dask.survey import Reader, take_rows
 from quickwood.data.binning import Binning
 from quickwood.data.bins import BinTable, bin_table
 from quickwood.grow.boost.loss_rows import make_loss_rows

@@ -10,7 +10,7 @@ import dask.array as da
 from dask.core import flatten
 from dask.task_spec import DataNode, Task, TaskRef
 
-from quickwood.dask.cluster import Cluster
+from quickwood.backends.dask.cluster import Cluster
 
 
 class Partition(NamedTuple):
