@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if KERNEL_FOLDERS.intersection(item.path.parents):
             item.add_marker(pytest.mark.kernels)
+        if item.get_closest_marker("needs_compiler") and not importlib.util.find_spec("numba"):
+            item.add_marker(pytest.mark.skip(reason="Numba is not installed"))
 
 
 @pytest.fixture(scope="session")

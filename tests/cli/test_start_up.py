@@ -4,6 +4,8 @@ import re
 import pytest
 from terminal import SMALL, in_a_new_process, noisy_table
 
+from quickwood.runtime.builds import chosen_build
+
 
 def test_help_imports_nothing_heavy():
     result = in_a_new_process("-X", "importtime", "-m", "quickwood", "fit", "--help")
@@ -37,8 +39,7 @@ def test_using_a_model_of_one_ensemble_imports_no_large_library(run):
     table = noisy_table()
     source.fit(table.select("x").to_numpy(), table["z"].to_numpy()).booster_.save_model("a.txt")
     imported = imported_by(*lines, "convert a.txt -o m.qw")
-    # Numba imports SciPy's empty top level, to check its version.
-    assert not imported & {"sklearn", "scipy.sparse", "scipy.linalg", "pandas", "matplotlib"}
+    assert not imported & {"numba", "llvmlite", "sklearn", "scipy", "pandas", "matplotlib"}
 
 
 def test_commands_that_read_no_table_import_no_reader(run):
@@ -55,19 +56,5 @@ def test_training_imports_only_the_base_of_scikit_learn(run):
     assert not imported & {"sklearn.metrics", "sklearn.ensemble", "sklearn.model_selection"}
 
 
-WARM_UP = """
-import importlib, inspect, pkgutil, re, quickwood, quickwood.cli
-assert quickwood.cli.main(["warmup"]) == 0
-for found in pkgutil.walk_packages(quickwood.__path__, "quickwood."):
-    if found.name.endswith((".boost.batched", ".boost.blocks")):
-        continue  # Only for training on workers or a GPU.
-    if found.name.split(".")[1] in ("data", "model", "predict", "grow", "explain"):
-        module = importlib.import_module(found.name)
-        for name in re.findall(r"^@kernel\\ndef (\\w+)", inspect.getsource(module), re.MULTILINE):
-            print(name, bool(getattr(module, name).signatures))
-"""
-
-
-def test_warmup_reaches_every_kernel():
-    lines = in_a_new_process("-c", WARM_UP).stdout.splitlines()
-    assert len(lines) > 20 and [line for line in lines if line.endswith("False")] == []
+def test_warmup_says_which_build_works(run):
+    assert run.json("warmup")["build"] == chosen_build().name

@@ -332,7 +332,7 @@ def convert(**given: Any) -> None:
 @app.command()
 @as_json
 def warmup(**given: Any) -> None:
-    """Compile for this machine now, so that no later run waits."""
+    """Check that this install works, and say which build of the kernels it uses."""
     from quickwood.cli import warmup
 
     _call(warmup.warm_up, given)

@@ -8,7 +8,7 @@ are real evidence. The two are told apart by how the repeats fall.
 import numpy as np
 
 from quickwood.data.cells import Cells, cells_of, dense_value, is_sparse, stored_value
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw
 from quickwood.runtime.vectors import reinterpret, where
@@ -30,7 +30,7 @@ def _cell_hash(value: float, column: int) -> int:
 
 
 @kernel
-def _hash_rows(cells: Cells, n_columns: int, hashes: Ints) -> None:
+def _hash_rows(cells: Cells, n_columns: int, hashes: Int64s) -> None:
     for start in range(0, len(hashes), _TILE):
         tile = hashes[start : min(start + _TILE, len(hashes))]
         if is_sparse(cells):
@@ -44,7 +44,7 @@ def _hash_rows(cells: Cells, n_columns: int, hashes: Ints) -> None:
 
 
 @kernel
-def _find_firsts(hashes: Ints, slots: Array, firsts: Ints) -> None:
+def _find_firsts(hashes: Int64s, slots: Int32s, firsts: Int64s) -> None:
     """`slots` is an empty hash table of row numbers plus 1, whose length is a power of two."""
     mask = len(slots) - 1
     for row in range(len(hashes)):

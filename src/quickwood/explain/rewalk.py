@@ -11,7 +11,7 @@ import numpy as np
 
 from quickwood.model.entries import Entries, add_row
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, goes_left, root_of
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, UInt8s
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import bit_length, count_ones, rarely
 from quickwood.runtime.span import on_stack, view
@@ -41,16 +41,16 @@ class SwappedRows(NamedTuple):
     n_rows: int
     n_donors: int
     n_groups: int
-    seen: Array  # (trees, BLOCK_ROWS / 8): bits of the rows that a tree must not predict.
+    seen: UInt8s  # (trees, BLOCK_ROWS / 8): bits of the rows that a tree must not predict.
     own: Floats  # (rows, outputs): the sums of the rows as they are.
     change: Floats  # (rows, groups, donors, outputs): what a swap adds to them.
 
 
 class Scratch(NamedTuple):
-    turned: Ints  # (rows, groups + 1): `tree << 8 | donors` that have left the row's path.
-    walkers: Ints  # The rows themselves come first, in BLOCK_ROWS places.
-    places: Ints
-    members: Ints
+    turned: Int64s  # (rows, groups + 1): `tree << 8 | donors` that have left the row's path.
+    walkers: Int32s  # The rows themselves come first, in BLOCK_ROWS places.
+    places: Int32s
+    members: Int32s
 
 
 def scratch_for(n_groups: int, n_donors: int) -> Scratch:
@@ -59,7 +59,7 @@ def scratch_for(n_groups: int, n_donors: int) -> Scratch:
 
 
 @kernel
-def pack_nodes(trees: Trees, cell_of: Ints, group_of: Ints, nodes: Ints) -> None:
+def pack_nodes(trees: Trees, cell_of: Int64s, group_of: Int64s, nodes: Int32s) -> None:
     """`cell_of` and `group_of` are by column. A column in no group has the group `n_groups`."""
     for tree in range(len(trees.weight)):
         start = trees.split_start[tree]
@@ -192,7 +192,7 @@ def _finish(
 @kernel
 def rewalk(
     trees: Trees,
-    nodes: Ints,
+    nodes: Int32s,
     values: Floats,
     entries: Entries,
     block: SwappedRows,

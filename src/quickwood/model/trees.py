@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, for_kernel, reserve
+from quickwood.runtime.arrays import (
+    Array,
+    Floats,
+    Int32s,
+    Int64s,
+    Ints,
+    UInt8s,
+    for_kernel,
+    reserve,
+)
 from quickwood.runtime.jit import inline
 
 # Bits of `Trees.flags`.
@@ -35,27 +44,27 @@ class Trees(NamedTuple):
     Every array is C-contiguous, writable and of the type in `FIELD_TYPES`.
     """
 
-    split_start: Ints
+    split_start: Int64s
     # Per tree.
     weight: Floats  # Multiplies the tree's values, or its vote.
-    output: Ints  # The first output that the tree's values go to.
-    round: Ints  # Ascending; trees of one round are added together.
-    seed: Ints  # A forest's bag is regenerated from it.
+    output: Int32s  # The first output that the tree's values go to.
+    round: Int32s  # Ascending; trees of one round are added together.
+    seed: Int64s  # A forest's bag is regenerated from it.
     # Per split.
-    column: Ints
+    column: Int32s
     threshold: Floats
-    children: Ints  # Shape (splits, 2).
-    flags: Ints
+    children: Int32s  # Shape (splits, 2).
+    flags: UInt8s
     gain: Floats  # Fall in weight * impurity, or in loss. Empty if the leaves determine it.
     # Per leaf.
-    leaf_value: Ints  # A row of `values`, which leaves may share, across trees too.
+    leaf_value: Int32s  # A row of `values`, which leaves may share, across trees too.
     leaf_weight: Floats  # Total weight of its training rows.
-    leaf_rows: Ints
+    leaf_rows: Int32s
     leaf_impurity: Floats  # Empty for classes, whose values determine it, and for boosters.
     values: Floats  # Shape (any, width): class shares, targets, or one number.
     # Set `s` is `set_codes[set_start[s]:set_start[s + 1]]`, ascending.
-    set_start: Ints
-    set_codes: Ints
+    set_start: Int64s
+    set_codes: Int32s
     # Empty unless the trees are sparse.
     entry_count: Int32s  # For each row of values.
     entry_output: Int32s  # Ascending within a row.
@@ -107,11 +116,11 @@ def make_trees(**fields: object) -> Trees:
 class Rules(NamedTuple):
     """The part of `Trees` that decides a split; fewer arrays make a kernel call cheaper."""
 
-    column: Ints
+    column: Int32s
     threshold: Floats
-    flags: Ints
-    set_start: Ints
-    set_codes: Ints
+    flags: UInt8s
+    set_start: Int64s
+    set_codes: Int32s
 
 
 def rules_of(trees: Trees) -> Rules:

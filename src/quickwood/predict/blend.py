@@ -13,9 +13,8 @@ from quickwood.data.cells import Cells, is_sparse, read_column, stored_value
 from quickwood.data.edges import TILE, EdgeIndex, bin_of, find_bins, index_edges
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
 from quickwood.predict.links import Totals, finish_rows
-from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, UInt8s, record_type
-from quickwood.runtime.jit import BoundKernel, inline, kernel, subroutine
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.span import aligned, on_stack, view
 from quickwood.runtime.vectors import load, smaller, splat, store, vector, where
 
@@ -296,9 +295,8 @@ class Blender:
     """For trees of at most `MAX_LEAVES` leaves, and a dense table if they have category splits."""
 
     def __init__(self, trees: Trees, n_columns: int, values: Floats, totals: Totals) -> None:
-        program = _compile_program(trees, n_columns, values, totals)
+        self._program = program = _compile_program(trees, n_columns, values, totals)
         self._n_bytes, self._n_sums = program.n_bytes + 64, 2 * totals.stride * ROWS
-        self._blend_rows = BoundKernel(_blend_rows, Frozen(program))
 
     def row_words(self, is_dense: bool) -> int:
         """Its scratch does not grow with the rows."""
@@ -307,4 +305,4 @@ class Blender:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         planes, sums = np.empty(self._n_bytes, np.uint8), np.empty(self._n_sums)
-        self._blend_rows(cells, start, start + len(out), planes, sums, n_classes, out)
+        _blend_rows(self._program, cells, start, start + len(out), planes, sums, n_classes, out)

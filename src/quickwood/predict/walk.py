@@ -28,9 +28,8 @@ from quickwood.predict.keyed_nodes import (
     keys_of,
 )
 from quickwood.predict.links import Totals, finish_rows
-from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Floats, Int32s, Ints
-from quickwood.runtime.jit import BoundKernel, inline, kernel, subroutine
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length, rarely, trailing_zeros
 from quickwood.runtime.span import on_stack, view
 from quickwood.runtime.vectors import (
@@ -75,8 +74,7 @@ class Walker:
         is_lazy = keyed.n_slots > _SLOTS_A_STEP * n_steps
         values = _NO_SCORES if values is None else values
         rules, width = rules_of(trees), values.shape[1]
-        walk = _Walk(keyed, has_tables, is_lazy, rules, trees.weight, values, width, totals)
-        self._walk_rows = BoundKernel(_walk_rows, Frozen(walk))
+        self._walk = _Walk(keyed, has_tables, is_lazy, rules, trees.weight, values, width, totals)
         self._sparse_words = keyed.n_slots // 2 + 1 + totals.stride
         self._dense_words = 1 + totals.stride if is_lazy else self._sparse_words
 
@@ -87,11 +85,11 @@ class Walker:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         scratch = np.empty(len(out) * self.row_words(not len(cells.row_start)) + _GROUP)
-        self._walk_rows(cells, start, len(out), scratch, n_classes, out, _NO_LABELS)
+        _walk_rows(self._walk, cells, start, len(out), scratch, n_classes, out, _NO_LABELS)
 
     def label(self, cells: Cells, start: int, labels: Ints) -> None:
         scratch = np.empty(len(labels) * self.row_words(not len(cells.row_start)) + _GROUP)
-        self._walk_rows(cells, start, len(labels), scratch, 0, _NO_SCORES, labels)
+        _walk_rows(self._walk, cells, start, len(labels), scratch, 0, _NO_SCORES, labels)
 
 
 @inline

@@ -2,142 +2,31 @@
 
 A span is a pointer and a length. It supports `span[i]`, `span[a:b]`, `span[a:]` and `len`, with no
 negative indices, so an access is one instruction and compiles quickly. An array of several
-dimensions becomes a span of all its elements. With `NUMBA_BOUNDSCHECK=1` every access is checked.
+dimensions becomes a span of all its elements. With `QUICKWOOD_CHECK_BOUNDS=1` a checkout checks
+every access.
 """
 
-import operator
 from typing import Any
 
-from llvmlite import ir
-from numba.core import cgutils, config, types
-from numba.core.datamodel import models
-from numba.extending import register_model
-
-from quickwood.runtime.lowering import Lowering, native, operation
-
-INDEX = ir.IntType(64)
-
-
-class SpanType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"span({dtype})")
-
-
-@register_model(SpanType)
-class _SpanModel(models.StructModel):
-    def __init__(self, manager: Any, span: SpanType) -> None:
-        members = [("data", types.CPointer(span.dtype)), ("length", types.int64)]
-        super().__init__(manager, span, members)
-
-
-def make_span(builder: Any, pointer: Any, length: Any) -> Any:
-    return cgutils.make_anonymous_struct(builder, [pointer, length])
-
-
-def element_pointer(context: Any, builder: Any, span: Any, index: Any, count: Any) -> Any:
-    """The address of `span[index]`, from which `count` elements will be touched."""
-    index = builder.sext(index, INDEX)
-    if config.BOUNDSCHECK:
-        length = builder.extract_value(span, 1)
-        outside = builder.or_(
-            builder.icmp_unsigned(">", index, length),
-            builder.icmp_unsigned(">", count, builder.sub(length, index)),
-        )
-        with cgutils.if_unlikely(builder, outside):
-            message = f"out of bounds in {builder.module.name}"
-            context.call_conv.return_user_exc(builder, IndexError, (message,))
-    return builder.gep(builder.extract_value(span, 0), [index], inbounds=True)
+from quickwood.runtime.arrays import Array
+from quickwood.runtime.jit import operation
 
 
 @operation
-def view(span: Any, scalar: Any) -> Lowering:
+def view(span: Array, dtype: type) -> Any:
     """The same bytes as a span of another type, such as `view(data, np.float32)`."""
-    dtype = scalar.instance_type
-
-    def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
-        target = context.get_data_type(dtype)
-        size = context.get_abi_sizeof(context.get_data_type(span.dtype))
-        size = builder.mul(builder.extract_value(value, 1), INDEX(size))
-        pointer = builder.bitcast(builder.extract_value(value, 0), target.as_pointer())
-        return make_span(builder, pointer, builder.udiv(size, INDEX(dtype.bitwidth // 8)))
-
-    return SpanType(dtype), emit
 
 
 @operation
-def aligned(span: Any) -> Lowering:
+def aligned(span: Array) -> Any:
     """A span of bytes from its first cache-line boundary on."""
 
-    def emit(context: Any, builder: Any, value: Any) -> Any:
-        pointer, length = cgutils.unpack_tuple(builder, value, 2)
-        skipped = builder.and_(builder.neg(builder.ptrtoint(pointer, INDEX)), INDEX(63))
-        return make_span(builder, builder.gep(pointer, [skipped]), builder.sub(length, skipped))
-
-    return span, emit
-
 
 @operation
-def on_stack(length: Any, scalar: Any) -> Lowering:
+def on_stack(length: int, dtype: type) -> Any:
     """Uninitialised scratch of a small, constant length, which lives as long as the caller."""
-    dtype, size = scalar.instance_type, length.literal_value
-
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        with builder.goto_entry_block():
-            element = context.get_data_type(dtype)
-            block = builder.alloca(ir.ArrayType(element, size))
-            block.align = 64
-        return make_span(builder, builder.bitcast(block, element.as_pointer()), INDEX(size))
-
-    return SpanType(dtype), emit
-
-
-@native(len, SpanType)
-def _length(span: Any) -> Lowering:
-    return types.int64, lambda context, builder, value: builder.extract_value(value, 1)
-
-
-@native(operator.getitem, SpanType, types.Integer)
-def _get(span: Any, index: Any) -> Lowering:
-    # Integers widen as they are read, so that variables keep one type and helpers one signature.
-    widens = isinstance(span.dtype, types.Integer) and span.dtype.bitwidth < 64
-    result = types.int64 if widens else span.dtype
-
-    def emit(context: Any, builder: Any, value: Any, position: Any) -> Any:
-        position = context.cast(builder, position, index, types.int64)
-        pointer = element_pointer(context, builder, value, position, INDEX(1))
-        return context.cast(
-            builder, context.unpack_value(builder, span.dtype, pointer), span.dtype, result
-        )
-
-    return result, emit
-
-
-@native(operator.setitem, SpanType, types.Integer, types.Type)
-def _set(span: Any, index: Any, item: Any) -> Lowering:
-    def emit(context: Any, builder: Any, value: Any, position: Any, new: Any) -> None:
-        position = context.cast(builder, position, index, types.int64)
-        pointer = element_pointer(context, builder, value, position, INDEX(1))
-        new = context.cast(builder, new, item, span.dtype)
-        context.pack_value(builder, span.dtype, new, pointer)
-
-    return types.none, emit
-
-
-@native(operator.getitem, SpanType, types.SliceType)
-def _slice(span: Any, bounds: Any) -> Lowering:
-    def emit(context: Any, builder: Any, value: Any, given: Any) -> Any:
-        given = context.make_helper(builder, bounds, given)
-        is_open = builder.icmp_signed("==", given.stop, INDEX(2**63 - 1))
-        stop = builder.select(is_open, builder.extract_value(value, 1), given.stop)
-        length = builder.sub(stop, given.start)
-        pointer = element_pointer(context, builder, value, given.start, length)
-        return make_span(builder, pointer, length)
-
-    return None if bounds.has_step else (span, emit)
 
 
 @operation
-def element_size(span: Any) -> Lowering:
-    """In bytes, as a constant."""
-    return types.int64, lambda *_: INDEX(span.dtype.bitwidth // 8)
+def element_size(span: Array) -> Any:
+    """The bytes that one element takes, as a constant."""

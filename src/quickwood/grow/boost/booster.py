@@ -16,10 +16,9 @@ from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.objectives.averages import weighted_quantile
 from quickwood.objectives.objective import Objective
-from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
-from quickwood.runtime.jit import BoundKernel, kernel
+from quickwood.runtime.jit import kernel
 from quickwood.runtime.random import draw
 from quickwood.runtime.threads import assisted, run_tasks
 
@@ -77,7 +76,6 @@ class ThreadBooster:
         self._engines = [
             make_engine(table, loss_rows, rules, n_threads // n_engines) for _ in range(n_engines)
         ]
-        self._work = [BoundKernel(work_on_tree, Frozen(engine)) for engine in self._engines]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
         # A user's loss gives no values, so each row's is integrated along the path of its scores.
@@ -89,7 +87,7 @@ class ThreadBooster:
         engine = self._engines[0]
 
         def assist(worker: int) -> None:
-            while self._work[0](engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
+            while work_on_tree(engine, engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
                 time.sleep(1e-4)
 
         with assisted(
@@ -151,16 +149,16 @@ class ThreadBooster:
         self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None
     ) -> Notes:
         """`values_of(nodes)`, if given, replaces the Newton steps of the grown tree."""
-        engine, work, finishes = self._engines[worker], self._work[worker], values_of is None
-        result = work(engines.START, output, key, finishes)
+        engine, finishes = self._engines[worker], values_of is None
+        result = work_on_tree(engine, engines.START, output, key, finishes)
         while result[0] == engines.PAUSED:
-            result = work(engines.CONTINUE, output, key, finishes)
+            result = work_on_tree(engine, engines.CONTINUE, output, key, finishes)
         if values_of is not None:
             progress = engine.tree.progress[0]
             nodes = engine.tree.nodes[: progress["n_nodes"]]
             quanta = progress["hessian_quantum"] / progress["gradient_quantum"]
             nodes["value"] = values_of(nodes) * quanta
-            result = work(engines.FINISH, output, key, True)
+            result = work_on_tree(engine, engines.FINISH, output, key, True)
         return engine.notes.copy(*result)
 
     def add_round(self, keys: list[int]) -> list[Notes]:

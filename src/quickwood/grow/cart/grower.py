@@ -10,11 +10,9 @@ from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
 from quickwood.grow.cart.packing import N_COUNTS, label_rows, make_shelf, shelve_tree, shelved_trees
 from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
-from quickwood.grow.cart.workspace import LEAF, Work
+from quickwood.grow.cart.workspace import LEAF
 from quickwood.model.trees import Trees
-from quickwood.runtime.arguments import Frozen
 from quickwood.runtime.arrays import Array, Floats, Ints, for_kernel
-from quickwood.runtime.jit import BoundKernel
 
 __all__ = ["TreeGrower", "TreeRules"]
 
@@ -30,7 +28,7 @@ class TreeGrower:
     ) -> None:
         targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
         self._rules = rules
-        self._use(allocate(table, targets, output_sizes, rules))
+        self._work = allocate(table, targets, output_sizes, rules)
         self._all_columns = self._work.columns.copy()
         self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
         self._is_cancelled = False
@@ -38,25 +36,19 @@ class TreeGrower:
     def cancel(self) -> None:
         self._is_cancelled = True
 
-    def _use(self, work: Work) -> Work:
-        self._work, frozen = work, Frozen(work)
-        self._grow = BoundKernel(grow_for_a_while, frozen)
-        self._shelve = BoundKernel(shelve_tree, frozen)
-        return work
-
     def _grow_nodes(self, weights: Floats, seed: int, columns: Ints | None) -> None:
         work, order = self._work, self._all_columns if columns is None else columns
         if len(order) != len(work.columns):
-            work = self._use(work._replace(columns=np.empty(len(order), np.int32)))
+            work = self._work = work._replace(columns=np.empty(len(order), np.int32))
         work.columns[:], is_new = order, True
-        while (status := self._grow(weights, int(seed), is_new)) != DONE:
+        while (status := grow_for_a_while(work, weights, int(seed), is_new)) != DONE:
             if status == NO_ROWS:
                 raise ValueError("Sample weights must contain at least one non-zero number.")
             if self._is_cancelled:
                 raise InterruptedError("The fit was cancelled")
             needed, is_new = work.set_start[work.state["n_sets"][0]] + len(work.level_sums), False
             if needed > len(work.set_codes):
-                work = self._use(work._replace(set_codes=np.resize(work.set_codes, 2 * needed)))
+                work = self._work = work._replace(set_codes=np.resize(work.set_codes, 2 * needed))
 
     def _nodes_and_alpha_unit(self) -> tuple[Array, float]:
         nodes = self._work.nodes[: self._work.state["n_nodes"][0]]
@@ -78,7 +70,7 @@ class TreeGrower:
                 nodes, unit = self._nodes_and_alpha_unit()
                 links, _, prices = weakest_links(nodes)
                 nodes["left"][links[prices * unit <= self._rules.ccp_alpha]] = LEAF
-            while not self._shelve(weights, shelf):
+            while not shelve_tree(self._work, weights, shelf):
                 parts += [shelved_trees(shelf)] if number else []
                 n_to_come = len(seeds) - number
                 room = shelf.needed * (n_to_come + n_to_come // 4)

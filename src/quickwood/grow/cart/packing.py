@@ -9,7 +9,7 @@ from quickwood.data.edges import threshold_between
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF, RANDOM, Work
 from quickwood.model.trees import CATEGORICAL, FIELD_TYPES, LEAF_FIELDS, SPLIT_FIELDS, Trees
-from quickwood.runtime.arrays import Array, Floats, Ints, Record
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, Record
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw_fraction
 from quickwood.runtime.vectors import larger, smaller
@@ -22,10 +22,10 @@ class Shelf(NamedTuple):
     """Trees with room to spare."""
 
     trees: Trees
-    used: Ints
-    room: Ints
-    needed: Ints  # By the tree that was last offered.
-    leaf_node: Ints  # Of that tree.
+    used: Int64s
+    room: Int64s
+    needed: Int64s  # By the tree that was last offered.
+    leaf_node: Int32s  # Of that tree.
     shares: Floats  # Scratch for one leaf of sparse trees, all zero between uses; otherwise empty.
 
 
@@ -234,7 +234,7 @@ def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
 
 
 @kernel
-def label_rows(work: Work, shelf: Shelf, row_leaves: Ints) -> None:
+def label_rows(work: Work, shelf: Shelf, row_leaves: Int32s) -> None:
     """By the tree that was last shelved."""
     for leaf in range(shelf.needed[_LEAVES]):
         node = work.nodes[shelf.leaf_node[leaf]]

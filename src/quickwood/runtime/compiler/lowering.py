@@ -44,15 +44,3 @@ def native(
         return rule
 
     return register
-
-
-def operation(rule: Rule) -> Callable[..., Any]:
-    """Define a function that exists only in kernels, by its rule."""
-
-    def function(*arguments: Any) -> Any:
-        raise TypeError(f"{rule.__name__} can only be called from a kernel")
-
-    function.__name__ = function.__qualname__ = rule.__name__
-    function.__module__, function.__doc__ = rule.__module__, rule.__doc__
-    native(function)(rule)
-    return function

@@ -13,8 +13,9 @@ from numba.core.datamodel import models
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, register_model
 
-from quickwood.runtime.lowering import Lowering, operation
-from quickwood.runtime.span import INDEX
+from quickwood.runtime.compiler.lowering import Lowering, native
+from quickwood.runtime.compiler.span import INDEX
+from quickwood.runtime.jit import operation
 
 
 class _CounterType(types.SimpleIteratorType):
@@ -36,7 +37,12 @@ class _CounterModel(models.StructModel):
 
 
 @operation
-def counter(*bounds: Any) -> Lowering:
+def counter(*bounds: int) -> Any:
+    """Counts as `range` does."""
+
+
+@native(counter)
+def _counter(*bounds: Any) -> Lowering:
     def emit(context: Any, builder: Any, *values: Any) -> Any:
         given = [
             context.cast(builder, *pair, types.int64) for pair in zip(values, bounds, strict=True)

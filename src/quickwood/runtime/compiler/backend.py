@@ -1,0 +1,55 @@
+"""From LLVM IR to an object file for one platform and CPU."""
+
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from quickwood.runtime.builds import Build, Platform
+from quickwood.runtime.pointers import TABLE_SYMBOL
+
+# Numba calls some of C's functions through wrappers of its own, which an install does not have.
+_C_NAMES = {"numba_ldexp": "ldexp", "numba_frexp": "frexp"}
+_WINDOWS_NAMES = _C_NAMES | {"sched_yield": "SwitchToThread"}
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+
+def _passes(machine: Any, level: int) -> tuple[Any, Any]:
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
+    # Kernels say where they want vectors, so only whole loops are vectorised for them.
+    options.loop_vectorization, options.slp_vectorization = level > 0, False
+    builder = llvm.create_pass_builder(machine, options)
+    return builder.getModulePassManager(), builder
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """As Numba does: inline and tidy the loops first, without which many are not vectorised."""
+    passes, builder = _passes(machine, 0)
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_jump_threading_pass()
+    passes.run(module, builder)
+    passes, builder = _passes(machine, 3)
+    passes.run(module, builder)
+
+
+def object_code(bitcode: bytes, symbol: str, platform: Platform, build: Build) -> bytes:
+    """Only `symbol` and the gateway's table are exported."""
+    machine = llvm.Target.from_triple(platform.triple).create_target_machine(
+        cpu=build.cpu, opt=3, reloc="pic", codemodel="default"
+    )
+    module = llvm.parse_bitcode(bitcode, llvm.create_context())
+    module.triple, module.data_layout = platform.triple, str(machine.target_data)
+    _optimise(module, machine)
+    is_windows = platform.suffix == ".dll"
+    for value in (*module.functions, *module.global_variables):
+        if value.is_declaration:
+            value.name = (_WINDOWS_NAMES if is_windows else _C_NAMES).get(value.name, value.name)
+        elif value.name not in (symbol, TABLE_SYMBOL):
+            value.linkage = "internal"
+        else:
+            value.linkage = "external"
+            if is_windows:
+                value.storage_class = "dllexport"
+    return machine.emit_object(module)
