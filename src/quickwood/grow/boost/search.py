@@ -39,7 +39,7 @@ _GRADIENT_UNIT = 2.0**-20
 _CATEGORY_PRIOR_ROWS = 10.0
 
 
-class _Limits(NamedTuple):
+class Limits(NamedTuple):
     """A node's totals and limits. Scans work in float32, in units that cannot overflow it."""
 
     gradient: int
@@ -56,6 +56,14 @@ class _Limits(NamedTuple):
     upper: float
 
 
+class Line(NamedTuple):
+    """A column's bins in the order in which they may be cut, as running sums from `slot` on."""
+
+    sums: Ints
+    slot: int
+    n_bins: int
+
+
 @inline
 def is_wide(tree: Tree, node: Record) -> bool:
     return tree.progress[0].is_precise or node.count > NARROW_ROWS
@@ -63,7 +71,7 @@ def is_wide(tree: Tree, node: Record) -> bool:
 
 @inline
 def _narrow_sides(
-    limits: _Limits, sums: Ints, slot: int, extra: int
+    limits: Limits, sums: Ints, slot: int, extra: int
 ) -> tuple[Vector, Vector, Vector, Vector, Vector]:
     """Lanes come in the order of `_lane_bins`, which takes one shuffle for each half."""
     low = reinterpret(load(sums, slot, 4) + extra, np.uint32)
@@ -93,7 +101,7 @@ def _wide_lanes(sums: Ints, slot: int, extra: int) -> Vector:
 
 @inline
 def _wide_sides(
-    limits: _Limits, sums: Ints, slot: int, extra: tuple[int, int, int]
+    limits: Limits, sums: Ints, slot: int, extra: tuple[int, int, int]
 ) -> tuple[Vector, Vector, Vector, Vector, Vector]:
     size = plane_size(sums)
     extra_gradient, extra_hessian, extra_count = extra
@@ -122,7 +130,7 @@ def _largest(lanes: Vector) -> Vector:
 
 @inline
 def _scan_as(
-    limits: _Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int],
+    limits: Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int],
     direction: int, is_wide: bool, is_free: bool,
 ) -> tuple[float, int]:  # fmt: skip
     best, best_bin, bins = splat(np.float32(-np.inf), 8), splat(np.int32(0), 8), _lane_bins()
@@ -155,7 +163,7 @@ def _scan_as(
 
 @subroutine
 def _scan(
-    limits: _Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int], direction: int
+    limits: Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int], direction: int
 ) -> tuple[float, int]:
     """The best score with `extra` and the first bins on the left, and the lowest such last bin."""
     if limits.is_free and not limits.is_wide:  # The common case is compiled on its own.
@@ -164,7 +172,7 @@ def _scan(
 
 
 @inline
-def _bin_sums(limits: _Limits, sums: Ints, slot: int, bin_: int) -> tuple[int, int, int]:
+def _bin_sums(limits: Limits, sums: Ints, slot: int, bin_: int) -> tuple[int, int, int]:
     gradient, hessian, count = sums_at(sums, limits.is_wide, slot + bin_)
     if bin_ == 0:
         return gradient, hessian, count
@@ -174,43 +182,60 @@ def _bin_sums(limits: _Limits, sums: Ints, slot: int, bin_: int) -> tuple[int, i
     return gradient - earlier_gradient, hessian - earlier_hessian, count - earlier_count
 
 
+@inline
+def level_ratio(limits: Limits, histogram: Ints, column: Record, level: int) -> tuple[float, int]:
+    """What a category's levels are ordered by, shrunk toward the node's mean; and its rows."""
+    prior = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.n_rows + 1
+    mean = limits.gradient / (limits.hessian + 1)
+    gradient, hessian, count = _bin_sums(limits, histogram, column.slot, level)
+    return (gradient - mean * hessian) / (hessian + prior), count
+
+
+@inline
+def ratio_key(ratio: float, low: float, high: float) -> int:
+    """Sixteen bits that order the ratios from `low` to `high`."""
+    return int((ratio - low) * (65535 / (high - low) if high > low else 0.0))
+
+
+@inline
+def level_sum(plane: Ints, level: int) -> int:
+    """One level's own part of a column's running sums."""
+    return plane[level] - where(level > 0, plane[larger(level - 1, 0)], 0)
+
+
 @subroutine
 def _sort_levels(
-    limits: _Limits, histogram: Ints, column: Record, min_rows: int, order: Ints, sums: Ints
+    limits: Limits, histogram: Ints, column: Record, min_rows: int, order: Ints, sums: Ints
 ) -> int:
     """List the levels with enough rows in `order`, by value, with running `sums`; count them.
 
     The other levels go with the missing values.
     """
-    prior, n_levels = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.n_rows + 1, 0
-    mean, spare = limits.gradient / (limits.hessian + 1), order[len(order) >> 1 :]
+    n_levels, spare = 0, order[len(order) >> 1 :]
     ratios, low, high = view(spare, np.float64), np.inf, -np.inf
     for level in range(column.missing_bin):
-        gradient, hessian, count = _bin_sums(limits, histogram, column.slot, level)
-        ratio = (gradient - mean * hessian) / (hessian + prior)
+        ratio, count = level_ratio(limits, histogram, column, level)
         order[n_levels], ratios[n_levels] = level, ratio
         low, high = smaller(low, ratio), larger(high, ratio)
         n_levels += count >= min_rows
-    scale = 65535 / (high - low) if high > low else 0.0
     for i in range(n_levels):
-        order[i] |= int((ratios[i] - low) * scale) << 32
+        order[i] |= ratio_key(ratios[i], low, high) << 32
     sort_by_high_half(order[:n_levels], spare)
     for plane in range(3 if limits.is_wide else 1):
         source, total = histogram[plane * plane_size(histogram) + column.slot :], 0
         for i in range(n_levels):
-            level = order[i] & LOW_HALF
-            total += source[level] - where(level > 0, source[larger(level - 1, 0)], 0)
+            total += level_sum(source, order[i] & LOW_HALF)
             sums[plane * plane_size(sums) + i] = total
     return n_levels
 
 
 @inline
-def _limits_of(tree: Tree, node: Record, histogram: Ints, column: Record) -> _Limits:
+def limits_of(tree: Tree, node: Record, histogram: Ints, column: Record) -> Limits:
     progress, wide = tree.progress[0], is_wide(tree, node)
     gradient, hessian, count = sums_at(histogram, wide, column.slot + column.missing_bin)
     gradient_unit, hessian_unit = _GRADIENT_UNIT if wide else 1.0, 1 / (hessian + progress.l2 + 1)
     value_unit = gradient_unit / hessian_unit
-    return _Limits(
+    return Limits(
         gradient, hessian, count, wide, progress.l1 == 0 and len(tree.rules.direction) == 0,
         hessian_unit, progress.l1 * gradient_unit, progress.l2 * hessian_unit, progress.min_hessian,
         tree.rules.min_leaf_rows, node.lower * value_unit, node.upper * value_unit,
@@ -218,7 +243,7 @@ def _limits_of(tree: Tree, node: Record, histogram: Ints, column: Record) -> _Li
 
 
 @inline
-def _unsplit_score(limits: _Limits) -> float:
+def unsplit_score(limits: Limits) -> float:
     if limits.is_free:
         return 0.0
     gradient = limits.gradient * (_GRADIENT_UNIT if limits.is_wide else 1.0)
@@ -227,12 +252,68 @@ def _unsplit_score(limits: _Limits) -> float:
 
 
 @inline
-def _middle_of_gap(limits: _Limits, sums: Ints, slot: int, n_bins: int, bin_: int) -> int:
+def _middle_of_gap(limits: Limits, sums: Ints, slot: int, n_bins: int, bin_: int) -> int:
     """Bins that are empty in this node are shared evenly between its sides."""
     counts, last = sums[(2 * plane_size(sums) if limits.is_wide else 0) + slot :], bin_
     while last + 1 < n_bins and counts[last + 1] == counts[bin_]:
         last += 1
     return last if last + 1 == n_bins else (bin_ + last) >> 1
+
+
+@inline
+def is_varied(limits: Limits, histogram: Ints, column: Record) -> bool:
+    """Whether enough rows for a leaf lie outside the column's zero bin."""
+    _, _, n_zeros = _bin_sums(limits, histogram, column.slot, column.zero_bin)
+    return limits.n_rows - n_zeros >= limits.min_rows
+
+
+@inline
+def _missing_sums(limits: Limits, line: Line) -> tuple[int, int, int]:
+    gradient, hessian, count = sums_at(line.sums, limits.is_wide, line.slot + line.n_bins - 1)
+    return limits.gradient - gradient, limits.hessian - hessian, limits.n_rows - count
+
+
+@inline
+def best_cut(
+    tree: Tree, index: int, limits: Limits, line: Line, first: int, stop: int
+) -> tuple[float, int, int]:
+    """The best cut of column `index` after one of the bins `first` to `stop`.
+
+    Returns its score, its last bin on the left, and MISSING_LEFT or 0. Ties go to missing values
+    on the right, and then to the lowest bin.
+    """
+    direction = tree.rules.direction[index] if len(tree.rules.direction) > 0 else 0
+    missing, slot, n_bins = _missing_sums(limits, line), line.slot + first, stop - first
+    score, bin_ = _scan(limits, line.sums, slot, n_bins, (0, 0, 0), direction)
+    flags = 0
+    if missing[2] > 0:
+        other_score, other_bin = _scan(limits, line.sums, slot, n_bins, missing, direction)
+        if other_score > score:
+            score, bin_, flags = other_score, other_bin, MISSING_LEFT
+    return score, first + bin_, flags
+
+
+@inline
+def offer_cut(
+    tree: Tree, node: Record, index: int, limits: Limits, line: Line, score: float, bin_: int,
+    flags: int, best: Record,
+) -> bool:  # fmt: skip
+    """Make the cut of column `index` the `best` candidate if it is better, and say whether."""
+    tie_break = draw(node.key, index + 2)
+    if not score > 0 or (score, tie_break) < (best.score, best.tie_break):
+        return False
+    best.score, best.tie_break, best.column = score, tie_break, index
+    best.left_gradient, best.left_hessian, best.left_count = sums_at(
+        line.sums, limits.is_wide, line.slot + bin_
+    )
+    gradient, hessian, count = _missing_sums(limits, line)
+    if flags:
+        best.left_gradient += gradient
+        best.left_hessian += hessian
+        best.left_count += count
+    best.flags = flags | MET_MISSING * (count > 0) | CATEGORICAL * tree.columns[index].is_category
+    best.bin = _middle_of_gap(limits, line.sums, line.slot, line.n_bins, bin_)
+    return True
 
 
 @subroutine
@@ -254,17 +335,16 @@ def search_group(
     best, width = search.candidates[2 * group + side], len(search.candidate_bins) // (2 * n_groups)
     order = search.level_order[2 * group * width :][: 2 * width]
     level_sums = search.level_sums[3 * group * (width + 8) :][: 3 * (width + 8)]
-    limits = _limits_of(tree, node, histogram, tree.columns[first])
-    unsplit = _unsplit_score(limits)
+    limits = limits_of(tree, node, histogram, tree.columns[first])
+    unsplit = unsplit_score(limits)
     for index in range(first, stop):
         column = tree.columns[index]
-        sums, slot, n_bins = histogram, column.slot, convert(column.missing_bin, np.int64)
-        _, _, n_zeros = _bin_sums(limits, sums, slot, column.zero_bin)
-        if (
-            limits.n_rows - n_zeros < limits.min_rows
-            or not search.allowed[side * len(tree.columns) + index]
+        if not (
+            is_varied(limits, histogram, column)
+            and search.allowed[side * len(tree.columns) + index]
         ):
             continue
+        sums, slot, n_bins = histogram, column.slot, convert(column.missing_bin, np.int64)
         if column.is_category:
             n_bins = _sort_levels(
                 limits, histogram, column, rules.min_category_rows, order, level_sums
@@ -272,31 +352,10 @@ def search_group(
             sums, slot = level_sums, 0
             if n_bins == 0:
                 continue
-        gradient, hessian, count = sums_at(sums, limits.is_wide, slot + n_bins - 1)
-        missing = limits.gradient - gradient, limits.hessian - hessian, limits.n_rows - count
-        direction = rules.direction[index] if len(rules.direction) > 0 else 0
-        score, bin_ = _scan(limits, sums, slot, n_bins, (0, 0, 0), direction)
-        flags = 0
-        if count < limits.n_rows:
-            other_score, other_bin = _scan(limits, sums, slot, n_bins, missing, direction)
-            if other_score > score:
-                score, bin_, flags = other_score, other_bin, MISSING_LEFT
-        score, tie_break = score - unsplit, draw(node.key, index + 2)
-        if not score > 0 or (score, tie_break) < (best.score, best.tie_break):
-            continue
-        best.score, best.tie_break, best.column = score, tie_break, index
-        best.left_gradient, best.left_hessian, best.left_count = sums_at(
-            sums, limits.is_wide, slot + bin_
-        )
-        if flags:
-            best.left_gradient += limits.gradient - gradient
-            best.left_hessian += limits.hessian - hessian
-            best.left_count += limits.n_rows - count
-        best.flags = (
-            flags | MET_MISSING * (count < limits.n_rows) | CATEGORICAL * column.is_category
-        )
-        best.bin = _middle_of_gap(limits, sums, slot, n_bins, bin_)
-        if column.is_category:
+        line = Line(sums, slot, n_bins)
+        score, bin_, flags = best_cut(tree, index, limits, line, 0, n_bins)
+        is_best = offer_cut(tree, node, index, limits, line, score - unsplit, bin_, flags, best)
+        if is_best and column.is_category:
             left_bins = search.candidate_bins[(2 * group + side) * width :]
             for level in range(column.missing_bin):
                 left_bins[level] = WITH_MISSING
