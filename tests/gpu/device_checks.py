@@ -1,89 +1,56 @@
-"""The GPU's kernels against the CPU's, on a real GPU or with NUMBA_ENABLE_CUDASIM=1.
+"""The GPU's kernels against the CPU's, on a real GPU or with QUICKWOOD_SIMULATED_GPU=1.
 
 pytest does not collect this file by itself: `test_gpu.py` and `benchmarks/gpu.py` run it.
 """
 
+import concurrent.futures
 import os
-import pickle
-import sys
-from pathlib import Path
+import re
 from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
 import scipy.sparse
-from mixed_tables import members, mixed_table, scores
+from mixed_tables import members, mixed_table
 from numba import cuda
 from random_ensembles import random_ensemble, random_table
-from sklearn.metrics import log_loss, mean_squared_error
 
 import quickwood as qw
 from quickwood.backends.cuda import GPUError, device, prediction
-from quickwood.backends.cuda.device import IS_SIMULATED
 from quickwood.backends.cuda.prediction import DeviceEnsemble
 from quickwood.cli import main
 from quickwood.features.lookup import Lookup
 from quickwood.features.weighted_sum import WeightedSum
-from quickwood.grow.boost import batched
+from quickwood.grow.boost import planner
 from quickwood.predict.scores import predict_raw
 
-SIZES = [80] if IS_SIMULATED else [80, 60_000]
+IS_SIMULATED = os.environ.get("QUICKWOOD_SIMULATED_GPU") == "1"
+if IS_SIMULATED:
+    import simulator
+
+    simulator.install()
+only_simulated = pytest.mark.skipif(not IS_SIMULATED, reason="it needs the simulated driver")
+only_real = pytest.mark.skipif(IS_SIMULATED, reason="it is too large to simulate")
+
+SIZES = [150] if IS_SIMULATED else [150, 60_000, 1_000_000]
 SMALL = {
     "n_estimators": 2, "learning_rate": 0.5, "max_leaf_nodes": 5, "min_samples_leaf": 3,
-    "max_bins": 20, "random_state": 0,
+    "max_bins": 40, "random_state": 0,
 }  # fmt: skip
+LARGER = {} if IS_SIMULATED else {"n_estimators": 8, "max_leaf_nodes": 63, "max_bins": 255}
 
 
-def outline(value):
-    """An argument with its arrays cut down to their types."""
-    if isinstance(value, tuple):
-        return type(value)(*map(outline, value))
-    if not hasattr(value, "copy_to_host"):
-        return value
-    return np.empty((2,) * value.ndim, value.dtype, "C" if value.is_c_contiguous() else "F")
-
-
-def shared_array(memory, shape, dtype):
-    """The simulator's own has a race, in which two threads of a block get different arrays."""
-    caller = sys._getframe(1)
-    return memory._allocations.setdefault((caller.f_code, caller.f_lineno), np.empty(shape, dtype))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def recorded_launches():
-    """Leave the arguments of each kind of launch where `compile_ptx.py` will read them."""
-    sys.setswitchinterval(1e-5)  # The simulator's barriers poll while they hold the GIL.
-    launches, launch = {}, device.DeviceKernel.__call__
-
-    def record(kernel, n_blocks, *arguments, **options):
-        function, outlines = kernel.dispatcher.py_func, tuple(map(outline, arguments))
-        launches[function.__module__, function.__name__, numba.typeof(outlines).name] = outlines
-        launch(kernel, n_blocks, *arguments, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device.DeviceKernel, "__call__", record)
-        if IS_SIMULATED:
-            patch.setattr(cuda, "as_cuda_array", lambda given: given.array, raising=False)
-            patch.setattr(
-                sys.modules["numba.cuda.simulator.kernelapi"].FakeCUDAShared, "array", shared_array
-            )
-        yield
-    if path := os.environ.get("QUICKWOOD_LAUNCHES"):
-        Path(path).write_bytes(pickle.dumps(launches))
-
-
-def foreign_array(values):
-    """Another library's array on the GPU."""
-    array = cuda.to_device(values)
-    interface = None if IS_SIMULATED else array.__cuda_array_interface__
+def foreign_array(values, view=lambda values: values):
+    """Another library's array on the current GPU, or a view of one."""
+    array, seen = device.upload(values), view(values)
+    address = array.address + seen.ctypes.data - values.ctypes.data
+    interface = seen.__array_interface__ | {"data": (address, False), "version": 2}
     return SimpleNamespace(array=array, __cuda_array_interface__=interface)
 
 
 def fit_both(kind, X, y, sample_weight=None, **settings):
-    return [
-        kind(**SMALL | settings, device=name).fit(X, y, sample_weight) for name in ("cpu", "cuda")
-    ]
+    settings = SMALL | LARGER | settings
+    return [kind(**settings, device=name).fit(X, y, sample_weight) for name in ("cpu", "cuda")]
 
 
 def assert_same_trees(cpu, gpu):
@@ -109,16 +76,73 @@ def test_squared_error_grows_the_same_trees(n_rows, settings):
 
 
 @pytest.mark.parametrize("n_rows", SIZES)
-def test_precise_gradients_and_weights_grow_the_same_trees(n_rows):
+@pytest.mark.parametrize("spread", [0.3, 4], ids=["mild", "wide"])
+def test_weights_grow_the_same_trees(n_rows, spread):
     X, y = mixed_table(n_rows)
-    weights = np.exp(4 * np.random.default_rng(0).normal(size=n_rows))
-    models = fit_both(qw.GradientBoostingRegressor, X, y["regression"], weights, n_estimators=1)
+    weights = np.exp(spread * np.random.default_rng(0).normal(size=n_rows))
+    assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y["regression"], weights))
+
+
+@pytest.mark.parametrize("n_columns", [1, 13, 70])
+def test_columns_of_any_number_fill_their_tiles(n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100 if IS_SIMULATED else 100_000, n_columns))
+    y = X[:, -1] + X[:, n_columns // 2]
+    assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y, n_estimators=1))
+
+
+@pytest.mark.parametrize("n_levels", [37] if IS_SIMULATED else [37, 250, 3000])
+def test_a_category_of_many_levels_with_rare_ones_and_ties(n_levels):
+    rng = np.random.default_rng(0)
+    X = (n_levels * rng.random((25 * n_levels, 1)) ** 2).astype(int)
+    y = rng.integers(9, size=n_levels)[X[:, 0]].astype(float)
+    settings = {"categorical_features": [0], "max_bins": max(n_levels, 40), "n_estimators": 2}
+    assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y, **settings))
+
+
+@only_real
+def test_sums_of_many_equal_gradients_do_not_overflow_in_a_block():
+    X = (np.arange(40_000_000) % 1000).clip(0, 2).astype(np.float32)[:, None]
+    weights = np.where(X[:, 0] == 2, 1.999, 1e-7)
+    settings = {"n_estimators": 1, "max_leaf_nodes": 3, "min_child_weight": 0}
+    y = np.array([5.0, -3, 0])[X[:, 0].astype(int)]
+    assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y, weights, **settings))
+
+
+@only_real
+def test_trees_of_thousands_of_leaves():
+    X, y = mixed_table(50_000)
+    settings = {"n_estimators": 2, "max_leaf_nodes": None}
+    assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y["regression"], **settings))
+
+
+@only_simulated
+def test_full_warps_do_not_hang(monkeypatch):
+    monkeypatch.setattr(simulator.SIZES, "warp_size", 32)
+    monkeypatch.setattr(simulator.SIZES, "block_size", 64)
+    X, y = mixed_table(100)
+    settings = {"n_estimators": 1, "max_leaf_nodes": 3}
+    models = fit_both(qw.GradientBoostingRegressor, X.iloc[:, :2], y["regression"], **settings)
     assert_same_trees(*models)
 
 
-def test_a_column_of_two_byte_bins_that_spans_tiles_and_a_sparse_table():
+@only_simulated
+@pytest.mark.parametrize(("task", "n_launches"), [("binary", 2), ("multiclass", 5)])
+def test_a_round_takes_a_launch_a_tree_and_one_copy(task, n_launches):
+    """The other launches sum the loss, and the exponents of several classes."""
+    X, y = mixed_table(60)
+    settings = SMALL | {"early_stopping": True, "device": "cuda", "shared_trees": False}
+    counts = []
+    for n_rounds in (1, 2):
+        simulator.CALLS.clear()
+        qw.GradientBoostingClassifier(**settings | {"n_estimators": n_rounds}).fit(X, y[task])
+        counts.append(simulator.CALLS.copy())
+    assert counts[1] - counts[0] == {"launch": n_launches, "download": 1}
+
+
+def test_a_column_of_two_byte_bins_that_outgrows_shared_memory_and_a_sparse_table():
     rng, settings = np.random.default_rng(0), {"n_estimators": 1, "max_leaf_nodes": 3}
-    X = rng.normal(size=(260 if IS_SIMULATED else 30_000, 1))
+    X = rng.normal(size=(400 if IS_SIMULATED else 30_000, 1))
     kind = qw.GradientBoostingRegressor
     assert_same_trees(*fit_both(kind, X, np.sin(3 * X[:, 0]), max_bins=9000, **settings))
     X = scipy.sparse.random(80, 5, 0.07, "csr", rng=rng, data_rvs=lambda n: rng.normal(size=n))
@@ -128,7 +152,7 @@ def test_a_column_of_two_byte_bins_that_spans_tiles_and_a_sparse_table():
 
 
 def test_histograms_that_do_not_fit_the_pool_are_rebuilt(monkeypatch):
-    monkeypatch.setattr(batched, "_POOL_BYTES", 3000)
+    monkeypatch.setattr(planner, "_POOL_BYTES", 3000)
     X, y = mixed_table(80)
     settings = {"n_estimators": 1, "max_leaf_nodes": 9}
     assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y["regression"], **settings))
@@ -138,20 +162,16 @@ def test_histograms_that_do_not_fit_the_pool_are_rebuilt(monkeypatch):
 @pytest.mark.parametrize(
     ("task", "loss"),
     [("binary", "log_loss"), ("multiclass", "log_loss")]
-    + [("regression", loss) for loss in ["poisson", *["huber", "gamma"] * (not IS_SIMULATED)]],
+    + [("regression", loss) for loss in ["poisson", "huber", "gamma"]],
 )
-def test_other_losses_come_within_a_thousandth(n_rows, task, loss):
+def test_other_losses_and_held_out_rows_grow_the_same_trees(n_rows, task, loss):
     X, y = mixed_table(n_rows)
-    kind, measure = qw.GradientBoostingClassifier, log_loss
-    if task == "regression":
-        kind, measure = qw.GradientBoostingRegressor, mean_squared_error
-    settings = {"loss": loss, "max_leaf_nodes": 3, "early_stopping": True}
-    cpu, gpu = fit_both(kind, X, y[task], validation_fraction=0.25, **settings)
-    assert gpu.train_score_[-1] > gpu.train_score_[0]
-    assert gpu.train_score_ == pytest.approx(cpu.train_score_, rel=1e-3)
-    assert gpu.validation_score_ == pytest.approx(cpu.validation_score_, rel=1e-3)
-    expected = measure(y[task], scores(cpu, X))
-    assert measure(y[task], scores(gpu, X)) == pytest.approx(expected, rel=1e-3)
+    kind = qw.GradientBoostingRegressor if task == "regression" else qw.GradientBoostingClassifier
+    settings = {"loss": loss, "early_stopping": True, "validation_fraction": 0.25}
+    cpu, gpu = fit_both(kind, X, y[task], **settings)
+    assert_same_trees(cpu, gpu)
+    assert gpu.train_score_ == pytest.approx(cpu.train_score_, rel=1e-9)
+    assert gpu.validation_score_ == pytest.approx(cpu.validation_score_, rel=1e-9)
 
 
 def test_a_scorer_sees_the_devices_scores():
@@ -227,7 +247,7 @@ def test_arrays_on_the_device_are_matched_by_value():
     model = qw.GradientBoostingClassifier(**SMALL, categorical_features=[0])
     moved = qw.on_gpu(model.fit(X, (X[:, 0] == 7) ^ (X[:, 1] > 1)))
     X[:3] = [[6, 0], [np.nan, 2], [7, np.nan]]
-    found = moved.predict_proba(foreign_array(np.asfortranarray(X[:20])))
+    found = moved.predict_proba(foreign_array(X[:20].T.copy(), np.transpose))
     np.testing.assert_allclose(found, model.predict_proba(X[:20]))
     with pytest.raises(ValueError, match=r"in 2 columns, but X has shape \(4, 3\)"):
         moved.predict(foreign_array(np.zeros((4, 3))))
@@ -236,6 +256,40 @@ def test_arrays_on_the_device_are_matched_by_value():
         qw.on_gpu(qw.DecisionTreeRegressor().fit(X, y["regression"])).predict(
             foreign_array(np.zeros(X.shape))
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int8, np.uint64, np.bool_])
+def test_arrays_on_the_device_may_have_any_type_and_strides(dtype):
+    X = np.random.default_rng(0).integers(5, size=(40, 6)).astype(dtype)
+
+    def view(values):
+        return values[::-2, ::2]
+
+    model = qw.DecisionTreeRegressor().fit(view(X).astype(float), np.arange(20.0))
+    moved = qw.on_gpu(model)
+    expected = model.predict(view(X).astype(float))
+    np.testing.assert_allclose(moved.predict(foreign_array(X, view)), expected)
+
+
+def test_an_array_that_no_gpu_holds_is_refused():
+    X = np.arange(20.0)[:, None]
+    moved = qw.on_gpu(qw.DecisionTreeRegressor().fit(X, X[:, 0]))
+    with pytest.raises(ValueError, match="no GPU holds its memory"):
+        moved.predict(SimpleNamespace(__cuda_array_interface__=X.__array_interface__))
+
+
+def test_each_gpu_predicts_its_own_arrays_and_a_fit_stays_on_its_gpu():
+    """The simulator refuses a launch with another GPU's memory."""
+    if len(cuda.gpus) < 2:
+        pytest.skip("it needs two GPUs")
+    X = np.arange(40.0)[:, None]
+    with cuda.gpus[1]:
+        model = qw.GradientBoostingRegressor(**SMALL, device="cuda").fit(X, X[:, 0])
+        moved, on_second = qw.on_gpu(model), foreign_array(X)
+        found = [moved.predict(X)]
+    with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
+        found += other_thread.map(moved.predict, [X, on_second, foreign_array(X)])
+    np.testing.assert_allclose(found, [model.predict(X)] * 4)
 
 
 def test_other_libraries_members_are_refused():
@@ -247,17 +301,13 @@ def test_other_libraries_members_are_refused():
             qw.on_gpu(model.fit(X, X[:, 0]))
 
 
-def test_too_little_memory_is_an_error_that_says_so(monkeypatch):
-    def refuse(*_):
-        raise device.CudaAPIError(2, "Call to cuMemAlloc results in CUDA_ERROR_OUT_OF_MEMORY")
-
-    if IS_SIMULATED:
-        monkeypatch.setattr(cuda, "device_array", refuse)
+def test_too_little_memory_is_an_error_that_says_so():
     with pytest.raises(GPUError, match="too little memory: the next array needs 8,388,608 MiB"):
         device.allocate(2**40, np.int64)
 
 
 def test_the_command_line_fits_and_predicts_on_the_device(tmp_path):
+    pytest.importorskip("polars")
     X, y = mixed_table(40)
     X.assign(y=y["regression"]).to_csv(table := tmp_path / "table.csv", index=False)
     settings = ["--set=n_estimators=1", "--set=min_samples_leaf=12", "--no-score"]
@@ -268,3 +318,20 @@ def test_the_command_line_fits_and_predicts_on_the_device(tmp_path):
         assert qw.load(model).device == name
         assert main(["predict", model, str(table), "-o", output, "--device", name]) == 0
     assert (tmp_path / "cpu.csv").read_text() == (tmp_path / "cuda.csv").read_text()
+
+
+@only_simulated
+def test_every_kernel_compiles_for_a_gpu():
+    from quickwood.backends.cuda.compiler import ptx_of
+
+    X, y = mixed_table(40)
+    model = qw.GradientBoostingClassifier(**SMALL, early_stopping=True, device="cuda")
+    qw.on_gpu(model.fit(X, y["multiclass"])).predict(X)
+    launches = {function: rest for function, *rest in simulator.LAUNCHED}
+    ptx = {kernel.__name__: ptx_of(kernel, *rest, (8, 0)) for kernel, rest in launches.items()}
+    for name, text in ptx.items():
+        assert f".entry {name}(" in text
+        # Without a rounding mode, the assembler may fuse what the CPU does not.
+        assert not re.search(r"\b(mul|add|sub)\.f(32|64)", text), name
+    assert set(re.findall(r"atom\.shared\.\S+", ptx["grow_tree"])) == {"atom.shared.add.u32"}
+    assert "fma.rn.f32" in ptx["grow_tree"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import quickwood as qw
-from quickwood.grow.boost import batched
+from quickwood.grow.boost import batched, planner
 from quickwood.grow.boost.blocks import BlockRows, make_block
 from quickwood.grow.boost.problem import Problem
 
@@ -54,7 +54,7 @@ CASES = {
 
 
 def fit(monkeypatch, n_classes=0, is_weighted=False, outlier=0, pool_bytes=1 << 28, **settings):
-    monkeypatch.setattr(batched, "_POOL_BYTES", pool_bytes)
+    monkeypatch.setattr(planner, "_POOL_BYTES", pool_bytes)
     X, y, weights = table(20_000)
     y[7] += outlier
     family = qw.GradientBoostingClassifier if n_classes else qw.GradientBoostingRegressor

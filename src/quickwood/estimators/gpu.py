@@ -30,7 +30,8 @@ def _moved(model: Any) -> Any:
         raise ValueError(f"Only Quickwood's trees can predict on the GPU, not a {foreign}")
     # XGBoost's and LightGBM's ways of reading a table exist only on the host.
     if "schema_" in state and not isinstance(model.schema_, ForeignSchema):
-        moved.schema_ = DeviceSchema(model.schema_.columns, model.schema_.has_names)
+        schema = model.schema_
+        moved.schema_ = DeviceSchema(schema.columns, schema.has_names, features=schema.features)
     return moved
 
 

@@ -1,105 +1,188 @@
-"""The `Booster` of `device="cuda"`: the batched driver, with the histograms left on the GPU."""
+"""The `Booster` of `device="cuda"`: a launch for each tree, and one copy back for each round."""
+
+import contextlib
+from typing import Any
 
 import numpy as np
-from numba import cuda
 
-from quickwood.backends.cuda.device import (
-    THREADS,
-    Buffers,
-    DeviceKernel,
-    allocate,
-    download,
-    upload,
-)
-from quickwood.backends.cuda.rows import DeviceRows
-from quickwood.backends.cuda.search_steps import (
-    Histograms,
-    prepare_pairs,
-    search_pair,
-    settle_pairs,
-)
+from quickwood.backends.cuda import device
+from quickwood.backends.cuda.device import Launch, allocate, download, upload, zeros
+from quickwood.backends.cuda.growth import grow_tree
+from quickwood.backends.cuda.histograms import BANKS, BIN_BYTES
+from quickwood.backends.cuda.rows import lay_out_rows, sum_losses, total_exponents
+from quickwood.backends.cuda.state import DIGIT_BITS, JOB, DeviceTable, Report, Workspace
+from quickwood.backends.cuda.threads import WARP_SIZE
 from quickwood.data.bins import BinTable
-from quickwood.grow.boost.allocation import make_search
-from quickwood.grow.boost.batched import BatchedBooster, copy_records
-from quickwood.grow.boost.state import NONE, Objective, Rules, Search, Tree
-from quickwood.objectives.objective import Objective as Loss
-from quickwood.runtime.arrays import Array, Ints
+from quickwood.grow.boost import allocation, state
+from quickwood.grow.boost.planner import make_planner, useful_lookahead
+from quickwood.grow.boost.record import Notes
+from quickwood.grow.boost.state import LossRows, Rules, Search
+from quickwood.grow.boost.sums import WIDE_BITS
+from quickwood.objectives.objective import Objective
+from quickwood.runtime.arrays import Array, Floats
 
-_MAX_GROUPS = 256
-_WARP = min(THREADS, 32)  # Searches are few and long, so small blocks spread them over the GPU.
-_NO_HISTOGRAMS = np.zeros(0, np.int64)
-
-
-@DeviceKernel
-def search_pairs(tree: Tree, search: Search, histograms: Histograms) -> None:
-    """A thread for each pair of nodes and group of columns."""
-    task, n_groups = cuda.grid(1), len(search.group_start) - 1
-    if task < len(tree.nodes) // 3 * n_groups:
-        search_pair(tree, search, histograms, task // n_groups, task % n_groups)
+BLOCK_SIZE = 1024  # One block fills a processor.
+_LOOKAHEAD = 0.5
+_LEVEL_BYTES = 64 << 20  # Of scratch for sorting the levels of categories.
 
 
-def _group_count(columns: Array) -> int:
-    """Each group has scratch for the widest category column, which must not dwarf a histogram."""
-    widest = (columns["n_slots"] * columns["is_category"]).max()
-    return int(min(len(columns), _MAX_GROUPS, 2 * columns["n_slots"].sum() // max(widest, 1)))
+def _dense_columns(table: BinTable) -> Array:
+    if len(table.column_start) == 0:
+        return table.by_column
+    columns, n_rows = table.columns, table.n_rows
+    by_column = np.repeat(columns["zero_bin"].astype(table.by_column.dtype), n_rows)
+    firsts = np.repeat(np.arange(len(columns)) * n_rows, np.diff(table.column_start))
+    by_column[firsts + table.column_rows] = table.by_column
+    return by_column
 
 
-class GPUBooster(BatchedBooster):
-    _rows: DeviceRows
+def _device_table(table: BinTable, gpu: device.Gpu) -> DeviceTable:
+    n_rows, n_columns = table.n_rows, len(table.columns)
+    tile_bits = (min(max(n_columns, 4), BANKS) - 1).bit_length()
+    n_tiles, widest = -(-n_columns >> tile_bits), int(table.columns["n_slots"].max())
+    room = (gpu.shared_bytes - device.SCRATCH_BYTES) // BIN_BYTES & -4
+    shared_bins = min(widest, room)
+    most_digits = -((n_rows.bit_length() - WIDE_BITS) // DIGIT_BITS)
+    found = DeviceTable(
+        n_rows, n_tiles, tile_bits, shared_bins, widest == shared_bins,
+        by_row=allocate(n_tiles * n_rows << tile_bits, table.by_column.dtype),
+        by_column=upload(_dense_columns(table)),
+        order=allocate(2 * n_rows, np.int32),
+        digits=allocate(most_digits * n_rows, np.int32),
+    )  # fmt: skip
+    device.for_each_row(lay_out_rows, n_rows, found)
+    return found
+
+
+def _report_layout(one_tree: Notes, n_outputs: int, n_blocks: int) -> np.dtype[np.void]:
+    """The arrays of a `Report` as the fields of one record."""
+    parts = {name: getattr(one_tree, name) for name in ("splits", "leaves", "in_set")}
+    notes = [(name, array.dtype, (n_outputs, len(array))) for name, array in parts.items()]
+    lengths = "lengths", np.int64, (n_outputs, 2)
+    return np.dtype([("losses", np.float64, (n_blocks, 2)), lengths, *notes])
+
+
+def _report_in(memory: device.DeviceArray, layout: Any) -> Report:
+    fields = [layout.fields[name] for name in layout.names]
+    losses, lengths, splits, leaves, in_set = (
+        memory.part(offset, int(np.prod(kind.shape)), kind.base) for kind, offset in fields
+    )
+    return Report(losses, lengths, Notes(splits, leaves, in_set, allocate(0, np.float64)))
+
+
+class GPUBooster:
+    """It stays on the GPU that was current when it was made, whichever thread then calls it."""
 
     def __init__(
-        self, table: BinTable, loss: Loss, objective: Objective, rules: Rules, n_threads: int
+        self,
+        table: BinTable,
+        objective: Objective,
+        loss_rows: LossRows,
+        rules: Rules,
+        n_threads: int,
     ) -> None:
-        super().__init__(DeviceRows(table, objective, rules), table.columns, objective, rules)
-        size, n_pairs = self._planner.histogram_size, len(self._planner.built)
-        # After the planner's places come those of histograms that are searched and not kept.
-        self._n_kept = len(self._planner.free) - 1
-        self._histograms = Histograms(
-            size,
-            upload(np.zeros(n_pairs * size, np.int64)),
-            allocate((self._n_kept + n_pairs) * size, np.int64),
-            allocate(3, np.int64),
+        self._gpu = gpu = device.current_gpu()
+        self._held_out, self._weights = loss_rows.held_out, _total_weights(loss_rows)
+        n_leaves = allocation.most_leaves(rules, loss_rows.total_rows)
+        notes = allocation.make_notes(table.columns, n_leaves)
+        self._layout = _report_layout(notes, len(loss_rows.scores), gpu.n_processors)
+        self._report = zeros(self._layout.itemsize, np.uint8)
+        self._work = work = _workspace(
+            table, loss_rows, rules, _report_in(self._report, self._layout), gpu
         )
-        self._search = make_search(table.columns, _group_count(table.columns))
-        self._group_start, self._buffers = upload(self._search.group_start), Buffers()
+        sizes = {"n_blocks": gpu.n_processors, "block_size": BLOCK_SIZE}
+        shared_bytes = device.SCRATCH_BYTES + work.table.shared_bins * BIN_BYTES
+        self._grow_tree = Launch(grow_tree, work, 0, 0, **sizes, shared_bytes=shared_bytes)
+        self._sum_losses = Launch(sum_losses, work.loss_rows, work.report.losses, **sizes)
+        self._total_exponents = None
+        if len(loss_rows.log_totals) > 0:
+            self._total_exponents = Launch(total_exponents, work.loss_rows, **sizes)
+            self._total_exponents()
+        # Once a loss has been asked for, each round's comes back with its trees.
+        self._losses: Floats | None = None
 
-    def _pairs(self, n_pairs: int) -> Array:
-        """The nodes that `search_pair` takes. Those that are absent are copied but never read."""
-        planner, nodes = self._planner, self._planner.tree.nodes
-        built, derived = planner.built[:n_pairs], planner.derived[:n_pairs]
-        numbers = np.column_stack([built, derived, nodes["parent"][built]])
-        pairs = copy_records(nodes, numbers.ravel())
-        own, other = pairs["histogram"][::3], pairs["histogram"][1::3]
-        own[own == NONE] = self._n_kept + np.flatnonzero(own == NONE)
-        other[derived == NONE] = NONE
-        return pairs
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
-    def _find_splits(self, n_pairs: int) -> None:
-        planner, one = self._planner, self._search
-        self._rows.build_histograms(planner.built[:n_pairs], self._histograms.sums)
-        on_host = one._replace(allowed=np.tile(one.allowed, n_pairs))
-        prepare_pairs(planner, on_host, n_pairs)
-        scratch = {
-            name: self._buffers.take(name, n_pairs * array.size, array.dtype)
-            for name, array in one._asdict().items()
-            if name not in ("group_start", "allowed")
-        }
-        allowed = self._buffers.send("allowed", on_host.allowed)
-        search = Search(self._group_start, allowed, **scratch)
-        tree = self._rows.device_tree(progress=planner.tree.progress, nodes=self._pairs(n_pairs))
-        n_tasks = n_pairs * (len(one.group_start) - 1)
-        search_pairs(-(-n_tasks // _WARP), tree, search, self._histograms, n_threads=_WARP)
-        on_host = on_host._replace(
-            candidates=download(search.candidates),
-            candidate_bins=download(search.candidate_bins),
-        )
-        root = _NO_HISTOGRAMS
-        if planner.built[0] == 0:  # Of the root's histogram, only the last bin of a column is read.
-            n_bins = planner.tree.columns["missing_bin"][0] + 1
-            root = np.repeat(download(self._histograms.totals), n_bins)
-        settle_pairs(planner, on_host, n_pairs, root)
+    def _fetch_report(self, with_losses: bool) -> Array:
+        if with_losses:
+            self._sum_losses()
+        report = download(self._report).view(self._layout)[0]
+        self._losses = report["losses"].sum(axis=0) if with_losses else None
+        return report
 
-    def _next_batch(self, histograms: Ints, n_built: int) -> tuple[int, int]:
-        if n_built > 0:
-            self._find_splits(n_built)
-        return super()._next_batch(_NO_HISTOGRAMS, 0)
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        with self._gpu.active():
+            for output, key in enumerate(keys):
+                self._grow_tree(output, key)
+            if self._total_exponents is not None:
+                self._total_exponents()
+            report = self._fetch_report(self._losses is not None)
+        trees = zip(report["splits"], report["leaves"], report["in_set"], strict=True)
+        lengths = report["lengths"].tolist()
+        return [Notes(*tree).copy(*own) for tree, own in zip(trees, lengths, strict=True)]
+
+    def mean_loss(self, held_out: bool) -> float:
+        if self._losses is None:
+            with self._gpu.active():
+                self._fetch_report(True)
+        assert self._losses is not None
+        return float(self._losses[int(held_out)] / self._weights[int(held_out)])
+
+    def scores(self, held_out: bool) -> Floats:
+        with self._gpu.active():
+            scores = download(self._work.loss_rows.scores).reshape(-1, self._work.table.n_rows).T
+        if len(self._held_out) == 0:
+            return scores[:0] if held_out else scores
+        return scores[self._held_out == held_out]
+
+
+def _total_weights(loss_rows: LossRows) -> Floats:
+    """Of the training rows and the held-out ones."""
+    weights = loss_rows.row_weights()
+    held_out = weights[np.flatnonzero(loss_rows.held_out)].sum()
+    return np.array([weights.sum() - held_out, held_out])
+
+
+def _workspace(
+    table: BinTable, loss_rows: LossRows, rules: Rules, report: Report, gpu: device.Gpu
+) -> Workspace:
+    columns, n_columns = table.columns, len(table.columns)
+    width = int(columns["n_slots"][columns["is_category"]].max(initial=0))
+    search_bytes = 2 * n_columns * (state.CANDIDATE.itemsize + width + 6)
+    planner = make_planner(columns, rules, loss_rows.total_rows, search_bytes)
+    n_nodes, n_pairs, size = len(planner.tree.nodes), len(planner.built), planner.histogram_size
+    n_warps = gpu.n_processors * BLOCK_SIZE // WARP_SIZE
+    n_searchers = max(1, min(n_warps, n_pairs * n_columns, _LEVEL_BYTES // (32 * (width + 8))))
+    search = Search(
+        group_start=np.arange(n_columns + 1),
+        allowed=np.ones(2 * n_pairs * n_columns, np.uint8),
+        candidates=allocate(2 * n_pairs * n_columns, state.CANDIDATE),
+        candidate_bins=allocate(2 * n_pairs * n_columns * width, np.uint8),
+        level_sums=zeros(3 * n_searchers * (width + 8), np.int64),
+        level_order=allocate(n_searchers * width, np.int64),
+    )
+    pool = zeros(len(planner.pool) + n_pairs * size, np.int64)
+    return Workspace(
+        table=_device_table(table, gpu),
+        loss_rows=upload(loss_rows),
+        planner=upload(planner._replace(search=search, pool=pool)),
+        report=report,
+        lookahead=useful_lookahead(_LOOKAHEAD, rules, loss_rows.total_rows),
+        n_searchers=n_searchers,
+        job=zeros(1, JOB),
+        arrivals=zeros(1, np.int64),
+        scales=zeros(len(loss_rows.scores), state.SCALE),
+        spread=zeros(state.SPREAD_SIZE, np.int64),
+        sums=zeros(n_pairs * size, np.int64),
+        places=allocate(n_pairs, np.int64),
+        built_ends=allocate(n_pairs, np.int64),
+        shuffled=allocate(2 * n_pairs * n_columns, np.int32),
+        on_path=zeros(2 * n_pairs * n_columns, np.uint8),
+        split_ends=allocate(n_nodes, np.int64),
+        n_moved=allocate(n_nodes, np.int64),
+        starts=allocate(n_nodes, np.int64),
+        routes=zeros(4 * n_nodes, np.int32),
+        steps=allocate(n_nodes, np.float64),
+        weights=allocate(n_nodes, np.int64),
+    )

@@ -4,24 +4,28 @@ The operations on spans and vectors are generic LLVM, which CUDA's compiler take
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from cuda.core import Program, ProgramOptions
 from llvmlite import ir
+from numba import cuda, from_dtype
 from numba.core import cgutils, types
 from numba.core.imputils import builtin_registry
 from numba.cuda.compiler import compile_cuda
 from numba.cuda.core import config
 from numba.cuda.descriptor import cuda_target
 
+from quickwood.backends.cuda.instructions import RULES
 from quickwood.backends.cuda.rebinding import rebound
-from quickwood.runtime.lowering import Lowering, native
+from quickwood.backends.cuda.threads import WARP_SIZE, Thread
+from quickwood.runtime.lowering import Lowering, native, operation
 from quickwood.runtime.ranges import with_plain_ranges
 from quickwood.runtime.span import SpanType, make_span
 
-# A GPU reserves every thread's stack in advance, so the radix sort gets fewer counters.
-_CONSTANTS = {"quickwood.runtime.sorting": {"_MAX_DIGIT": 6, "_COUNTERS": 64}}
+_SCALARS = {"bool": types.boolean, "int": types.int64, "float": types.float64}
 
 if not hasattr(np, "row_stack"):  # numba-cuda 0.30 looks it up as it loads, and NumPy 2.5 has none.
     vars(np)["row_stack"] = np.vstack
@@ -43,25 +47,6 @@ def _widened(kind: Any) -> Any:
     return types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else kind
 
 
-def _with_spans(kind: Any) -> Any:
-    if isinstance(kind, types.Array):
-        return SpanType(kind.dtype)
-    if not isinstance(kind, types.BaseNamedTuple):
-        return kind
-    return types.BaseTuple.from_types(list(map(_with_spans, kind)), kind.instance_class)
-
-
-def _to_spans(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder, value)
-        return make_span(builder, array.data, array.nitems)
-    if _with_spans(kind) == kind:
-        return value
-    members = zip(cgutils.unpack_tuple(builder, value, len(kind)), kind, strict=True)
-    converted = [_to_spans(context, builder, *member) for member in members]
-    return context.make_tuple(builder, _with_spans(kind), converted)
-
-
 def _adapt(module: Any) -> None:
     """Fuse every `multiply_add`, and read vectors by the element rather than by the byte."""
     for function in list(module.functions):
@@ -71,7 +56,7 @@ def _adapt(module: Any) -> None:
                 if isinstance(moved, ir.VectorType):
                     lane = moved.element
                     step.align = getattr(lane, "width", 32 + 32 * (lane == ir.DoubleType())) // 8
-            elif isinstance(step, ir.CallInstr) and step.callee.name.startswith("llvm.fmuladd"):
+            elif isinstance(step, ir.CallInstr) and "fmuladd" in getattr(step.callee, "name", ""):
                 name = step.callee.name.replace("fmuladd", "fma")
                 step.callee = cgutils.get_or_insert_function(module, step.callee.ftype, name)
 
@@ -83,22 +68,20 @@ def for_device(helper: Callable[..., Any]) -> Callable[..., Any]:
     @functools.cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
         source = with_plain_ranges(rebound(helper, for_device))
-        source.__globals__.update(_CONSTANTS.get(helper.__module__, {}))
         capability = config.CUDA_DEFAULT_PTX_CC  # The kernel that links it decides the real one.
         result = compile_cuda(source, None, argument_types, forceinline=True, cc=capability)
         _adapt(result.library._module)
         return result
 
     def call(*given: Any) -> Lowering:
-        result = compiled(tuple(map(_with_spans, given)))
+        result = compiled(given)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
             library = context.active_code_library
             library.add_linking_library(result.library)
             # CUDA would fuse products with sums where the CPU does not, and near ties would differ.
             library._nvvm_options = {**library._nvvm_options, "fma": False}
-            spans = [_to_spans(context, builder, *pair) for pair in zip(values, given, strict=True)]
-            return context.call_internal(builder, result.fndesc, result.signature, spans)
+            return context.call_internal(builder, result.fndesc, result.signature, values)
 
         return result.signature.return_type, emit
 
@@ -106,5 +89,52 @@ def for_device(helper: Callable[..., Any]) -> Callable[..., Any]:
         raise TypeError(f"{helper.__name__} was compiled for the GPU")
 
     stand_in.__name__ = stand_in.__qualname__ = helper.__name__
-    native(stand_in, prepare=_widened)(call)
+    native(stand_in, prepare=_widened)(RULES.get(helper, call))
     return stand_in
+
+
+@operation
+def _as_span(array: Any) -> Lowering:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        parts = context.make_array(array)(context, builder, value)
+        return make_span(builder, parts.data, parts.nitems)
+
+    return SpanType(array.dtype), emit
+
+
+def _type_of(outline: Any) -> Any:
+    if isinstance(outline, tuple):
+        return types.BaseTuple.from_types(list(map(_type_of, outline)), type(outline))
+    return _SCALARS[outline] if isinstance(outline, str) else SpanType(from_dtype(outline))
+
+
+def ptx_of(
+    function: Callable[..., None], outline: Any, block_size: int, capability: tuple[int, int]
+) -> str:
+    """The kernel's assembly, whose entry has the function's name."""
+    body = for_device(function)
+    whole: Any = np.int64
+
+    def entry(arguments: Any) -> None:
+        number, block = whole(cuda.threadIdx.x), whole(cuda.blockIdx.x)
+        thread = Thread(
+            number, number & WARP_SIZE - 1, number // WARP_SIZE, block, whole(WARP_SIZE),
+            whole(block_size), whole(cuda.gridDim.x),
+            _as_span(cuda.shared.array(0, np.int64)),
+        )  # fmt: skip
+        body(thread, *arguments)
+
+    ptx, _ = cuda.compile_ptx(
+        entry, (_type_of(outline),), cc=capability, device=False, abi="numba",
+        launch_bounds=(block_size, 1),
+    )  # fmt: skip
+    return ptx.replace(re.findall(r"\.entry (\S+)\(", ptx)[0], function.__name__)
+
+
+def compile_kernel(
+    function: Callable[..., None], outline: Any, block_size: int, capability: tuple[int, int]
+) -> bytes:
+    """Machine code. A driver that is older than the compiler could not assemble the PTX."""
+    ptx = ptx_of(function, outline, block_size, capability)
+    options = ProgramOptions(arch="sm_{}{}".format(*capability))
+    return bytes(Program(ptx, "ptx", options).compile("cubin").code)

@@ -1,140 +1,191 @@
-"""`HeldRows` on the GPU."""
+"""The GPU's passes over all rows: gradients before a tree, and scores and losses after it.
+
+Where the CPU takes eight rows in a vector, a thread takes one, through the same formulas.
+"""
 
 import numpy as np
 
-from quickwood.backends.cuda import row_kernels as kernels
-from quickwood.backends.cuda.device import (
-    Buffers,
-    DeviceArray,
-    allocate,
-    blocks_for,
-    download,
-    upload,
+from quickwood.backends.cuda.partition import (
+    LEFT,
+    NOWHERE,
+    ROWS_A_THREAD,
+    append_chunk,
+    cell_of,
+    chunk_place,
+    leaf_of,
 )
-from quickwood.backends.cuda.row_steps import DeviceTable
-from quickwood.data.bins import BinTable
-from quickwood.grow.boost import allocation, state
-from quickwood.grow.boost.batched import Batch, Grown, node_capacity
-from quickwood.grow.boost.losses import SOFTMAX
-from quickwood.grow.boost.state import NONE, Objective, Rules, Tree
-from quickwood.runtime.arrays import Array, Floats, Ints
-
-_LEFT_ON_DEVICE = np.zeros(0, np.int64)
-_LOSS_BLOCKS = 1024
-
-
-def _upload_bins(table: BinTable) -> DeviceArray:
-    columns, n_rows, by_column = table.columns, table.n_rows, table.by_column
-    by_row = allocate(n_rows * len(columns), by_column.dtype)
-    if len(table.column_start):
-        by_column = np.repeat(columns["zero_bin"].astype(by_column.dtype), n_rows)
-        firsts = np.repeat(np.arange(len(columns)) * n_rows, np.diff(table.column_start))
-        by_column[firsts + table.column_rows] = table.by_column
-    kernels.transpose_bins(blocks_for(n_rows), upload(by_column), n_rows, by_row)
-    return by_row
-
-
-def _tiles(columns: Array) -> Ints:
-    """The first and the stop column of each `TILE_SLOTS` slots. A column may be in several."""
-    ends = columns["slot"] + columns["n_slots"]
-    starts = np.arange(0, ends[-1], kernels.TILE_SLOTS)
-    stops = np.searchsorted(columns["slot"], starts + kernels.TILE_SLOTS)
-    return np.column_stack([np.searchsorted(ends, starts, "right"), stops])
+from quickwood.backends.cuda.state import DIGIT_BITS, DeviceTable, Workspace, digit_count
+from quickwood.backends.cuda.threads import (
+    Thread,
+    add_atomically,
+    gather_warps,
+    grid_number,
+    grid_size,
+    raise_atomically,
+    sync_block,
+    warp_float_sum,
+    warp_max,
+    warp_sum,
+)
+from quickwood.grow.boost import state
+from quickwood.grow.boost.gradients import power_of_two, rounded, row_noise
+from quickwood.grow.boost.state import LossRows
+from quickwood.objectives.registry import derivatives, loss_value
+from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.elementary import exp, log
+from quickwood.runtime.jit import inline
+from quickwood.runtime.random import draw
+from quickwood.runtime.span import on_stack
+from quickwood.runtime.vectors import convert, larger, reinterpret, smaller, vector
 
 
-class DeviceRows:
-    """It returns no histograms: `GPUBooster` has it build them where they are searched."""
+@inline
+def lay_out_rows(thread: Thread, table: DeviceTable) -> None:
+    """Fill `by_row` from `by_column`."""
+    n_columns = len(table.by_column) // table.n_rows
+    for row in range(grid_number(thread), table.n_rows, grid_size(thread)):
+        for column in range(table.n_tiles << table.tile_bits):
+            bin_ = table.by_column[column * table.n_rows + row] if column < n_columns else 0
+            table.by_row[cell_of(table, row, column)] = bin_
 
-    def __init__(self, table: BinTable, objective: Objective, rules: Rules) -> None:
-        n_rows, columns = table.n_rows, table.columns
-        self._table = DeviceTable(
-            n_rows, len(columns), _upload_bins(table), upload(columns["slot"]),
-            allocate(2 * n_rows, np.int32), allocate(3 * n_rows, np.int64),
+
+@inline
+def _is_held_out(loss_rows: LossRows, row: int) -> bool:
+    return len(loss_rows.held_out) > 0 and loss_rows.held_out[row] != 0
+
+
+@inline
+def _weight_of(loss_rows: LossRows, row: int) -> float:
+    return loss_rows.weights[row] if len(loss_rows.weights) > 0 else 1.0
+
+
+@inline
+def _noise(loss_rows: LossRows, key: int, row: int) -> int:
+    """By way of a vector of one lane, since only those wrap around at 32 bits."""
+    return convert(row_noise(key, vector(np.uint32(loss_rows.first_row + row)))[0], np.int64)
+
+
+@inline
+def _derivatives_of(loss_rows: LossRows, output: int, row: int) -> tuple[float, float]:
+    """Weighted. Held-out rows have none."""
+    target, score = loss_rows.targets[row], loss_rows.scores[output * len(loss_rows.targets) + row]
+    weight = 0.0 if _is_held_out(loss_rows, row) else _weight_of(loss_rows, row)
+    if len(loss_rows.log_totals) > 0:
+        target = 1.0 if target == output else 0.0
+        score = smaller(score - loss_rows.log_totals[row], 0.0)
+    gradient, hessian = derivatives(loss_rows.loss, loss_rows.parameter, target, score)
+    return (gradient * weight, hessian * weight) if weight > 0 else (0.0, 0.0)
+
+
+@inline
+def _write_digits(table: DeviceTable, row: int, n_digits: int, gradient: int, hessian: int) -> None:
+    """The last digit keeps the sign."""
+    mask = (1 << DIGIT_BITS) - 1
+    for digit in range(n_digits - 1):
+        table.digits[digit * table.n_rows + row] = (gradient & mask) << 16 | hessian & mask
+        gradient, hessian = gradient >> DIGIT_BITS, hessian >> DIGIT_BITS
+    table.digits[(n_digits - 1) * table.n_rows + row] = gradient << 16 | hessian
+
+
+@inline
+def _with_exponent(measures: tuple[int, int, int], number: float) -> tuple[int, int, int]:
+    """The largest binary exponent, and the sum and count of those of non-zero numbers."""
+    top, total, count = measures
+    exponent = reinterpret(number, np.int64) >> 52 & 2047
+    return larger(top, exponent), total + exponent, count + smaller(exponent, 1)
+
+
+@inline
+def _add_to_spread(
+    thread: Thread, measures: tuple[int, int, int], spread: Ints, top_field: int, logs_field: int
+) -> None:
+    top = warp_max(thread, gather_warps(thread, warp_max(thread, measures[0])))
+    total = warp_sum(thread, gather_warps(thread, warp_sum(thread, measures[1])))
+    count = warp_sum(thread, gather_warps(thread, warp_sum(thread, measures[2])))
+    if thread.number == 0:
+        raise_atomically(spread, top_field, top)
+        add_atomically(spread, logs_field, total)
+        add_atomically(spread, logs_field + 1, count)
+
+
+@inline
+def round_gradients(thread: Thread, work: Workspace, output: int, key: int) -> None:
+    """Fill `digits` at the output's last scale, and measure the `spread`."""
+    loss_rows, scale = work.loss_rows, work.scales[output]
+    gradient_scale = power_of_two(scale.bits - scale.gradient_exponent)
+    hessian_scale = power_of_two(scale.bits - scale.hessian_exponent)
+    n_digits = larger(digit_count(scale.bits), 1)
+    gradients = hessians = (0, 0, 0)
+    for row in range(grid_number(thread), work.table.n_rows, grid_size(thread)):
+        gradient, hessian = _derivatives_of(loss_rows, output, row)
+        gradients, hessians = _with_exponent(gradients, gradient), _with_exponent(hessians, hessian)
+        noise = _noise(loss_rows, key, row)
+        _write_digits(
+            work.table, row, n_digits, rounded(gradient, gradient_scale, noise),
+            rounded(hessian, hessian_scale, noise >> 16),
         )  # fmt: skip
-        objective = objective._replace(weights=np.ascontiguousarray(objective.row_weights()))
-        self._objective, self._tiles = upload(objective), upload(_tiles(columns))
-        self._tree = upload(allocation.make_tree(rules, columns, 1))
-        self._size, self._buffers = allocation.histogram_size(columns), Buffers()
-        self._held_out = objective.held_out if len(objective.held_out) else np.zeros(n_rows, bool)
-        self._weights = np.bincount(self._held_out, objective.weights, 2)
-        # Each node's part of `order`. The host can tell, as histograms count rows.
-        self._ranges = np.zeros((node_capacity(rules, objective.total_rows), 2), np.int64)
-        self._output, self._n_planes, self._has_totals = 0, 1, False
+    _add_to_spread(thread, gradients, work.spread, state.TOP_GRADIENT, state.GRADIENT_LOGS)
+    _add_to_spread(thread, hessians, work.spread, state.TOP_HESSIAN, state.HESSIAN_LOGS)
+    sync_block(thread)  # Before the scratch is used again.
 
-    def device_tree(self, **arrays: Array) -> Tree:
-        """A tree with these arrays on the device, until the next call."""
-        sent = {name: self._buffers.send(name, values) for name, values in arrays.items()}
-        return self._tree._replace(**sent)
 
-    def _blocks(self, numbers: Ints, rows_a_block: int) -> tuple[int, DeviceArray]:
-        """How many blocks cover these nodes' rows, and each one's task and range."""
-        starts, stops = self._ranges[numbers].T
-        counts = -((starts - stops) // rows_a_block)
-        tasks = np.repeat(np.arange(len(numbers)), counts)
-        ranks = np.arange(len(tasks)) - (np.cumsum(counts) - counts)[tasks]
-        firsts = starts[tasks] + ranks * rows_a_block
-        blocks = np.column_stack([tasks, firsts, np.minimum(firsts + rows_a_block, stops[tasks])])
-        return len(tasks), self._buffers.send("blocks", blocks)
+@inline
+def sample_rows(thread: Thread, work: Workspace, key: int) -> None:
+    """List the rows that the tree learns from, and count them in the `spread`."""
+    loss_rows, table, size = work.loss_rows, work.table, ROWS_A_THREAD * thread.block_size
+    key, limit = draw(key, 0), int(loss_rows.subsample * 2**24)
+    rows, sides = on_stack(ROWS_A_THREAD, np.int32), on_stack(ROWS_A_THREAD, np.int32)
+    for chunk in range(thread.block * size, table.n_rows, thread.n_blocks * size):
+        for turn in range(ROWS_A_THREAD):
+            rows[turn] = row = chunk + chunk_place(thread, turn)
+            is_in = row < table.n_rows and not _is_held_out(loss_rows, row)
+            sides[turn] = LEFT if is_in and _noise(loss_rows, key, row) >> 8 < limit else NOWHERE
+        append_chunk(thread, rows, sides, work.spread[state.SAMPLED :], table.order, 0, 0)
 
-    def _total_exponents(self) -> None:
-        if self._objective.loss == SOFTMAX and not self._has_totals:
-            kernels.fill_log_totals(blocks_for(self._table.n_rows), self._objective)
-        self._has_totals = True
 
-    def start_tree(self, output: int, key: int, scale: Array) -> tuple[Ints, Ints]:
-        if output == 0:
-            self._total_exponents()
-        self._output, self._n_planes = output, 3 if scale["is_precise"][0] else 1
-        spread = self._buffers.send("spread", np.zeros(state.SPREAD_SIZE, np.int64))
-        kernels.round_gradients(
-            blocks_for(self._table.n_rows), self._objective, self._table,
-            self._buffers.send("scale", scale), output, key, spread,
-        )  # fmt: skip
-        spread = download(spread)
-        self._ranges[0] = 0, spread[state.SAMPLED]
-        return spread, _LEFT_ON_DEVICE
+@inline
+def add_steps(thread: Thread, work: Workspace, output: int) -> None:
+    scores = work.loss_rows.scores[output * work.table.n_rows :]
+    for row in range(grid_number(thread), work.table.n_rows, grid_size(thread)):
+        scores[row] += work.steps[leaf_of(work, row)]
 
-    def expand(self, batch: Batch) -> Ints:
-        starts, stops = self._ranges[batch.numbers].T
-        shift = self._table.n_rows * (1 - 2 * batch.nodes["buffer"].astype(np.int64))
-        middles, lefts = starts + batch.nodes["left_count"], batch.nodes["left"]
-        self._ranges[lefts] = np.column_stack([starts + shift, middles + shift])
-        self._ranges[lefts + 1] = np.column_stack([middles + shift, stops + shift])
-        cursors = self._buffers.send("cursors", self._ranges[lefts])
-        tree = self.device_tree(nodes=batch.nodes, left_bins=batch.left_bins)
-        n_blocks, blocks = self._blocks(batch.numbers, kernels.SPLIT_ROWS)
-        kernels.split_rows(n_blocks, self._table, tree, blocks, cursors)
-        return _LEFT_ON_DEVICE
 
-    def build_histograms(self, numbers: Ints, sums: DeviceArray) -> None:
-        """Add these nodes' rows to a wide histogram each, which is not cumulative."""
-        n_blocks, blocks = self._blocks(numbers, kernels.HISTOGRAM_ROWS)
-        n_blocks *= self._tiles.size // 2 * self._n_planes
-        kernels.build_histograms(
-            n_blocks, self._table, blocks, self._tiles, self._n_planes, self._size, sums
-        )
+@inline
+def _total_exponents(loss_rows: LossRows, row: int) -> None:
+    scores, n_rows, top, total = loss_rows.scores, len(loss_rows.targets), -np.inf, 0.0
+    for place in range(row, len(scores), n_rows):
+        top = larger(top, scores[place])
+    for place in range(row, len(scores), n_rows):
+        total += exp(scores[place] - top)
+    loss_rows.log_totals[row] = top + log(total)
 
-    def weigh_leaves(self, grown: Grown) -> Ints:
-        leaves = np.flatnonzero(grown.nodes["left"] == NONE)
-        totals = self._buffers.send("weights", np.zeros(len(leaves), np.int64))
-        n_blocks, blocks = self._blocks(leaves, kernels.HISTOGRAM_ROWS)
-        kernels.weigh_rows(n_blocks, self._objective, self._table, blocks, totals)
-        weights = np.zeros(len(grown.nodes), np.int64)
-        weights[leaves] = download(totals)
-        return weights
 
-    def add_tree(self, grown: Grown) -> None:
-        tree, scores = self.device_tree(**grown._asdict()), self._objective.scores
-        kernels.add_tree(blocks_for(self._table.n_rows), self._table, tree, scores, self._output)
-        self._has_totals = False
+@inline
+def total_exponents(thread: Thread, loss_rows: LossRows) -> None:
+    """Fill `log_totals`, for softmax."""
+    for row in range(grid_number(thread), len(loss_rows.targets), grid_size(thread)):
+        _total_exponents(loss_rows, row)
 
-    def losses(self) -> Floats:
-        self._total_exponents()
-        n_blocks = min(blocks_for(-(-self._table.n_rows // 4)), _LOSS_BLOCKS)
-        sums = self._buffers.take("losses", 2 * n_blocks, np.float64)
-        kernels.sum_losses(n_blocks, self._objective, sums)
-        return np.column_stack([download(sums).reshape(-1, 2).sum(axis=0), self._weights])
 
-    def scores(self, held_out: bool) -> Floats:
-        scores = download(self._objective.scores).reshape(-1, self._table.n_rows)
-        return scores.T[self._held_out == held_out]
+@inline
+def _block_sum(thread: Thread, value: float) -> float:
+    bits = gather_warps(thread, reinterpret(warp_float_sum(thread, value), np.int64))
+    return warp_float_sum(thread, reinterpret(bits, np.float64))
+
+
+@inline
+def sum_losses(thread: Thread, loss_rows: LossRows, losses: Floats) -> None:
+    """Each block's weighted loss, of training rows and of held-out ones."""
+    n_rows, training, held_out = len(loss_rows.targets), 0.0, 0.0
+    for row in range(grid_number(thread), n_rows, grid_size(thread)):
+        target, score = loss_rows.targets[row], loss_rows.scores[row]
+        if len(loss_rows.log_totals) > 0:
+            score = loss_rows.scores[int(target) * n_rows + row] - loss_rows.log_totals[row]
+        loss = loss_value(loss_rows.loss, loss_rows.parameter, target, score)
+        if _is_held_out(loss_rows, row):
+            held_out += _weight_of(loss_rows, row) * loss
+        else:
+            training += _weight_of(loss_rows, row) * loss
+    training, held_out = _block_sum(thread, training), _block_sum(thread, held_out)
+    if thread.number == 0:
+        losses[2 * thread.block], losses[2 * thread.block + 1] = training, held_out

@@ -1,7 +1,10 @@
-"""What a GPU thread does to predict one row, as ordinary helpers."""
+"""The kernels of prediction, in which a GPU thread takes a row at a time."""
 
 from typing import NamedTuple
 
+import numpy as np
+
+from quickwood.backends.cuda.threads import Thread, grid_number, grid_size
 from quickwood.data.cells import count_below
 from quickwood.features.lookup import lookup_key
 from quickwood.features.weighted_sum import weighted_sum
@@ -17,6 +20,17 @@ class SortedLookups(NamedTuple):
     keys: Array
     values: Floats
     defaults: Floats
+
+
+class StridedRows(NamedTuple):
+    """A table's cell is at `origin + row * row_step + column * column_step` in `values`."""
+
+    values: Array
+    origin: int
+    row_step: int
+    column_step: int
+    decoded: Floats  # If not empty, `values` are places in it. That is how float16 is read.
+    codes: SortedLookups  # For each column, with a default of 0 for numbers; or for none.
 
 
 class DeviceModel(NamedTuple):
@@ -38,6 +52,22 @@ def look_up(lookups: SortedLookups, index: int, key: float) -> float:
     if place < stop and lookups.keys[place] == key:
         return lookups.values[place]
     return lookups.defaults[index]
+
+
+@inline
+def read_rows(
+    thread: Thread, table: StridedRows, n_rows: int, n_columns: int, cells: Floats
+) -> None:
+    """Fill `cells` by column, with each category as its code."""
+    for row in range(grid_number(thread), n_rows, grid_size(thread)):
+        for column in range(n_columns):
+            place = table.origin + row * table.row_step + column * table.column_step
+            value = float(np.float64(table.values[place]))
+            if len(table.decoded) > 0:
+                value = table.decoded[int(value)]
+            if len(table.codes.defaults) > 0 and table.codes.defaults[column] != 0:
+                value = look_up(table.codes, column, value)
+            cells[column * n_rows + row] = value
 
 
 @inline
@@ -64,7 +94,7 @@ def _value_row(trees: Trees, tree: int, cells: Floats, n_rows: int, row: int) ->
 
 
 @inline
-def walk_row(
+def _walk_row(
     model: DeviceModel, cells: Floats, n_rows: int, row: int, sums: Floats, value_rows: Ints
 ) -> None:
     """Fill the row's `sums`, or if there are none its `value_rows`. All arrays are by column."""
@@ -80,3 +110,11 @@ def walk_row(
         for i in range(model.width):
             value = trees.values[found * model.stride + i]
             sums[(trees.output[tree] + i) * n_rows + row] += trees.weight[tree] * value
+
+
+@inline
+def walk_rows(
+    thread: Thread, model: DeviceModel, cells: Floats, n_rows: int, sums: Floats, value_rows: Ints
+) -> None:
+    for row in range(grid_number(thread), n_rows, grid_size(thread)):
+        _walk_row(model, cells, n_rows, row, sums, value_rows)

@@ -12,9 +12,11 @@ from quickwood.grow.boost import allocation, state
 from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.planner import (
     Planner,
+    acquire_histogram,
     make_planner,
     plan_batch,
     plant_tree,
+    pooled,
     release_histogram,
     useful_lookahead,
     weigh_nodes,
@@ -29,7 +31,7 @@ from quickwood.grow.boost.tree import (
     settle_split,
 )
 from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, UInt8s, for_kernel
-from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.jit import kernel, subroutine
 
 
 class Batch(NamedTuple):
@@ -79,11 +81,6 @@ class HeldRows(Protocol):
     def scores(self, held_out: bool) -> Floats: ...
 
 
-@inline
-def _pooled(planner: Planner, place: int) -> Ints:
-    return planner.pool[place * planner.histogram_size :][: planner.histogram_size]
-
-
 @subroutine
 def _examine(planner: Planner, number: int, histogram: Ints) -> None:
     tree, search = planner.tree, planner.search
@@ -103,7 +100,7 @@ def _receive(planner: Planner, index: int, own: Ints) -> None:
     node = tree.nodes[number]
     if derived != NONE:
         sibling = tree.nodes[derived]
-        other = _pooled(planner, sibling.histogram)
+        other = pooled(planner, sibling.histogram)
         was_wide = is_wide(tree, tree.nodes[node.parent])
         wide = is_wide(tree, sibling)
         for slot in range(0, plane_size(own), 4):
@@ -119,10 +116,8 @@ def _receive(planner: Planner, index: int, own: Ints) -> None:
         gradient, hessian, count = load_sums(own, True, slot)
         store_sums(own, False, slot, gradient, hessian, count)
     _examine(planner, number, own)
-    if node.column != NONE and planner.free[0] > 0:
-        node.histogram = planner.free[planner.free[0]]
-        planner.free[0] -= 1
-        kept = _pooled(planner, node.histogram)
+    if node.column != NONE and acquire_histogram(planner, number) != NONE:
+        kept = pooled(planner, node.histogram)
         for slot in range(len(own) if is_wide(tree, node) else plane_size(own)):
             kept[slot] = own[slot]
 

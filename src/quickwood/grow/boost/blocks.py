@@ -8,10 +8,11 @@ import numpy as np
 
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import allocation, gradients, state
-from quickwood.grow.boost.batched import Batch, Grown, node_capacity
+from quickwood.grow.boost.batched import Batch, Grown
 from quickwood.grow.boost.gradients import round_gradients, sample_rows
 from quickwood.grow.boost.histogram import add_histogram, build_histogram
 from quickwood.grow.boost.partition import range_of, split_rows
+from quickwood.grow.boost.planner import node_capacity
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
 from quickwood.grow.boost.state import SCALE, LossRows, Rows, Rules, Tree
 from quickwood.grow.boost.sums import plane_size

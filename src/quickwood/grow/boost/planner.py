@@ -69,6 +69,20 @@ def useful_lookahead(lookahead: float, rules: Rules, total_rows: int) -> float:
 
 
 @inline
+def pooled(planner: Planner, place: int) -> Ints:
+    return planner.pool[place * planner.histogram_size :][: planner.histogram_size]
+
+
+@inline
+def acquire_histogram(planner: Planner, number: int) -> int:
+    """Give the node a place in the pool and return it, or NONE if the pool is full."""
+    if planner.free[0] > 0:
+        planner.tree.nodes[number].histogram = planner.free[planner.free[0]]
+        planner.free[0] -= 1
+    return planner.tree.nodes[number].histogram
+
+
+@inline
 def release_histogram(planner: Planner, number: int) -> None:
     node = planner.tree.nodes[number]
     if node.histogram != NONE:

@@ -125,9 +125,6 @@ class LossRows(NamedTuple):
         return self.weights if len(self.weights) else np.broadcast_to(1.0, len(self.targets))
 
 
-Objective = LossRows  # As the CUDA kernels still call it.
-
-
 class Rows(NamedTuple):
     """Shard `s` is the rows from `shard_start[s]` to the next, in the same range of both buffers
     of `order`. Its sampled rows are in front and the others behind."""
