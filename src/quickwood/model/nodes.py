@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.entries import value_table
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, make_trees, slice_trees
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel
 
 # As in scikit-learn.
@@ -83,10 +83,10 @@ class Nodes:
 class _Sums(NamedTuple):
     """One tree's statistics: those of its splits, then those of its leaves."""
 
-    left: Ints  # A split's children, as positions in these arrays.
-    right: Ints
+    left: Int64s  # A split's children, as positions in these arrays.
+    right: Int64s
     weight: Floats
-    rows: Ints
+    rows: Int64s
     values: Floats
     impurity: Floats
     gain: Floats
@@ -163,7 +163,7 @@ def _sums(ensemble: Ensemble, tree: int) -> _Sums:
 
 
 @kernel
-def _preorder(left: Ints, right: Ints, stack: Ints, order: Ints, depth: Ints) -> int:
+def _preorder(left: Int64s, right: Int64s, stack: Int64s, order: Int64s, depth: Int64s) -> int:
     """Lists the nodes below node 0 and returns their count, or -1 if they form no tree.
 
     A node is a leaf if it has no entry in `left`, or a negative one. `depth` starts as zeros.
@@ -262,7 +262,9 @@ def split_gains(ensemble: Ensemble) -> Floats:
 
 
 @kernel
-def _add_weights(split_start: Ints, children: Ints, leaf_weight: Floats, weight: Floats) -> None:
+def _add_weights(
+    split_start: Int64s, children: Int32s, leaf_weight: Floats, weight: Floats
+) -> None:
     for tree in range(len(split_start) - 1):
         start = split_start[tree]
         for split in range(split_start[tree + 1] - 1, start - 1, -1):

@@ -17,7 +17,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CHAINED, MISSING_LEFT, Trees
 from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
-from quickwood.runtime.arrays import Array, Floats, Int64s, Ints, Matrix
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import prefetch, trailing_zeros
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -37,13 +37,15 @@ class Lookup(NamedTuple):
 
     targets: Floats
     weights: Floats
-    members: Ints
-    first_leaf: Ints
-    bounds: Ints  # Where each leaf's members start and stop.
+    members: Int32s
+    first_leaf: Int64s
+    bounds: Int64s  # Where each leaf's members start and stop.
 
 
 @kernel
-def _group_by_leaf(leaves: Ints, order: Ints, sizes: Ints, ends: Ints, members: Ints) -> None:
+def _group_by_leaf(
+    leaves: Int32s, order: Int64s, sizes: Int32s, ends: Int32s, members: Int32s
+) -> None:
     for row in range(len(leaves)):
         sizes[leaves[row]] += 1
     end = 0
@@ -82,7 +84,7 @@ def collect_targets(ensemble: Ensemble, table: TrainingTable, n_jobs: int | None
 
 
 @kernel
-def _widen_fallbacks(trees: Trees, bounds: Ints) -> None:
+def _widen_fallbacks(trees: Trees, bounds: Int64s) -> None:
     """Give the last leaf of each multiway node, if it is empty, all the rows of that node."""
     for tree in range(len(trees.split_start) - 1):
         start = trees.split_start[tree]
@@ -138,12 +140,12 @@ def _is_shown(hidden: Hidden, row: int, member: int) -> bool:
 def _quantile_rows(
     lookup: Lookup,
     hidden: Hidden,
-    leaves: Ints,
+    leaves: Int32s,
     shares: Floats,
     out: Floats,
     mass: Floats,
-    marks: Ints,
-    runs: Ints,
+    marks: Int64s,
+    runs: Int64s,
 ) -> None:
     """`shares` ascend. `mass` and `marks` are zeros, before and after. Leaf -1 skips a tree.
 
