@@ -24,6 +24,7 @@ from quickwood.runtime.threads import run_tasks, thread_count
 _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
 _HEAD_START = 100_000  # Of the caller, so that it never waits for a helper to wake or report.
+_DERIVED_COST = 20  # Of one derived cell.
 _LAYOUT_COST = 2_000_000
 _BLOCK_WORDS = 1 << 18
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
@@ -99,7 +100,8 @@ class Predictor:
         check_columns(ensemble, matrix)
         if ensemble.derived:
             matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
-            row_words, cost = row_words + self._n_columns, cost + 20 * len(ensemble.derived)
+            row_words += self._n_columns
+            cost += _DERIVED_COST * len(ensemble.derived)
         cells = None if ensemble.derived else cells_of(matrix)
         n_threads = int(n_rows * cost / _SMALLEST_TASK)
         n_threads = min(thread_count(n_jobs), n_threads) if n_threads > 1 else 1
@@ -139,7 +141,7 @@ class Predictor:
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
         """Raw scores or, if given its `n_classes`, their shares under the link."""
-        (n_rows, n_columns), ensemble = matrix.shape, self._ensemble
+        n_rows, ensemble = matrix.shape[0], self._ensemble
         is_dense = isinstance(matrix, np.ndarray)
         scorer: Walker | blend.Blender
         if self.combines_leaves:
@@ -161,11 +163,8 @@ class Predictor:
         else:
             scorer, cost = self._walker, self._walk_cost
         out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
-        if (
-            0 < n_rows * cost < 2 * _SMALLEST_TASK
-            and n_columns == ensemble.n_columns == self._n_columns
-        ):
-            scorer.score(cells_of(matrix), 0, n_classes, out)
+        if n_rows and n_rows * (cost + _DERIVED_COST * len(ensemble.derived)) < 2 * _SMALLEST_TASK:
+            scorer.score(cells_of(with_derived(ensemble, matrix)), 0, n_classes, out)
             return out
 
         def fill(cells: Cells, start: int, rows: Floats) -> None:
