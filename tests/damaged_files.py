@@ -23,7 +23,7 @@ from saved_models import FOLDER
 
 import quickwood as qw
 from quickwood.estimators.plain import Plain, load_plain
-from quickwood.model.file import read_document, write_document
+from quickwood.model.files.container import read_document, write_document
 
 NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
 JUNK = [*NUMBERS, None, True, "", "x", "sum", "vote", "median", "softmax", "fit", [], [0], {}]

@@ -13,7 +13,7 @@ from mixed_tables import members, mixed_table, scores
 from sklearn.base import is_classifier
 
 import quickwood as qw
-from quickwood.model.file import VERSION
+from quickwood.model.files.container import VERSION
 
 FOLDER = Path(__file__).parent / "fixtures"
 

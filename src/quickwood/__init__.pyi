@@ -33,28 +33,28 @@ from quickwood.estimators.voting import (
     VotingClassifier as VotingClassifier,
     VotingRegressor as VotingRegressor,
 )
-from quickwood.explain.account import explain_prediction as explain_prediction
 from quickwood.explain.dependence import partial_dependence as partial_dependence
-from quickwood.explain.importance import (
+from quickwood.explain.importance.tables import (
     importances as importances,
     permutation_importance as permutation_importance,
 )
-from quickwood.explain.plots import (
+from quickwood.explain.plots.charts import (
     plot_dependence as plot_dependence,
     plot_importances as plot_importances,
     plot_learning_curve as plot_learning_curve,
 )
-from quickwood.explain.report import report as report
-from quickwood.explain.shap_plots import (
+from quickwood.explain.plots.shap import (
     plot_shap_summary as plot_shap_summary,
     plot_waterfall as plot_waterfall,
 )
-from quickwood.explain.text import (
+from quickwood.explain.plots.tree import plot_tree as plot_tree
+from quickwood.explain.report.page import report as report
+from quickwood.explain.shap.account import explain_prediction as explain_prediction
+from quickwood.explain.tree_text import (
     export_graphviz as export_graphviz,
     export_text as export_text,
     to_frame as to_frame,
 )
-from quickwood.explain.tree_plot import plot_tree as plot_tree
-from quickwood.model.file import ModelFileError as ModelFileError
+from quickwood.model.files.container import ModelFileError as ModelFileError
 
 __version__: str

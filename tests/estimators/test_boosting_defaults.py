@@ -18,7 +18,7 @@ from quickwood.backends import local
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import subject_of
 from quickwood.features.weighted_sum import WeightedSum
-from quickwood.model.file import read_document, write_document
+from quickwood.model.files.container import read_document, write_document
 from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import predict_raw
 from quickwood.selection import config, procedure, splits, trials

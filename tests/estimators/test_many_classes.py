@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import quickwood as qw
-from quickwood.model.file_ensemble import check_ensemble
+from quickwood.model.files.ensemble import check_ensemble
 
 pytestmark = pytest.mark.kernels
 RNG = np.random.default_rng(0)
@@ -31,7 +31,7 @@ BAGGED = {"n_estimators": 6, "oob_score": True, "random_state": 0}
     ],
 )
 def test_sparse_leaves_give_what_full_ones_do(options, y, monkeypatch, tmp_path):
-    monkeypatch.setattr("quickwood.explain.class_trees._BATCH_SPLITS", 100)
+    monkeypatch.setattr("quickwood.explain.shap.class_trees._BATCH_SPLITS", 100)
     monkeypatch.setattr("quickwood.estimators.fitted._BLOCK_SHARES", 1000)
     qw.RandomForestClassifier(**BAGGED, **options).fit(X, y).save(tmp_path / "model.qw")
     sparse = pickle.loads(pickle.dumps(qw.load(tmp_path / "model.qw")))

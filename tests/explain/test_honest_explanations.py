@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import quickwood as qw
-from quickwood.explain.report_scores import calibration_points
+from quickwood.explain.report.scores import calibration_points
 
 
 @pytest.fixture(autouse=True)

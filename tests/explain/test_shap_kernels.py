@@ -4,8 +4,8 @@ from handmade import brute_force_shap, leaf, random_ensemble, random_rows, split
 from hypothesis import given, strategies as st
 from scipy import sparse
 
-from quickwood.explain import shap_layout
-from quickwood.explain.shap import expected_values, shap_array
+from quickwood.explain.shap import layout as shap_layout
+from quickwood.explain.shap.values import expected_values, shap_array
 from quickwood.features.lookup import Lookup
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived

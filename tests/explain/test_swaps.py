@@ -3,8 +3,8 @@ import pytest
 from handmade import model_of, random_ensemble, random_rows
 from hypothesis import given, strategies as st
 
+from quickwood.explain.importance.swaps import Rewalker
 from quickwood.explain.subject import subject_of
-from quickwood.explain.swaps import Rewalker
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.scores import apply, predict
 

@@ -8,8 +8,8 @@ from handmade import leaf, model_of, split, tree
 from sklearn.tree import DecisionTreeRegressor
 
 from quickwood.data.schema import Column, Schema
-from quickwood.explain.split_importance import impurity_importances, split_counts
-from quickwood.explain.text import export_graphviz, export_text, to_frame
+from quickwood.explain.importance.splits import impurity_importances, split_counts
+from quickwood.explain.tree_text import export_graphviz, export_text, to_frame
 from quickwood.features.lookup import Lookup
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CHAINED, join_trees

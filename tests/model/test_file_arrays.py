@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 
-from quickwood.model.file import read_document, write_document
-from quickwood.model.file_arrays import pack_array, unpack_array
+from quickwood.model.files.arrays import pack_array, unpack_array
+from quickwood.model.files.container import read_document, write_document
 
 
 @given(st.sampled_from([np.uint8, np.int32, np.int64, np.float64]), st.data())

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 import quickwood as qw
 from quickwood.estimators.plain import load_plain
-from quickwood.model.file import read_document, write_document
+from quickwood.model.files.container import read_document, write_document
 from quickwood.model.outputs import outputs_of
 
 FOREST = FOLDER / "v1-forest.qw"

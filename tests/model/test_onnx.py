@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 import quickwood as qw
 from quickwood.features.lookup import Lookup
-from quickwood.model import onnx_trees
+from quickwood.model.onnx import trees as onnx_trees
 
 X, TARGETS = mixed_table()
 NEW = mixed_table(200, seed=1)[0].astype({"town": object, "size": float})

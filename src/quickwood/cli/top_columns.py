@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.cli.summaries import classes_of
-from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
+from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
 from quickwood.explain.subject import keep_rows, subject_of, thinned_rows
 from quickwood.runtime.arrays import Floats
 from quickwood.selection.metrics import SQUARED_ERROR

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from quickwood.explain.importance.splits import impurity_importances
 from quickwood.explain.named_arrays import NamedArrays
-from quickwood.explain.split_importance import impurity_importances
 from quickwood.explain.subject import by_user_column, subject_of
 from quickwood.runtime.arrays import Floats
 
@@ -20,7 +20,7 @@ class Explaining:
     @property
     def expected_value_(self) -> Any:
         """What `shap_values` start from: a number, or one for each class or target."""
-        from quickwood.explain.shap import model_expectations
+        from quickwood.explain.shap.values import model_expectations
 
         expected = model_expectations(subject_of(self))
         return float(expected[0]) if len(expected) == 1 else expected
@@ -31,7 +31,7 @@ class Explaining:
         Of two classes, the second is explained. With `expected_value_`, a row's values add up to
         a forest's prediction or probability, and to a booster's margin.
         """
-        from quickwood.explain.shap import model_shap
+        from quickwood.explain.shap.values import model_shap
 
         subject = subject_of(self)
         subject.terms()  # Refuses the wrong kind of model before reading the table.
@@ -40,6 +40,6 @@ class Explaining:
 
     def oob_permutation_importance(self, X: Any, y: Any, **options: Any) -> NamedArrays:
         """`permutation_importance` on a forest's training table, out of bag."""
-        from quickwood.explain.importance import permutation_importance
+        from quickwood.explain.importance.tables import permutation_importance
 
         return permutation_importance(self, X, y, out_of_bag=True, **options)

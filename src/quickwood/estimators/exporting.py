@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from quickwood.estimators.fitted import TableModel
-from quickwood.model.onnx_graph import ExportError, Graph
-from quickwood.model.onnx_trees import linked, tree_scores
+from quickwood.model.onnx.graph import ExportError, Graph
+from quickwood.model.onnx.trees import linked, tree_scores
 
 
 def _has_classes(model: Any) -> bool:

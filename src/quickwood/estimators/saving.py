@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, NoReturn
 
 import quickwood
-from quickwood.model.file import read_document, require, write_document
-from quickwood.model.file_ensemble import pack_ensemble, unpack_ensemble
-from quickwood.model.file_features import pack_schema, unpack_schema
-from quickwood.model.file_values import NotSaved, pack_value, unpack_value
+from quickwood.model.files.container import read_document, require, write_document
+from quickwood.model.files.ensemble import pack_ensemble, unpack_ensemble
+from quickwood.model.files.features import pack_schema, unpack_schema
+from quickwood.model.files.values import NotSaved, pack_value, unpack_value
 from quickwood.runtime.files import FilePath
 
 # scikit-learn's trees only carry parameters for bagging and AdaBoost, and its linear models are

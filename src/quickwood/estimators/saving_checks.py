@@ -11,9 +11,9 @@ from quickwood.data.limits import MAX_ROWS
 from quickwood.data.schema import refuse_repeated
 from quickwood.estimators.fitted import TableModel
 from quickwood.grow.bags import stored_bags
-from quickwood.model.file import require
-from quickwood.model.file_ensemble import check_ensemble, within
-from quickwood.model.file_values import NotSaved
+from quickwood.model.files.container import require
+from quickwood.model.files.ensemble import check_ensemble, within
+from quickwood.model.files.values import NotSaved
 from quickwood.predict.quantiles import LeafTargets, checked_lookup
 from quickwood.runtime.threads import thread_count
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.importance import default_metric
+from quickwood.explain.importance.swaps import out_of_bag_medians, predictions_of
+from quickwood.explain.importance.tables import default_metric
 from quickwood.explain.provenance import bagged_rows
 from quickwood.explain.subject import Subject, keep_rows, thinned_rows
-from quickwood.explain.swaps import out_of_bag_medians, predictions_of
 from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.offsets import row_offsets

@@ -88,7 +88,7 @@ class Subject:
         """The subject, ready to encode X and predict from the codes."""
         if self.is_encoded_once:
             return self
-        from quickwood.explain.composite import reversible_encoding
+        from quickwood.explain.reversible_encoding import reversible_encoding
 
         schema, decode = reversible_encoding(self.schema, X)
         return dataclasses.replace(self, schema=schema, decode=decode)

@@ -6,7 +6,7 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable, level_counts
 from quickwood.data.values import is_missing
-from quickwood.explain.split_importance import split_counts
+from quickwood.explain.importance.splits import split_counts
 from quickwood.explain.subject import Subject, by_user_column
 from quickwood.explain.wording import one_line
 from quickwood.runtime.arrays import Bools

@@ -15,7 +15,7 @@ from quickwood.runtime.cached import cached_property
 from quickwood.runtime.jit import inline, kernel
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 HOUR, DAY = 3600, 86_400
 # Each part, and the span of seconds above which it says more than the date itself does.

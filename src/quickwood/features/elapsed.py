@@ -12,7 +12,7 @@ from quickwood.features.feature import ColumnFeature, ReadArray
 from quickwood.runtime.arrays import Floats
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 _MICROSECONDS_A_DAY = 86_400e6
 _MOST_FULLY_PAIRED = 6

@@ -11,7 +11,7 @@ from quickwood.data.schema import Column
 from quickwood.runtime.arrays import Array, Floats, Ints
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 # Gives back an array of `Feature.state`, flat and of this dtype, from what a file holds for it.
 ReadArray = Callable[[Any, type], Array]

@@ -13,7 +13,7 @@ from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.random import draw
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 _EMPTY = -1
 

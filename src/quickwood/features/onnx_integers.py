@@ -8,7 +8,7 @@ import numpy as np
 from quickwood.runtime.arrays import Int64s
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 
 @dataclasses.dataclass(frozen=True)

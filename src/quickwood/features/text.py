@@ -23,7 +23,7 @@ from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 
 class _Scorer(NamedTuple):

@@ -15,7 +15,7 @@ from quickwood.runtime.arrays import Floats, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel
 
 if TYPE_CHECKING:
-    from quickwood.model.onnx_graph import Graph
+    from quickwood.model.onnx.graph import Graph
 
 _FEWEST_VALUES = 11  # Trees combine coarser columns well enough by themselves.
 _SUMMED_COLUMNS = 10

@@ -8,8 +8,8 @@ from typing import Any
 from quickwood.model.convert.common import ConversionError, Converted
 from quickwood.model.convert.from_lightgbm import from_lightgbm, from_lightgbm_text
 from quickwood.model.convert.from_xgboost import from_xgboost, from_xgboost_json
-from quickwood.model.file import MALFORMED
-from quickwood.model.file_ensemble import check_ensemble
+from quickwood.model.files.container import MALFORMED
+from quickwood.model.files.ensemble import check_ensemble
 
 
 def _ubjson_as_json(content: bytes) -> bytes:

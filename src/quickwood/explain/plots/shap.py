@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from quickwood.explain.account import contributions, encode_row, scale_name
-from quickwood.explain.figures import (
+from quickwood.explain.plots.figures import (
     BLUE,
     GREY,
     INK,
@@ -19,7 +18,8 @@ from quickwood.explain.figures import (
     literal,
     spare_ticks,
 )
-from quickwood.explain.shap import model_shap
+from quickwood.explain.shap.account import contributions, encode_row, scale_name
+from quickwood.explain.shap.values import model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.explain.wording import running_sum
 from quickwood.runtime.arrays import Floats

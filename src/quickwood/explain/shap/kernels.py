@@ -18,7 +18,7 @@ Reaches and means are products and averages of probabilities, so no error grows 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from quickwood.explain.shap_layout import (
+from quickwood.explain.shap.layout import (
     BRANCHES,
     COLUMN,
     EARLIER,

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from quickwood.data.tables import is_instance
-from quickwood.model.file import require
-from quickwood.model.file_arrays import pack_array, unpack_array
+from quickwood.model.files.arrays import pack_array, unpack_array
+from quickwood.model.files.container import require
 from quickwood.runtime.arrays import Array
 
 _DTYPE = re.compile(r"O|[<|][fiubUSmM]\d+(\[\w+\])?")

@@ -14,9 +14,9 @@ from quickwood.model.ensemble import (
     OffsetColumn,
 )
 from quickwood.model.entries import entries_of
-from quickwood.model.file import require
-from quickwood.model.file_arrays import pack_array, pack_shapes, unpack_array, unpack_shapes
-from quickwood.model.file_features import check_sources, pack_feature, unpack_feature
+from quickwood.model.files.arrays import pack_array, pack_shapes, unpack_array, unpack_shapes
+from quickwood.model.files.container import require
+from quickwood.model.files.features import check_sources, pack_feature, unpack_feature
 from quickwood.model.trees import (
     CATEGORICAL,
     CHAINED,

@@ -13,7 +13,7 @@ from sklearn.metrics import (
     confusion_matrix,
 )
 
-from quickwood.explain.figures import BLUE, finished, literal
+from quickwood.explain.plots.figures import BLUE, finished, literal
 from quickwood.explain.wording import one_line, rounded
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.selection.metrics import (

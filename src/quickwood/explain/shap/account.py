@@ -7,7 +7,7 @@ import numpy as np
 
 from quickwood.data.tables import as_array
 from quickwood.explain.outline import Outline
-from quickwood.explain.shap import model_expectations, model_shap
+from quickwood.explain.shap.values import model_expectations, model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows
 from quickwood.explain.wording import counted, one_line, rounded, running_sum
 from quickwood.model.outputs import by_target

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quickwood.explain.class_trees import class_trees, mean_shares
-from quickwood.explain.shap_kernels import (
+from quickwood.explain.shap.class_trees import class_trees, mean_shares
+from quickwood.explain.shap.kernels import (
     MOST_POINT_LANES,
     ROW_LANES,
     BlockScratch,
@@ -15,7 +15,7 @@ from quickwood.explain.shap_kernels import (
     explain_blocks,
     explain_row,
 )
-from quickwood.explain.shap_layout import ShapLayout, shap_layout
+from quickwood.explain.shap.layout import ShapLayout, shap_layout
 from quickwood.explain.subject import Subject, by_rows, by_source, by_user_column, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived

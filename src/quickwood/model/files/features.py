@@ -9,8 +9,8 @@ from quickwood.data.schema import Schema
 from quickwood.features.feature import ColumnFeature, Feature
 from quickwood.features.kinds import KINDS
 from quickwood.model.convert.schema import schema_from_json
-from quickwood.model.file import require
-from quickwood.model.file_arrays import pack_array, unpack_array
+from quickwood.model.files.arrays import pack_array, unpack_array
+from quickwood.model.files.container import require
 
 Family = TypeVar("Family", bound=Feature)
 

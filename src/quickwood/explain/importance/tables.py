@@ -8,12 +8,17 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from quickwood.data.training import TrainingTable
+from quickwood.explain.importance.rewalk import MOST_GROUPS
+from quickwood.explain.importance.splits import impurity_importances, split_counts
+from quickwood.explain.importance.swaps import (
+    MOST_BLOCK_ROWS,
+    Swapper,
+    shared_features,
+    swapper_type,
+)
 from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
-from quickwood.explain.rewalk import MOST_GROUPS
-from quickwood.explain.split_importance import impurity_importances, split_counts
 from quickwood.explain.subject import Subject, by_rows, by_user_column, check_count, subject_of
-from quickwood.explain.swaps import MOST_BLOCK_ROWS, Swapper, shared_features, swapper_type
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
@@ -231,7 +236,9 @@ def _by_row(swapper: Swapper, data: TrainingTable, loss: RowLoss) -> Array:
 
 def _by_scorer(swapper: Swapper, data: TrainingTable, scoring: Any) -> Array:
     """The error is how far chance moves a useless column, whose true order is one more shuffle."""
-    from quickwood.explain.scorers import scorer_for  # sklearn.metrics is slow to import.
+    from quickwood.explain.importance.scorers import (
+        scorer_for,  # sklearn.metrics is slow to import.
+    )
 
     score = scorer_for(scoring, data)
     parts = swapper.each_block(lambda _, own, swapped: (own, swapped))

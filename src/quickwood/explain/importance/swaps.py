@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from quickwood.data.schema import Schema
-from quickwood.explain import rewalk
+from quickwood.explain.importance import rewalk
 from quickwood.explain.subject import Subject, take_rows
 from quickwood.features.feature import ColumnFeature
 from quickwood.model.ensemble import Ensemble

@@ -9,7 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from quickwood.explain.curve import Curve, fitted_curves, measured_curve
 from quickwood.explain.dependence import Dependence, partial_dependence
-from quickwood.explain.figures import (
+from quickwood.explain.importance.tables import importances
+from quickwood.explain.named_arrays import NamedArrays
+from quickwood.explain.plots.figures import (
     BLUE,
     GREY,
     ORANGE,
@@ -20,8 +22,6 @@ from quickwood.explain.figures import (
     literal,
     spare_ticks,
 )
-from quickwood.explain.importance import importances
-from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import Subject, check_count, subject_of, thinned_rows
 from quickwood.explain.unseen_rows import evidence_for

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 
-from quickwood.explain.figures import BLUE, GREY, INK, ORANGE, axes_or_new, finished, literal
 from quickwood.explain.outline import Branch, Outline
+from quickwood.explain.plots.figures import BLUE, GREY, INK, ORANGE, axes_or_new, finished, literal
 from quickwood.explain.subject import check_count, subject_of
 from quickwood.explain.wording import one_line, rounded
 

@@ -16,14 +16,19 @@ from quickwood.data.schema import Column
 from quickwood.data.training import TrainingTable
 from quickwood.explain.curve import measured_curve, out_of_bag_predictions
 from quickwood.explain.dependence import dependence_of
-from quickwood.explain.figures import bar_height
-from quickwood.explain.importance import default_metric, named_groups, permuted, split_table
+from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
 from quickwood.explain.named_arrays import NamedArrays
-from quickwood.explain.plots import ORIGIN_NAMES, draw_curves, draw_dependence, plot_importances
+from quickwood.explain.plots.charts import (
+    ORIGIN_NAMES,
+    draw_curves,
+    draw_dependence,
+    plot_importances,
+)
+from quickwood.explain.plots.figures import bar_height
+from quickwood.explain.plots.shap import draw_summary
 from quickwood.explain.provenance import origin_of
-from quickwood.explain.report_scores import Chart, ScoreSection, class_scores, regression_scores
-from quickwood.explain.shap import model_shap
-from quickwood.explain.shap_plots import draw_summary
+from quickwood.explain.report.scores import Chart, ScoreSection, class_scores, regression_scores
+from quickwood.explain.shap.values import model_shap
 from quickwood.explain.subject import (
     Subject,
     by_rows,
@@ -89,14 +94,14 @@ def report(
         origin = rows
     evidence = evidence_for(subject, X, data, origin, validation)
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("quickwood.explain", ""),
+        loader=jinja2.PackageLoader("quickwood.explain.report", ""),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters.update(picture=_picture, counted=counted)
     with atomic_write(path) as file:
-        page = templates.get_template("report.html").render(
+        page = templates.get_template("page.html").render(
             _contents(subject, data, evidence), is_inferred=rows == "auto"
         )
         file.write(page.encode())

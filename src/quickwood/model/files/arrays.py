@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.model.file import require
+from quickwood.model.files.container import require
 from quickwood.model.trees import Trees
 from quickwood.runtime.arrays import Array, Int32s, Int64s, Ints, UInt8s
 from quickwood.runtime.jit import kernel

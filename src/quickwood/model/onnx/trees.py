@@ -7,7 +7,7 @@ import numpy as np
 
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble, Link
-from quickwood.model.onnx_graph import ExportError, Graph, encoded_table
+from quickwood.model.onnx.graph import ExportError, Graph, encoded_table
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
 from quickwood.runtime.arrays import Floats, Ints
 

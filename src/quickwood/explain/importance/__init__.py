@@ -1,0 +1,1 @@
+"""How much each column matters: by its splits, and by shuffling it."""

@@ -1,0 +1,1 @@
+"""SHAP values, and one prediction told in words."""
