@@ -74,4 +74,4 @@ def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
 
 
 def parse_booleans(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=bool)
+    return text.str.to_lowercase().replace_strict(TRUTHS, default=None).cast(bool)

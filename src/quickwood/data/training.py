@@ -198,7 +198,7 @@ def zone_of(table: Table, position: int, values: Values) -> str:
     if values.kind != "date":
         return ""
     # The date nearest to 1970 is the likeliest to be within the range of Python's dates.
-    (value,) = table.take(np.nanargmin(np.abs(values.data))[None]).items(position)
+    (value,) = table.take(np.array([np.nanargmin(np.abs(values.data))])).items(position)
     if (zone := getattr(value, "tzinfo", None)) is None:
         return ""
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # In zoneinfo and in pytz.
