@@ -56,7 +56,7 @@ either_path = pytest.mark.parametrize("n_rows", [1, FEW_ROWS + 1])
 
 def fitted(X, n_rows=None, **options):
     n_rows = n_rows or len(X)
-    return training_table(X, np.zeros(n_rows), classify=False, **options)
+    return training_table(X, np.arange(n_rows), classify=False, **options)  # No row is a copy.
 
 
 @containers

@@ -29,7 +29,7 @@ from quickwood.data.values import Kind, Values, as_level, codes_in
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
 
-_MANY_LEVELS = 64
+_FEW_LEVELS, _MANY_LEVELS = 10, 64
 UNSETTLED = "unsettled"  # The spelling of dates that read two ways; never in a finished schema.
 
 
@@ -115,8 +115,8 @@ def _rows_that_decide_levels(
 
     Otherwise a doubled table would make a category of every id, and trees would memorise them.
     """
-    # A few levels in a long table do no harm, and are not worth the search for copies.
-    fewest = min(_MANY_LEVELS, len(targets) // 100)
+    # A few levels are not ids: a small table may repeat by nature, and must keep them.
+    fewest = min(_MANY_LEVELS, max(_FEW_LEVELS, len(targets) // 100))
     columns = np.flatnonzero(schema.n_levels > fewest)
     if min_rows < 2 or not len(columns) or (firsts := find_copies(matrix, targets)) is None:
         return None
