@@ -17,11 +17,10 @@ from llvmlite import ir
 from numba.core import types
 from numba.cuda.cudadrv import driver as numba_driver
 
-from quickwood.backends.cuda import device, threads
-from quickwood.backends.cuda.instructions import PORTABLE
+from quickwood.backends.cuda import device, instructions, threads  # noqa: F401
 from quickwood.backends.cuda.rebinding import rebound
-from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.lowering import native, operation
+from quickwood.runtime.compiler.lowering import native
+from quickwood.runtime.jit import HELPERS, inline, kernel, operation
 from quickwood.runtime.machine import atomic_load, yield_core
 
 binding, LIBC = numba_driver.binding, ctypes.CDLL(None)
@@ -52,6 +51,11 @@ class SimulatedThread(NamedTuple):
 
 @operation
 def call_c(function, argument):
+    """Call the C function at an address."""
+
+
+@native(call_c)
+def _call_c(function, argument):
     def emit(context, builder, address, value):
         kind = ir.FunctionType(ir.IntType(32), [value.type])
         builder.call(builder.inttoptr(address, kind.as_pointer()), [value])
@@ -99,28 +103,28 @@ def poll(span, index):
     return atomic_load(span, index)
 
 
-_PRIMITIVES = {
+@inline
+def afresh(thread):
+    return thread
+
+
+_SUBSTITUTES = {
     getattr(threads, own.__name__): own
-    for own in (sync_warp, sync_block, fence, from_lane, lanes_where, poll)
+    for own in (sync_warp, sync_block, fence, from_lane, lanes_where, poll, afresh)
 }
-for _primitive, _rule in PORTABLE.items():
-    native(_primitive, prepare=types.unliteral)(_rule)
-    _PRIMITIVES[_primitive] = _primitive
 
 
 @functools.cache
 def _for_cpu(helper):
-    if helper in _PRIMITIVES:
-        return _PRIMITIVES[helper]
-    is_ours = helper.__module__.startswith("quickwood.backends")
-    return inline(rebound(helper, _for_cpu)) if is_ours else helper
+    if helper in _SUBSTITUTES:
+        return _SUBSTITUTES[helper]
+    is_for_gpu = helper in HELPERS and helper.__module__.startswith("quickwood.backends.cuda")
+    return inline(rebound(helper, _for_cpu)) if is_for_gpu else helper
 
 
 @functools.cache
 def _compiled(function):
-    source = rebound(function, _for_cpu)
-    source.__annotations__ = {}
-    return kernel(source)
+    return kernel(rebound(function, _for_cpu))
 
 
 def _current():

@@ -18,12 +18,14 @@ from numba.cuda.compiler import compile_cuda
 from numba.cuda.core import config
 from numba.cuda.descriptor import cuda_target
 
-from quickwood.backends.cuda.instructions import RULES
+from quickwood.backends.cuda import instructions  # noqa: F401  It registers the operations.
 from quickwood.backends.cuda.rebinding import rebound
 from quickwood.backends.cuda.threads import WARP_SIZE, Thread
-from quickwood.runtime.lowering import Lowering, native, operation
-from quickwood.runtime.ranges import with_plain_ranges
-from quickwood.runtime.span import SpanType, make_span
+from quickwood.runtime.compiler.frontend import widened
+from quickwood.runtime.compiler.lowering import Lowering, native
+from quickwood.runtime.compiler.ranges import with_plain_ranges
+from quickwood.runtime.compiler.span import SpanType, make_span
+from quickwood.runtime.jit import HELPERS, operation
 
 _SCALARS = {"bool": types.boolean, "int": types.int64, "float": types.float64}
 
@@ -42,11 +44,6 @@ cuda_target.target_context.insert_func_defn(
 )
 
 
-def _widened(kind: Any) -> Any:
-    kind = types.unliteral(kind)
-    return types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else kind
-
-
 def _adapt(module: Any) -> None:
     """Fuse every `multiply_add`, and read vectors by the element rather than by the byte."""
     for function in list(module.functions):
@@ -63,7 +60,9 @@ def _adapt(module: Any) -> None:
 
 @functools.cache
 def for_device(helper: Callable[..., Any]) -> Callable[..., Any]:
-    """What device code calls in the helper's place."""
+    """What device code calls in the helper's place. An operation serves as it is."""
+    if helper not in HELPERS:
+        return helper
 
     @functools.cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
@@ -89,12 +88,17 @@ def for_device(helper: Callable[..., Any]) -> Callable[..., Any]:
         raise TypeError(f"{helper.__name__} was compiled for the GPU")
 
     stand_in.__name__ = stand_in.__qualname__ = helper.__name__
-    native(stand_in, prepare=_widened)(RULES.get(helper, call))
+    native(stand_in, prepare=widened)(call)
     return stand_in
 
 
 @operation
-def _as_span(array: Any) -> Lowering:
+def _as_span(array: Any) -> Any:
+    """One of numba-cuda's arrays as a span."""
+
+
+@native(_as_span)
+def _span_of_array(array: Any) -> Lowering:
     def emit(context: Any, builder: Any, value: Any) -> Any:
         parts = context.make_array(array)(context, builder, value)
         return make_span(builder, parts.data, parts.nitems)

@@ -15,6 +15,7 @@ from numba.cuda.cudadrv.driver import CudaAPIError, driver
 from numpy.typing import DTypeLike
 
 from quickwood.backends.cuda import GPUError
+from quickwood.backends.cuda.cache import machine_code
 from quickwood.backends.cuda.threads import SCRATCH_WORDS
 from quickwood.runtime.arrays import Array
 
@@ -146,14 +147,6 @@ def _words_of(value: Any) -> list[int]:
     if isinstance(value, DeviceSpan):
         return [value.address, value.size]
     return [int(np.float64(value).view(np.int64) if outline_of(value) == "float" else value)]
-
-
-def machine_code(
-    function: Callable[..., None], outline: Any, block_size: int, capability: tuple[int, int]
-) -> bytes:
-    from quickwood.backends.cuda.compiler import compile_kernel
-
-    return compile_kernel(function, outline, block_size, capability)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from quickwood.backends.cuda.partition import split_rows, weigh_rows, write_rout
 from quickwood.backends.cuda.rows import add_steps, round_gradients, sample_rows
 from quickwood.backends.cuda.search import node_of, search_of, search_pairs, settle_node
 from quickwood.backends.cuda.state import Workspace, digit_count, line_up, part_of
-from quickwood.backends.cuda.threads import Thread, sync_block, sync_grid
+from quickwood.backends.cuda.threads import Thread, afresh, sync_block, sync_grid
 from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.planner import (
     acquire_histogram,
@@ -160,8 +160,8 @@ def grow_tree(thread: Thread, work: Workspace, output: int, key: int) -> None:
     clear_shared_sums(thread)
     is_planted = False
     while not is_planted:
-        round_gradients(thread, work, output, key)
-        sample_rows(thread, work, key)
+        round_gradients(afresh(thread), work, output, key)
+        sample_rows(afresh(thread), work, key)
         sync_grid(thread, work.arrivals)
         if is_leader:
             _plant(work, output, key)
@@ -171,21 +171,23 @@ def grow_tree(thread: Thread, work: Workspace, output: int, key: int) -> None:
     while is_growing:
         if thread.block == 0:
             sync_block(thread)
-            _prepare_batch(thread, work)
+            _prepare_batch(afresh(thread), work)
         sync_grid(thread, work.arrivals)
         n_split, n_built = job.n_split, job.n_built
         is_growing = n_split + n_built > 0
         if n_split > 0:
-            split_rows(thread, work, n_split)
+            split_rows(afresh(thread), work, n_split)
             sync_grid(thread, work.arrivals)
         if n_built > 0:
-            build_histograms(thread, work, n_built, digit_count(work.scales[output].bits))
+            build_histograms(afresh(thread), work, n_built, digit_count(work.scales[output].bits))
             sync_grid(thread, work.arrivals)
-            search_pairs(thread, work, n_built)
+            search_pairs(afresh(thread), work, n_built)
             sync_grid(thread, work.arrivals)
         if is_growing and thread.block == 0:
-            _settle_batch(thread, work)
-    _finish(thread, work)
+            _settle_batch(afresh(thread), work)
+    _finish(afresh(thread), work)
     if is_leader:
         _report(work, output)
-    add_steps(thread, work, output)
+    n_spared = 1 if thread.n_blocks > 1 else 0  # The first block is busy with the report.
+    if thread.block >= n_spared:
+        add_steps(afresh(thread), work, output, n_spared)

@@ -1,4 +1,4 @@
-"""The instructions behind the primitives of `threads.py`."""
+"""The instructions behind the operations of `threads.py`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,10 @@ from llvmlite import ir
 from numba.core import types
 
 from quickwood.backends.cuda import threads
-from quickwood.runtime.lowering import Lowering, Rule
-from quickwood.runtime.span import INDEX, element_pointer
-from quickwood.runtime.vectors import VectorType
+from quickwood.runtime.compiler.frontend import widened
+from quickwood.runtime.compiler.lowering import Lowering, Rule, native
+from quickwood.runtime.compiler.span import INDEX, element_pointer
+from quickwood.runtime.compiler.vectors import VectorType
 
 _INT = ir.IntType(32)
 
@@ -88,14 +89,18 @@ def _lanes_where(thread: Any, condition: Any) -> Lowering:
     )
 
 
-# These are generic LLVM, which a CPU runs too.
-PORTABLE: dict[Callable[..., Any], Rule] = {
+def _opaque(number: Any) -> Lowering:
+    return types.int64, lambda context, builder, value: builder.zext(
+        _ptx(builder, "mov.u32 $0, $1;", "=r r", _INT, builder.trunc(value, _INT)), INDEX
+    )
+
+
+_RULES: dict[Callable[..., Any], Rule] = {
+    # The first four are generic LLVM, which a CPU runs too.
     threads.add_atomically: _atomic("add"),
     threads.raise_atomically: _atomic("max"),
     threads.load_four: _load_four,
     threads.load_joined: _load_joined,
-}
-RULES: dict[Callable[..., Any], Rule] = PORTABLE | {
     threads.sync_warp: _statement("bar.warp.sync -1;"),
     # Unlike `bar.sync`, it lets the lanes of a warp arrive apart.
     threads.sync_block: _statement("barrier.sync 0;"),
@@ -103,4 +108,7 @@ RULES: dict[Callable[..., Any], Rule] = PORTABLE | {
     threads.poll: _poll,
     threads.from_lane: _from_lane,
     threads.lanes_where: _lanes_where,
+    threads.opaque: _opaque,
 }
+for _operation, _rule in _RULES.items():
+    native(_operation, prepare=widened)(_rule)

@@ -144,9 +144,13 @@ def sample_rows(thread: Thread, work: Workspace, key: int) -> None:
 
 
 @inline
-def add_steps(thread: Thread, work: Workspace, output: int) -> None:
-    scores = work.loss_rows.scores[output * work.table.n_rows :]
-    for row in range(grid_number(thread), work.table.n_rows, grid_size(thread)):
+def add_steps(thread: Thread, work: Workspace, output: int, first_block: int) -> None:
+    """Add the finished tree to the scores. Blocks before `first_block` take no part."""
+    scores, n_idle = (
+        work.loss_rows.scores[output * work.table.n_rows :],
+        first_block * thread.block_size,
+    )
+    for row in range(grid_number(thread) - n_idle, work.table.n_rows, grid_size(thread) - n_idle):
         scores[row] += work.steps[leaf_of(work, row)]
 
 

@@ -1,6 +1,6 @@
 """Searches a batch's histograms on the GPU: a warp for each column of each pair of nodes.
 
-Each lane takes a run of bins through the CPU's own scan, and the warp keeps the best.
+The lanes share out the bins, and score their cuts with the CPU's formulas.
 """
 
 import numpy as np
@@ -20,24 +20,27 @@ from quickwood.grow.boost.planner import Planner, pooled
 from quickwood.grow.boost.search import (
     Limits,
     Line,
-    best_cut,
     clear_candidate,
+    cut_scores,
     is_varied,
     is_wide,
     level_ratio,
     level_sum,
     limits_of,
+    missing_sums,
     offer_cut,
     ratio_key,
+    sides_of,
     unsplit_score,
 )
-from quickwood.grow.boost.state import NONE, WITH_MISSING, Search
-from quickwood.grow.boost.sums import load_sums, plane_size, store_sums
+from quickwood.grow.boost.state import NONE, WITH_MISSING, Search, Tree
+from quickwood.grow.boost.sums import as_float, load_sums, plane_size, store_sums, sums_at
 from quickwood.grow.boost.tree import may_split, settle_root, settle_split
+from quickwood.model.trees import MISSING_LEFT
 from quickwood.runtime.arrays import Ints, Record
 from quickwood.runtime.jit import inline
 from quickwood.runtime.sorting import LOW_HALF
-from quickwood.runtime.vectors import Vector, convert, larger, smaller, splat, vector
+from quickwood.runtime.vectors import Vector, convert, larger, smaller, splat, vector, where
 
 _LAST = 1 << 62
 
@@ -62,8 +65,8 @@ def search_of(work: Workspace, pair: int, searcher: int) -> Search:
 
 @inline
 def _own_run(thread: Thread, count: int) -> tuple[int, int]:
-    """The lane's range of so many bins. It starts at a multiple of the scan's eight."""
-    length = (count + 8 * thread.warp_size - 1) // (8 * thread.warp_size) * 8
+    """The lane's range of so many bins. It starts at a multiple of four, as vectors need."""
+    length = (count + 4 * thread.warp_size - 1) // (4 * thread.warp_size) * 4
     return smaller(thread.lane * length, count), smaller((thread.lane + 1) * length, count)
 
 
@@ -140,6 +143,30 @@ def _line_of_levels(
 
 
 @inline
+def _best_cut(
+    thread: Thread, tree: Tree, index: int, limits: Limits, line: Line
+) -> tuple[float, int, int]:
+    """As the CPU's. A vector holds a bin's two cuts: with missing values right, and left."""
+    direction = tree.rules.direction[index] if len(tree.rules.direction) > 0 else 0
+    missing = missing_sums(limits, line)
+    is_cut = vector(1, missing[2]) > 0
+    best, best_bin = splat(np.float32(-np.inf), 2), splat(np.int32(0), 2)
+    for bin_ in range(thread.lane, line.n_bins, thread.warp_size):
+        gradient, hessian, count = sums_at(line.sums, limits.is_wide, line.slot + bin_)
+        sides = sides_of(
+            limits, as_float(vector(0, missing[0]) + gradient),
+            as_float(vector(0, missing[1]) + hessian), as_float(vector(0, missing[2]) + count),
+        )  # fmt: skip
+        scores = cut_scores(limits, sides, is_cut, direction, limits.is_free)
+        best, best_bin = larger(scores, best), where(scores > best, bin_, best_bin)
+    side = 1 if best[1] > best[0] else 0
+    score, own = convert(larger(best[1], best[0]), np.float64), best_bin[1] if side else best_bin[0]
+    top = warp_float_max(thread, score)
+    first = -warp_max(thread, -((side << 32) + own) if score == top else -_LAST)
+    return top, first & LOW_HALF, MISSING_LEFT * (first >> 32)
+
+
+@inline
 def _search_column(
     thread: Thread, work: Workspace, search: Search, index: int, side: int, number: int,
     histogram: Ints,
@@ -155,15 +182,10 @@ def _search_column(
     if column.is_category:
         min_rows = tree.rules.min_category_rows
         line = _line_of_levels(thread, limits, histogram, column, min_rows, search)
-    first, stop = _own_run(thread, line.n_bins)
-    score, bin_, flags = -np.inf, 0, 0
-    if first < stop:
-        score, bin_, flags = best_cut(tree, index, limits, line, first, stop)
-    top = warp_float_max(thread, score)
-    cut = -warp_max(thread, -(flags << 32 | bin_) if score == top else -_LAST)
-    bin_, flags, best = cut & LOW_HALF, cut >> 32, search.candidates[2 * index + side]
+    score, bin_, flags = _best_cut(thread, tree, index, limits, line)
+    best = search.candidates[2 * index + side]
     if thread.lane == 0:
-        offer_cut(tree, node, index, limits, line, top - unsplit_score(limits), bin_, flags, best)
+        offer_cut(tree, node, index, limits, line, score - unsplit_score(limits), bin_, flags, best)
     if column.is_category:
         left_bins = part_of(search.candidate_bins, 2 * index + side, len(search.candidates))
         for level in range(thread.lane, column.missing_bin, thread.warp_size):

@@ -2,18 +2,16 @@
 
 Threads come in warps, which exchange values; warps in blocks, which share fast memory; and blocks
 in a grid. Every thread of a warp, block or grid must reach a function that names it, or it hangs.
+`instructions.py` has the operations' instructions.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quickwood.runtime.arrays import Array, Int64s
-from quickwood.runtime.jit import inline
+from quickwood.runtime.jit import inline, operation
 from quickwood.runtime.vectors import Vector, larger, reinterpret
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 WARP_SIZE = 32
 SCRATCH_WORDS = 2 * WARP_SIZE  # At the start of shared memory, for sums over a block's warps.
@@ -25,64 +23,78 @@ class Thread(NamedTuple):
     warp: int
     block: int
     warp_size: int
-    block_size: int  # At most a warp of warps.
+    block_size: int  # A power of two, and at most a warp of warps.
     n_blocks: int
     shared: Int64s
 
 
-def primitive(declaration: Function) -> Function:
-    """Declare a function whose instructions are in `compiler.py`."""
-    return declaration
-
-
-@primitive
+@operation
 def sync_warp(thread: Thread) -> None:
     """Wait for the warp, and see what it wrote."""
 
 
-@primitive
+@operation
 def sync_block(thread: Thread) -> None:
     """Wait for the block, and see what it wrote."""
 
 
-@primitive
+@operation
 def fence() -> None:
     """Order the memory accesses before and after it, as other blocks see them."""
 
 
-@primitive
+@operation
 def poll(span: Int64s, index: int) -> Any:
     """Read a number that another block may be changing."""
 
 
-@primitive
+@operation
 def from_lane(thread: Thread, value: int, lane: int) -> Any:
     """The `value` that this lane of the warp passed."""
 
 
-@primitive
+@operation
 def lanes_where(thread: Thread, condition: bool) -> Any:
     """A bit for each lane of the warp whose condition holds."""
 
 
-@primitive
+@operation
 def add_atomically(span: Array, index: int, amount: int) -> Any:
     """Add to a 32-bit or 64-bit integer, and return what it held."""
 
 
-@primitive
+@operation
 def raise_atomically(span: Array, index: int, value: int) -> Any:
     """Set an integer to `value` if that is larger."""
 
 
-@primitive
+@operation
 def load_four(span: Array, number: int) -> Vector:
     """The four elements from `4 * number` on, in one access. The span must start aligned."""
 
 
-@primitive
+@operation
 def load_joined(span: Array, number: int) -> Any:
     """Like `load_four`, as one integer with the first element in its low bits."""
+
+
+@operation
+def opaque(number: int) -> Any:
+    """The same 32-bit number, which the compiler must treat as a new one."""
+
+
+@inline
+def afresh(thread: Thread) -> Thread:
+    """The same thread, for the next step of a long kernel.
+
+    Otherwise the compiler works out every step's addresses at the start, runs out of registers,
+    and reads them back from memory in the hot loops.
+    """
+    number, size = opaque(thread.number) & thread.block_size - 1, thread.warp_size
+    return Thread(
+        number, number & size - 1, number // size, opaque(thread.block), size, thread.block_size,
+        opaque(thread.n_blocks), thread.shared,
+    )  # fmt: skip
 
 
 @inline

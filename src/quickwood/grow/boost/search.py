@@ -94,6 +94,21 @@ def _narrow_sides(
 
 
 @inline
+def sides_of(
+    limits: Limits, gradient: Vector, hessian: Vector, count: Vector
+) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """From the float64 sums on the left of some cuts: the gradient and hessian of the left and of
+    the right in float32, and whether both have enough rows."""
+    unit = _GRADIENT_UNIT if limits.is_wide else 1.0
+    return (
+        convert(gradient * unit, np.float32), convert(hessian, np.float32),
+        convert((limits.gradient - gradient) * unit, np.float32),
+        convert(limits.hessian - hessian, np.float32),
+        (count >= limits.min_rows) & (count <= limits.n_rows - limits.min_rows),
+    )  # fmt: skip
+
+
+@inline
 def _wide_lanes(sums: Ints, slot: int, extra: int) -> Vector:
     lanes = as_float(load(sums, slot, 8) + extra)
     return shuffle(lanes, lanes, 0, 1, 4, 5, 2, 3, 6, 7)
@@ -108,12 +123,7 @@ def _wide_sides(
     gradient = _wide_lanes(sums, slot, extra_gradient)
     hessian = _wide_lanes(sums, size + slot, extra_hessian)
     count = _wide_lanes(sums, 2 * size + slot, extra_count)
-    return (
-        convert(gradient * _GRADIENT_UNIT, np.float32), convert(hessian, np.float32),
-        convert((limits.gradient - gradient) * _GRADIENT_UNIT, np.float32),
-        convert(limits.hessian - hessian, np.float32),
-        (count >= limits.min_rows) & (count <= limits.n_rows - limits.min_rows),
-    )  # fmt: skip
+    return sides_of(limits, gradient, hessian, count)
 
 
 @inline
@@ -129,6 +139,28 @@ def _largest(lanes: Vector) -> Vector:
 
 
 @inline
+def cut_scores(
+    limits: Limits, sides: tuple[Vector, Vector, Vector, Vector, Vector], is_cut: Vector,
+    direction: int, is_free: bool,
+) -> Vector:  # fmt: skip
+    """Minus infinity in lanes that hold no cut, or one that the rules forbid."""
+    left_g, left_h, right_g, right_h, is_valid = sides
+    is_valid &= (smaller(left_h, right_h) >= limits.min_hessian) & is_cut
+    left_h = multiply_add(left_h, limits.hessian_unit, limits.l2)
+    right_h = multiply_add(right_h, limits.hessian_unit, limits.l2)
+    if is_free:
+        score = free_score(left_g, left_h, right_g, right_h)
+    else:
+        left = best_value(left_g, left_h, limits.l1, limits.lower, limits.upper)
+        right = best_value(right_g, right_h, limits.l1, limits.lower, limits.upper)
+        is_valid &= (right - left) * direction >= 0
+        score = loss_drop(left_g, left_h, limits.l1, left) + loss_drop(
+            right_g, right_h, limits.l1, right
+        )
+    return where(is_valid, score, -np.inf)
+
+
+@inline
 def _scan_as(
     limits: Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int],
     direction: int, is_wide: bool, is_free: bool,
@@ -137,24 +169,10 @@ def _scan_as(
     packed_extra = pack(*extra)
     for first in range(slot, slot + n_bins, 8):
         if is_wide:
-            left_g, left_h, right_g, right_h, is_valid = _wide_sides(limits, sums, first, extra)
+            sides = _wide_sides(limits, sums, first, extra)
         else:
-            left_g, left_h, right_g, right_h, is_valid = _narrow_sides(
-                limits, sums, first, packed_extra
-            )
-        is_valid &= (smaller(left_h, right_h) >= limits.min_hessian) & (bins < n_bins)
-        left_h = multiply_add(left_h, limits.hessian_unit, limits.l2)
-        right_h = multiply_add(right_h, limits.hessian_unit, limits.l2)
-        if is_free:
-            score = free_score(left_g, left_h, right_g, right_h)
-        else:
-            left = best_value(left_g, left_h, limits.l1, limits.lower, limits.upper)
-            right = best_value(right_g, right_h, limits.l1, limits.lower, limits.upper)
-            is_valid &= (right - left) * direction >= 0
-            score = loss_drop(left_g, left_h, limits.l1, left) + loss_drop(
-                right_g, right_h, limits.l1, right
-            )
-        score = where(is_valid, score, -np.inf)
+            sides = _narrow_sides(limits, sums, first, packed_extra)
+        score = cut_scores(limits, sides, bins < n_bins, direction, is_free)
         best, best_bin = larger(score, best), where(score > best, bins, best_bin)
         bins += 8
     top = _largest(best)
@@ -268,29 +286,26 @@ def is_varied(limits: Limits, histogram: Ints, column: Record) -> bool:
 
 
 @inline
-def _missing_sums(limits: Limits, line: Line) -> tuple[int, int, int]:
+def missing_sums(limits: Limits, line: Line) -> tuple[int, int, int]:
     gradient, hessian, count = sums_at(line.sums, limits.is_wide, line.slot + line.n_bins - 1)
     return limits.gradient - gradient, limits.hessian - hessian, limits.n_rows - count
 
 
 @inline
-def best_cut(
-    tree: Tree, index: int, limits: Limits, line: Line, first: int, stop: int
-) -> tuple[float, int, int]:
-    """The best cut of column `index` after one of the bins `first` to `stop`.
+def _best_cut(tree: Tree, index: int, limits: Limits, line: Line) -> tuple[float, int, int]:
+    """The score of the best cut of column `index`, its last bin on the left, and MISSING_LEFT or 0.
 
-    Returns its score, its last bin on the left, and MISSING_LEFT or 0. Ties go to missing values
-    on the right, and then to the lowest bin.
+    Ties go to missing values on the right, and then to the lowest bin.
     """
     direction = tree.rules.direction[index] if len(tree.rules.direction) > 0 else 0
-    missing, slot, n_bins = _missing_sums(limits, line), line.slot + first, stop - first
+    missing, slot, n_bins = missing_sums(limits, line), line.slot, line.n_bins
     score, bin_ = _scan(limits, line.sums, slot, n_bins, (0, 0, 0), direction)
     flags = 0
     if missing[2] > 0:
         other_score, other_bin = _scan(limits, line.sums, slot, n_bins, missing, direction)
         if other_score > score:
             score, bin_, flags = other_score, other_bin, MISSING_LEFT
-    return score, first + bin_, flags
+    return score, bin_, flags
 
 
 @inline
@@ -306,7 +321,7 @@ def offer_cut(
     best.left_gradient, best.left_hessian, best.left_count = sums_at(
         line.sums, limits.is_wide, line.slot + bin_
     )
-    gradient, hessian, count = _missing_sums(limits, line)
+    gradient, hessian, count = missing_sums(limits, line)
     if flags:
         best.left_gradient += gradient
         best.left_hessian += hessian
@@ -353,7 +368,7 @@ def search_group(
             if n_bins == 0:
                 continue
         line = Line(sums, slot, n_bins)
-        score, bin_, flags = best_cut(tree, index, limits, line, 0, n_bins)
+        score, bin_, flags = _best_cut(tree, index, limits, line)
         is_best = offer_cut(tree, node, index, limits, line, score - unsplit, bin_, flags, best)
         if is_best and column.is_category:
             left_bins = search.candidate_bins[(2 * group + side) * width :]
