@@ -1,5 +1,7 @@
 """Sizes the arrays of `state.py` and `engine.py`. Pages that are never touched cost nothing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from quickwood.data.bins import BinTable
@@ -7,6 +9,7 @@ from quickwood.grow.boost import state
 from quickwood.grow.boost.engine import JOB, Engine
 from quickwood.grow.boost.gradients import WIDTH
 from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
+from quickwood.grow.boost.leaf_quantiles import make_leaf_quantiles
 from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
 from quickwood.grow.boost.state import LossRows, Rows, Rules, Search, Tree
@@ -17,7 +20,7 @@ _HISTOGRAM_BYTES = 384 << 20  # Beyond this, some histograms are rebuilt rather 
 
 
 def histogram_size(columns: Array) -> int:
-    """Three planes, each with room for a vector that starts at its last slot."""
+    """The words of one histogram: three planes, each padded so that a vector may overrun it."""
     return 3 * (int(columns["n_slots"].sum()) + 15 & -8)
 
 
@@ -46,7 +49,7 @@ def make_tree(rules: Rules, columns: Array, n_nodes: int) -> Tree:
 
 
 def make_search(columns: Array, n_groups: int) -> Search:
-    """Groups take about equally long."""
+    """Scratch for the search, with the columns cut into groups that take about equally long."""
     adding = 600 / np.bincount(columns["place"])[columns["place"]]
     work = np.cumsum(columns["n_slots"] * (1 + 6 * columns["is_category"]) + 30 + adding)
     ends = np.searchsorted(
@@ -92,7 +95,14 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
     )
 
 
-def make_engine(table: BinTable, loss_rows: LossRows, rules: Rules, n_threads: int) -> Engine:
+def make_engine(
+    table: BinTable,
+    loss_rows: LossRows,
+    rules: Rules,
+    n_threads: int,
+    quantile_levels: Sequence[float] = (),
+) -> Engine:
+    """With `quantile_levels`, leaves take a quantile of their residuals and not a Newton step."""
     columns, n_leaves = table.columns, most_leaves(rules, table.n_rows)
     rows = make_rows(table, 2 * n_leaves, n_threads)
     n_shards, size = len(rows.shard_start) - 1, histogram_size(columns)
@@ -112,6 +122,7 @@ def make_engine(table: BinTable, loss_rows: LossRows, rules: Rules, n_threads: i
         histograms=reserve((n_kept + n_shards - 1) * size, np.int64),
         histogram_size=size,
         free=np.empty(n_kept, np.int32),
+        quantiles=make_leaf_quantiles(quantile_levels, loss_rows, 2 * n_leaves),
         leaf_weights=np.empty(n_shards * 2 * n_leaves, np.int64),
         stack=np.empty(2 * n_leaves + 2, np.int64),
         notes=make_notes(columns, n_leaves),

@@ -14,7 +14,6 @@ from quickwood.grow.boost.engine import work_on_tree
 from quickwood.grow.boost.gradients import LOSS_BLOCK, sum_losses, total_exponents
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import LossRows, Rules
-from quickwood.objectives.averages import weighted_quantile
 from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.board import close_board
@@ -53,7 +52,10 @@ def tree_keys(seed: int, round_number: int, n_outputs: int) -> list[int]:
 
 
 class ThreadBooster:
-    """With many outputs each thread grows whole trees; otherwise they share each tree."""
+    """A `Booster` on this machine's threads.
+
+    With many outputs each thread grows whole trees; otherwise the threads share each tree.
+    """
 
     def __init__(
         self,
@@ -64,17 +66,15 @@ class ThreadBooster:
         n_threads: int,
     ) -> None:
         self._objective, self._loss_rows = objective, loss_rows
-        self._n_threads = n_threads = max(
-            1,
-            min(
-                n_threads,
-                table.n_rows * len(table.columns) * objective.n_outputs // _CELLS_A_THREAD,
-            ),
-        )
+        n_cells = table.n_rows * len(table.columns) * objective.n_outputs
+        self._n_threads = n_threads = max(1, min(n_threads, n_cells // _CELLS_A_THREAD))
+        # Whole trees go to threads only if few threads would be idle in a round's last turn.
         is_even = -objective.n_outputs % n_threads * 6 <= objective.n_outputs
         n_engines = n_threads if is_even and objective.n_outputs > 1 and table.n_rows < 1e6 else 1
+        levels = [] if objective.leaf_quantile is None else [objective.leaf_quantile]
         self._engines = [
-            make_engine(table, loss_rows, rules, n_threads // n_engines) for _ in range(n_engines)
+            make_engine(table, loss_rows, rules, n_threads // n_engines, levels)
+            for _ in range(n_engines)
         ]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
@@ -96,7 +96,10 @@ class ThreadBooster:
             yield
 
     def _task_threads(self) -> int:
-        """While helpers wait on the board, they are not free for other tasks."""
+        """How many threads to use between trees.
+
+        Those that share a tree are spinning on its board, so more pay only for a long table.
+        """
         return (
             self._n_threads if len(self._engines) > 1 or len(self._loss_rows.targets) > 1e5 else 1
         )
@@ -130,25 +133,10 @@ class ThreadBooster:
             self._last_scores[:] = scores
         given[0], given[1] = gradient, np.maximum(hessian, 0)
 
-    def _leaf_quantiles(self, nodes: Array) -> Floats:
-        """Quantile gradients say only which way to go, so each leaf takes its own quantile."""
-        loss_rows, (engine,) = self._loss_rows, self._engines
-        rows = engine.rows
-        residuals = loss_rows.targets - loss_rows.scores[0]
-        order, ranges = rows.order.reshape(2, -1), rows.ranges[:, : len(nodes)].tolist()
-        values, buffers = np.zeros(len(nodes)), nodes["buffer"].tolist()
-        for leaf in np.flatnonzero(~nodes["is_chosen"] & (nodes["count"] > 0)).tolist():
-            own = np.concatenate([order[buffers[leaf], slice(*shard[leaf])] for shard in ranges])
-            weights = loss_rows.weights[own] if loss_rows.weight_quantum else None
-            values[leaf] = weighted_quantile(residuals[own], weights, loss_rows.parameter)
-        if len(engine.tree.rules.direction):
-            _restore_order(nodes, values, engine.tree.rules.direction)
-        return values
-
     def _add_tree(
-        self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None
+        self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None = None
     ) -> Notes:
-        """`values_of(nodes)`, if given, replaces the Newton steps of the grown tree."""
+        """Grow a tree and add it to the scores. `values_of(nodes)` may replace its Newton steps."""
         engine, finishes = self._engines[worker], values_of is None
         result = work_on_tree(engine, engines.START, output, key, finishes)
         while result[0] == engines.PAUSED:
@@ -164,11 +152,8 @@ class ThreadBooster:
     def add_round(self, keys: list[int]) -> list[Notes]:
         self._prepare()
         self._is_prepared = False
-        values_of = None if self._objective.leaf_quantile is None else self._leaf_quantiles
         return run_tasks(
-            lambda i, worker: self._add_tree(worker, i, keys[i], values_of),
-            len(keys),
-            len(self._engines),
+            lambda i, worker: self._add_tree(worker, i, keys[i]), len(keys), len(self._engines)
         )
 
     def _rows_and_weight(self, held_out: bool) -> tuple[Ints, float]:
@@ -200,21 +185,3 @@ class ThreadBooster:
         """A function that gives `scores(True)` as they are now. Few are ever called."""
         kept = self._loss_rows.scores.take(self._rows_and_weight(True)[0], axis=1)
         return lambda: kept.T
-
-
-def _restore_order(nodes: np.ndarray, values: Floats, direction: Ints) -> None:
-    """Clip refitted leaves, so that a constrained split's sides lie either side of their means."""
-    splits = np.flatnonzero(nodes["is_chosen"]).tolist()
-    left = nodes["left"]
-    weight = nodes["count"]
-    for node in reversed(splits):
-        children = slice(left[node], left[node] + 2)
-        values[node] = values[children] @ weight[children] / weight[node]
-    bounds = np.tile([-np.inf, np.inf], (len(nodes), 1))
-    for node in splits:
-        children, sign = slice(left[node], left[node] + 2), int(direction[nodes["column"][node]])
-        bounds[children] = bounds[node]
-        if sign:
-            middle = np.clip(values[children], *bounds[node]).mean()
-            bounds[left[node] + (sign < 0), 1] = bounds[left[node] + (sign > 0), 0] = middle
-    np.clip(values, *bounds.T, out=values)

@@ -17,6 +17,12 @@ from quickwood.grow.boost.histogram import (
     end_of_strip,
     subtract_histogram,
 )
+from quickwood.grow.boost.leaf_quantiles import (
+    LeafQuantiles,
+    gather_residuals,
+    select_quantiles,
+    take_quantiles,
+)
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
@@ -44,12 +50,14 @@ from quickwood.runtime.vectors import smaller
 START, CONTINUE, FINISH, ASSIST = range(4)
 PAUSED, GROWN, CLOSED = -1, -2, -3
 
-_ROUND, _SPLIT, _SEARCH, _WEIGH, _ADD = range(5)
+# The kinds of step. A search has a task for each group of columns, and the others one a shard.
+_ROUND, _SPLIT, _SEARCH, _GATHER, _SELECT, _WEIGH, _ADD = range(7)
 _NODE_BYTES = state.NODE.itemsize
-_SHARED_ROWS = 3000  # Fewer are not worth a hand-off.
-_SHARED_CELLS = 12_000
+# A step on fewer rows, or cells, than these is not worth handing to other threads.
+_SHARED_ROWS, _SHARED_CELLS = 3000, 12_000
 _CELLS_A_CALL = 400_000_000  # A fraction of a second, after which Python can see Ctrl-C.
 
+# What the leading thread tells the others about the step at hand.
 JOB = record_type(
     output=np.int64, key=np.int64, n_free=np.int64,
     parent=np.int64,  # The node whose rows are to be split, or NONE.
@@ -60,18 +68,21 @@ JOB = record_type(
 
 
 class Engine(NamedTuple):
+    """All that the threads share while they grow a tree."""
+
     tree: Tree
     search: Search
     loss_rows: LossRows
     rows: Rows
     job: Annotated[Array, JOB]
     scales: Annotated[Array, SCALE]  # Of each output's last tree.
-    spreads: Int64s
+    spreads: Int64s  # (shards, SPREAD_SIZE).
     histograms: Int64s  # One for each shard but the first, then those of nodes.
     histogram_size: int
-    free: Int32s
+    free: Int32s  # The first `job.n_free` are the numbers of histograms that no node holds.
+    quantiles: LeafQuantiles
     leaf_weights: Int64s  # (shards, nodes).
-    stack: Int64s
+    stack: Int64s  # Scratch for `write_notes`.
     notes: Notes
     board: Int64s
 
@@ -90,6 +101,7 @@ def _histogram(engine: Engine, number: int) -> Ints:
 def _build(
     engine: Engine, worker: int, shards: tuple[int, int], columns: tuple[int, int], target: int
 ) -> None:
+    """Add the built node's rows in a range of shards to a range of a histogram's columns."""
     tree, number = engine.tree, engine.job[0].built
     node, is_precise = tree.nodes[number], tree.progress[0].is_precise
     histogram, wide = _histogram(engine, target), is_wide(tree, node)
@@ -100,6 +112,7 @@ def _build(
 
 @inline
 def _split_shard(engine: Engine, shard: int, worker: int) -> None:
+    """Move the shard's rows to the children, and build its part of a large child's histogram."""
     tree, job = engine.tree, engine.job[0]
     if job.parent != NONE:
         split_rows(
@@ -112,7 +125,10 @@ def _split_shard(engine: Engine, shard: int, worker: int) -> None:
 
 @inline
 def _search_columns(engine: Engine, group: int, worker: int) -> None:
-    """A strip at a time, while its histograms are in the cache."""
+    """Complete the job's histograms for a group of columns, and find their best splits.
+
+    It does all of that for one strip of columns at a time, while the strip is in the cache.
+    """
     tree, search, job = engine.tree, engine.search, engine.job[0]
     built = tree.nodes[job.built]
     own, wide = _histogram(engine, built.histogram), is_wide(tree, built)
@@ -123,10 +139,11 @@ def _search_columns(engine: Engine, group: int, worker: int) -> None:
         first, stop = stop, smaller(end_of_strip(engine.rows.table, stop), end)
         low = tree.columns[first].slot
         high = tree.columns[stop - 1].slot + tree.columns[stop - 1].n_slots
-        if not job.is_by_shard:
+        if job.is_by_shard:
+            for part in range(_n_shards(engine) - 1):
+                add_histogram(own, _histogram(engine, part), wide, low, high)
+        else:
             _build(engine, worker, (0, _n_shards(engine)), (first, stop), built.histogram)
-        for part in range(_n_shards(engine) - 1 if job.is_by_shard else 0):
-            add_histogram(own, _histogram(engine, part), wide, low, high)
         if may_split(tree, built):
             search_group(tree, search, group, 0, job.built, own, first, stop)
         if job.derived != NONE:
@@ -151,6 +168,10 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
         )
         spread[state.SAMPLED] = sample_rows(loss_rows, rows, task, job.key)
         root[0], root[1] = rows.shard_start[task], rows.shard_start[task] + spread[state.SAMPLED]
+    elif kind == _GATHER:
+        gather_residuals(engine.quantiles, tree, loss_rows, rows, task)
+    elif kind == _SELECT:
+        select_quantiles(engine.quantiles, tree, task, _n_shards(engine))
     elif kind == _WEIGH:
         weigh_leaves(tree, loss_rows, rows, task, engine.leaf_weights[task * len(tree.nodes) :])
     else:
@@ -159,7 +180,7 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
 
 @subroutine
 def _take_tasks(engine: Engine, step: int, worker: int) -> None:
-    """Each thread starts at its own share, whose data is in its cache."""
+    """Claim and do the step's tasks, starting with the one whose data this thread has cached."""
     n_tasks = board.task_count(step)
     n_threads = len(engine.rows.scratch) // engine.rows.scratch_size
     first = worker * n_tasks // n_threads
@@ -174,7 +195,7 @@ def _take_tasks(engine: Engine, step: int, worker: int) -> None:
 
 @inline
 def _prefetch_job(engine: Engine, left: int) -> None:
-    """Ask for all that the leader has just written at once, rather than one miss after another."""
+    """Fetch the job and the two nodes from `left` together, not one cache miss after another."""
     prefetch(engine.job, 0)
     prefetch(engine.tree.progress, 0)
     nodes = view(engine.tree.nodes, np.uint8)
@@ -184,6 +205,7 @@ def _prefetch_job(engine: Engine, left: int) -> None:
 
 @subroutine
 def _run_step(engine: Engine, kind: int, is_shared: bool) -> None:
+    """Do all of a step's tasks, with the other threads' help if it `is_shared`."""
     n_tasks = len(engine.search.group_start) - 1 if kind == _SEARCH else _n_shards(engine)
     if is_shared and n_tasks > 1:
         step = board.post_step(engine.board, kind, n_tasks, engine.tree.progress[0].n_nodes - 2)
@@ -203,7 +225,7 @@ def _release(engine: Engine, node: Record) -> None:
 
 @inline
 def _acquire(engine: Engine, node: Record) -> None:
-    """If memory is short, the least promising leaf loses its histogram."""
+    """Give the node a histogram. If none is free, the leaf with the least gain loses its own."""
     tree, job = engine.tree, engine.job[0]
     if job.n_free == 0:
         weakest = NONE
@@ -220,11 +242,12 @@ def _acquire(engine: Engine, node: Record) -> None:
 
 @subroutine
 def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
+    """Split the parent's rows, and find the best splits of the other two nodes. See `JOB`."""
     tree, job, table = engine.tree, engine.job[0], engine.rows.table
     job.parent, job.built, job.derived, job.is_by_shard = parent, built, derived, False
     if built != NONE:
         count, n_groups = tree.nodes[built].count, len(engine.search.group_start) - 1
-        # Parts cost about as much to sum as a few rows a slot do to add.
+        # Summing the shards' histograms pays only if the node has several rows for each slot.
         is_large = count * len(tree.columns) > 2 * engine.histogram_size * _n_shards(engine)
         job.is_by_shard = len(table.row_start) > 0 or (
             count > _SHARED_ROWS and (is_large or n_groups < _n_shards(engine))
@@ -251,6 +274,7 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
 
 @inline
 def _expand(engine: Engine, number: int) -> None:
+    """Give a node its children. The larger's histogram is found by subtraction, if it can be."""
     tree, node = engine.tree, engine.tree.nodes[number]
     add_children(tree, number)
     small = node.left + (2 * node.left_count > node.count)
@@ -270,6 +294,7 @@ def _expand(engine: Engine, number: int) -> None:
 
 @inline
 def _start(engine: Engine, output: int, key: int) -> None:
+    """Round the gradients, again if their scale has changed, and search the root."""
     job, is_shared = engine.job[0], engine.rows.table.n_rows > _SHARED_ROWS
     job.output, job.key, job.n_free = output, key, len(engine.free)
     for i in range(len(engine.free)):
@@ -286,8 +311,13 @@ def _start(engine: Engine, output: int, key: int) -> None:
 
 @inline
 def _finish(engine: Engine) -> tuple[int, int]:
+    """Settle the leaves' values and weights, add the tree to the scores, and write its notes."""
     tree, quantum = engine.tree, engine.loss_rows.weight_quantum
     is_shared = engine.rows.table.n_rows > _SHARED_ROWS
+    if len(engine.quantiles.levels) > 0:
+        _run_step(engine, _GATHER, is_shared)
+        _run_step(engine, _SELECT, is_shared)
+        take_quantiles(engine.quantiles, tree, 0)
     if quantum > 0:
         _run_step(engine, _WEIGH, is_shared)
         for number in range(tree.progress[0].n_nodes):
@@ -305,10 +335,14 @@ def _finish(engine: Engine) -> tuple[int, int]:
 def work_on_tree(
     engine: Engine, action: int, number: int, key: int, finishes: bool
 ) -> tuple[int, int]:
-    """START a tree for output `number`, and CONTINUE it while it is PAUSED. If it `finishes`, or
-    at FINISH once it is GROWN, the scores are updated and the result is that of `write_notes`.
+    """Do a bounded amount of work on a tree, so that Python can see Ctrl-C in between.
 
-    Other threads ASSIST as worker `number`, again and again until it is CLOSED.
+    The leading thread calls with START and the `number` of an output, and with CONTINUE for as long
+    as the answer is PAUSED. If the tree `finishes`, it is then added to the scores, and the answer
+    is that of `write_notes`. Otherwise the answer is GROWN, and the caller may change the leaves'
+    values before it calls with FINISH.
+
+    Each other thread calls with ASSIST and its own `number`, until the answer is CLOSED.
     """
     if action == ASSIST:
         seen, step = 0, board.await_step(engine.board, 0)

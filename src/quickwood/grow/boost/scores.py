@@ -10,7 +10,7 @@ from quickwood.runtime.jit import subroutine
 
 @subroutine
 def weigh_leaves(tree: Tree, loss_rows: LossRows, rows: Rows, shard: int, totals: Ints) -> None:
-    """Each leaf's weight, as a whole number of `weight_quantum`."""
+    """Set `totals` to each leaf's weight in the shard, as a whole number of `weight_quantum`."""
     weights, scale = loss_rows.weights, 1 / loss_rows.weight_quantum
     for number in range(tree.progress[0].n_nodes):
         if is_leaf(tree, number):
@@ -32,7 +32,10 @@ def _add_steps(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
 
 @subroutine
 def add_tree(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
-    """First for the sampled rows, which are in their leaves, then for the others."""
+    """Add each leaf's step to the scores of the shard's rows.
+
+    The sampled rows are in their leaves already. The others are first sent down the tree.
+    """
     _add_steps(tree, rows, shard, scores)
     root = range_of(rows, shard, 0)
     root[0], root[1] = root[1], rows.shard_start[shard + 1]
