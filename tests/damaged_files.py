@@ -76,6 +76,8 @@ def rows_for(model):
     for member in [*members, model]:
         for name, kind, levels, *_ in member.schema_.columns if "schema_" in vars(member) else ():
             values = list(levels) if kind != "number" else [-3.0, 0.0, 1.0, 1e300]
+            if kind == "date":
+                values = [pd.Timestamp("1700-01-01"), pd.Timestamp("2023-03-26 01:30")]
             choices[name] = [value for value in choices.get(name, values) if value in values]
     table = {name: rng.choice(np.array([*v, None], object), 70) for name, v in choices.items()}
     for member in [*members, model]:  # An offset has no gaps, and an exposure is not negative.

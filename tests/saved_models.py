@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from dated_tables import support_tickets
 from mixed_tables import members, mixed_table, scores
 from sklearn.base import is_classifier
 
@@ -19,7 +20,8 @@ FOLDER = Path(__file__).parent / "fixtures"
 
 
 def rows_to_predict():
-    return pd.DataFrame(json.loads((FOLDER / "rows.json").read_text()))
+    files = [FOLDER / "rows.json", FOLDER / "tickets.json"]
+    return pd.concat([pd.DataFrame(json.loads(path.read_text())) for path in files], axis=1)
 
 
 def recipes():
@@ -63,6 +65,8 @@ def recipes():
             ),
             "regression",
         ),
+        "text-forest": (qw.RandomForestClassifier(5, max_depth=4), "tickets"),
+        "text-booster": (qw.GradientBoostingClassifier(**small), "tickets"),
         "shared-booster": (qw.GradientBoostingClassifier(**small, shared_trees=True), "multiclass"),
         "summing-booster": (qw.GradientBoostingRegressor(learning_rate=0.7, max_depth=2), "slant"),
         "soft-voting": (qw.VotingClassifier(members("Classifier"), voting="soft"), "multiclass"),
@@ -80,6 +84,9 @@ def recipes():
 def add_missing():
     if not (FOLDER / "rows.json").exists():
         mixed_table(12, seed=1)[0].to_json(FOLDER / "rows.json", orient="records")
+    if not (FOLDER / "tickets.json").exists():
+        tickets = support_tickets(12, seed=1)[0]
+        tickets.to_json(FOLDER / "tickets.json", orient="records", date_format="iso")
     for name, (model, task) in recipes().items():
         path = FOLDER / f"v{VERSION}-{name}.qw"
         if any(FOLDER.glob(f"v?-{name}.qw")):
@@ -89,6 +96,9 @@ def add_missing():
         model.set_params(random_state=0)
         if name.startswith("from-"):
             model = qw.convert(model.fit(X, targets[task]))
+        elif task == "tickets":
+            X, targets = support_tickets(300)
+            model.fit(X, targets["multiclass"])
         elif task == "many":
             rows = np.tile(np.arange(len(X)), 2)  # Copies, which the bags record.
             model.fit(X.iloc[rows], np.argsort(np.argsort(targets["regression"]))[rows] // 4)

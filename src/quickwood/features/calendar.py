@@ -54,7 +54,7 @@ def _fill_parts(
 ) -> None:
     for row in range(len(dates)):
         is_known = abs(dates[row]) < _LATEST
-        seconds = np.int64(dates[row]) // 1_000_000 if is_known else 0
+        seconds: Any = np.int64(dates[row]) // 1_000_000 if is_known else 0
         found = _calendar_parts(seconds + offsets[count_below(changes, seconds + 1)])
         for index in range(len(parts)):
             value = found[parts[index]] / (60.0 if parts[index] == 1 else 1.0)

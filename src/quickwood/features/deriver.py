@@ -21,10 +21,10 @@ class Deriver:
         self._sources = source_pairs(features)
         self._runs: list[tuple[Filler, int, int]] = []
         stop = 0
-        for kind, group in itertools.groupby(features, type):
+        for _, group in itertools.groupby(features, type):
             run = list(group)
             start, stop = stop, stop + len(run)
-            self._runs.append((kind.filler(run), start, stop))
+            self._runs.append((run[0].filler(run), start, stop))
 
     def appended(self, matrix: Matrix) -> Matrix:
         """The table with the features' columns after its own."""

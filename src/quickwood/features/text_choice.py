@@ -223,13 +223,12 @@ class TextStudy:
     def _telling_words(self, texts: Ints, aims: Floats, weights: Floats) -> Int32s:
         """The numbers of the words whose presence moves some aim beyond doubt, best first."""
         (words, users), n_texts, n_tokens = self._word_uses, len(self._studied), len(self._keys)
-        best = np.zeros(n_tokens)
+        best, by_text = np.zeros(n_tokens), np.bincount(texts, weights / weights.sum(), n_texts)
         for aim in aims if len(texts) else ():
             # Summed by text, as rows with the same text are no independent evidence about a word.
             sums = np.bincount(texts, weights * (aim - np.average(aim, weights=weights)), n_texts)
             own, own_squares = (np.bincount(words, one[users], n_tokens) for one in (sums, sums**2))
-            shares = np.bincount(words, np.bincount(texts, weights, n_texts)[users], n_tokens)
-            shares /= weights.sum()
+            shares = np.bincount(words, by_text[users], n_tokens)
             noise = (1 - shares) ** 2 * own_squares + shares**2 * (sums @ sums - own_squares)
             best = np.maximum(best, np.abs(own) / np.sqrt(np.maximum(noise, 1e-9)))
         telling = np.flatnonzero(best > _WORD_EVIDENCE)

@@ -7,7 +7,7 @@ nothing here may change what key a token gets.
 import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,7 +141,7 @@ def _cut(block: Block, index: int) -> tuple[int, int]:
         is_blank = position == len(text) or _sort_of(text[position]) == _SPACE
         if is_blank and last & 0x1FFFFF == _BLANK:
             continue
-        code = _BLANK if is_blank else np.int64(text[position])
+        code: Any = _BLANK if is_blank else np.int64(text[position])
         if length >= 1:
             count = _add_key(seen, keys, count, _key(draw(last & (1 << 42) - 1, code), RUN))
         if length >= 2:

@@ -3,7 +3,6 @@
 import datetime
 import functools
 import re
-import zoneinfo
 
 import numpy as np
 
@@ -19,6 +18,8 @@ def _named_zone(name: str) -> datetime.tzinfo:
         return datetime.UTC
     if re.fullmatch(r"[+-]\d\d:?\d\d", name):
         return datetime.datetime.strptime(name, "%z").tzinfo or datetime.UTC
+    import zoneinfo  # Only a fit needs it.
+
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError):
