@@ -17,7 +17,7 @@ class Build(NamedTuple):
 class Platform(NamedTuple):
     name: str
     triple: str  # For LLVM.
-    zig_target: str
+    zig_target: str | None  # Windows is linked another way.
     wheel_tag: str
     suffix: str
     builds: tuple[Build, ...]  # The fastest last.
@@ -37,8 +37,7 @@ PLATFORMS = {
                  "manylinux_2_17_aarch64", ".so", (Build("baseline", "generic"),)),
         Platform("darwin-arm64", "arm64-apple-macosx11.0.0", "aarch64-macos.11.0",
                  "macosx_11_0_arm64", ".dylib", (Build("baseline", "apple-m1"),)),
-        Platform("win-amd64", "x86_64-pc-windows-gnu", "x86_64-windows-gnu",
-                 "win_amd64", ".dll", _X86),
+        Platform("win-amd64", "x86_64-pc-windows-msvc", None, "win_amd64", ".dll", _X86),
     )
 }  # fmt: skip
 

@@ -127,7 +127,7 @@ def _complaint(signature: Signature, number: int, arguments: tuple[Any, ...]) ->
 
 def entry_for(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
     """The built-in function that runs the kernel on arguments of these types."""
-    if function.__annotations__ and _is_exact(function):
+    if function.__annotations__:
         signatures = declared_signatures(function)
     else:
         signatures = [signature_of_call(function, arguments)]
@@ -142,12 +142,3 @@ def entry_for(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Calla
             return variant.entry()
     number, nearest = max(refusals, key=lambda refusal: refusal[0])
     raise TypeError(f"{function.__name__} takes {_complaint(nearest, number, arguments)}")
-
-
-@functools.cache
-def _is_exact(function: Callable[..., Any]) -> bool:
-    """Until every kernel has exact annotations, the others take the types of each call."""
-    try:
-        return bool(declared_signatures(function))
-    except TypeError:
-        return False

@@ -10,7 +10,7 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from quickwood.runtime.jit import HELPERS
 from quickwood.runtime.libraries import Export
 from quickwood.runtime.signatures import describe
 
-_MAKES_NO_CODE = {"__init__", "__main__", "fingerprint", "package", "store"}
+_MAKES_NO_CODE = {"__init__", "__main__", "fingerprint", "linking", "package", "store"}
 
 
 @functools.cache
@@ -37,6 +37,12 @@ def _toolchain() -> str:
     return (
         f"{versions} {sys.version_info[:2]} {CHECKS_BOUNDS} {hashlib.sha256(sources).hexdigest()}"
     )
+
+
+@functools.cache
+def _file_hash(path: str) -> str:
+    """Of the file that declares an operation, as a test keeps the instructions there too."""
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -70,6 +76,8 @@ def _spelled(value: Any) -> str:
         return f"{value.dtype.descr} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, int | float | str | bytes | np.dtype | None):
         return repr(value)
+    if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
+        return f"{value.__name__} {_file_hash(value.__wrapped__.__code__.co_filename)}"
     members = getattr(value, "_fields", None) or getattr(value, "__members__", None)
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", type(value).__name__)
     return f"{getattr(value, '__module__', '')}.{name} {members if isinstance(value, type) else ''}"

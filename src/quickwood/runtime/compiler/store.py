@@ -78,7 +78,7 @@ def object_file(export: Export, platform: Platform, build: Build) -> Path:
         bitcode = _stored(export, ".bc", make_bitcode).read_bytes()
         return object_code(bitcode, export.symbol, platform, build)
 
-    return _stored(export, f"-{platform.name}-{build.cpu}.o", make_object)
+    return _stored(export, f"-{platform.triple}-{build.cpu}.o", make_object)
 
 
 def own_library(export: Export) -> Path:
@@ -89,4 +89,4 @@ def own_library(export: Export) -> Path:
         _announce_compiling()
         return link([object_file(export, platform, build)], platform, for_any_machine=False)
 
-    return _stored(export, f"-{platform.name}-{build.cpu}{platform.suffix}", make)
+    return _stored(export, f"-{platform.triple}-{build.cpu}{platform.suffix}", make)
