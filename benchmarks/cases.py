@@ -11,7 +11,7 @@ SKLEARN, LIGHTGBM = ("scikit-learn",), ("LightGBM",)
 FORESTS = (*SKLEARN, "oneDAL")
 TWO_BOOSTERS = (*LIGHTGBM, "XGBoost")
 BOOSTERS = (*TWO_BOOSTERS, "LightGBM quantised", *SKLEARN)
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
+AVX2 = {"QUICKWOOD_BUILD": "avx2"}
 
 # No default was chosen on these, though their results were looked at along the way.
 HELD_OUT = "weather_aus|covertype_93k|bank_marketing|german_credit|kc_house|bike_sharing"
@@ -213,9 +213,6 @@ SUITES: dict[str, list[Case]] = {
     ],
     "dask": [
         Case(Made(2, 5_000_000, 28), booster(20, 63), TWO_BOOSTERS, cluster.boost, "two workers")
-    ],
-    "startup": [
-        Case("", Model(kind, {}, kind), job=commands.first_fit) for kind in ("forest", "boosting")
     ],
     "sweep": [
         *_both(Made(2, 200, 10), trees=100, rounds=100),

@@ -1,4 +1,4 @@
-"""Jobs that time whole processes: the command line, and the first fit ever."""
+"""Jobs that time whole processes of the command line."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from benchmarks.jobs import Figures, Run
-from benchmarks.learners import CLASS_NAMES, PLAIN_BOOSTER
+from benchmarks.learners import PLAIN_BOOSTER
 
 ROOT = Path(__file__).parent.parent
 QUICKWOOD = ["-m", "quickwood"]
@@ -24,9 +24,9 @@ print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHI
 """
 
 
-def _python(run: Run, arguments: list, repeats: int = 1, **environment: str) -> dict[str, float]:
+def _python(run: Run, arguments: list, repeats: int = 1) -> dict[str, float]:
     command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
-    environment["PYTHONDONTWRITEBYTECODE"] = ""  # An installed package has its bytecode.
+    environment = {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has its bytecode.
     options = {"cwd": run.scratch, "env": {**os.environ, **environment}, "text": True}
     outputs = [subprocess.check_output(command, **options).split() for _ in range(repeats)]
     seconds, peak = sorted((float(time), int(peak)) for time, peak in outputs)[repeats // 2]
@@ -76,7 +76,7 @@ def _command_line(run: Run, name: str, file: str) -> list:
 
 
 def command(name: str, run: Run, copies: int = 1) -> Figures:
-    """A command on the table as CSV, after a small one that compiles what it needs."""
+    """A command on the table as CSV, after a small one that fills the file cache."""
     sample = _write_csv(run, "sample.csv", rows=5_000)
     if name not in ("fit", "cv", "compare"):
         _python(run, (_script if name == "convert" else _command_line)(run, "fit", sample))
@@ -84,21 +84,3 @@ def command(name: str, run: Run, copies: int = 1) -> Figures:
         _python(run, _command_line(run, name, sample))
     file = _write_csv(run, "table.csv", copies=copies)
     yield run.library, _python(run, _command_line(run, name, file))
-
-
-def first_fit(run: Run) -> Figures:
-    """A process that imports, fits and exits, with an empty kernel cache and then a full one."""
-    script = (
-        "import numpy as np, quickwood as qw; X = np.random.default_rng(0).random((500, 8)); "
-        f"qw.{CLASS_NAMES[run.kind]}Classifier().fit(X, X[:, 0] > X[:, 1])"
-    )
-    cache = run.scratch / "kernels"
-
-    def kernels() -> set[tuple[Path, int]]:
-        return {(path, path.stat().st_mtime_ns) for path in cache.rglob("*") if path.is_file()}
-
-    first = _python(run, ["-c", script], NUMBA_CACHE_DIR=str(cache))["command"]
-    compiled = kernels()
-    _python(run, ["-c", script], NUMBA_CACHE_DIR=str(cache))
-    again = len(kernels() - compiled)
-    yield run.library, {"first fit": first, "compiled again": again}

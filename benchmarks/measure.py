@@ -27,8 +27,12 @@ def _resident(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def _libraries() -> set[str]:
+    return set(re.findall(r"/\S+\.so\b", Path("/proc/self/maps").read_text()))
+
+
 def measure(call: Callable[[], Any], budget: float = REPEAT_SECONDS) -> Measured:
-    """Calls that compile a Numba kernel, or load one from disk, do not count."""
+    """Calls that load a shared library, or in which Numba compiles, do not count."""
     for _ in range(5):
         result = None
         gc.collect()
@@ -36,12 +40,13 @@ def measure(call: Callable[[], Any], budget: float = REPEAT_SECONDS) -> Measured
         pyarrow.default_memory_pool().release_unused()
         _libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        libraries = _libraries()
         before = _resident("VmRSS")
         with event.install_recorder("numba:compiler_lock") as compiling:
             start = time.perf_counter()
             result = call()
             times = [time.perf_counter() - start]
-        if not compiling.buffer:
+        if not compiling.buffer and _libraries() == libraries:
             break
     else:
         raise RuntimeError("every call compiles")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from benchmarks.targets import TARGETS, TIMES, Target
 
 SECONDS = {*TIMES.split("|"), "quantiles", "report", "converted", "--help", "fit penguins"}
-SECONDS |= {"first fit", "1 row", "10 rows", "100 rows", "1,000 rows", "1-row frame"}
+SECONDS |= {"1 row", "10 rows", "100 rows", "1,000 rows", "1-row frame"}
 BYTES = {"memory", "process memory", "size"}
 LEVEL = 1.01  # A loss up to this many times the reference's is level.
 LEVEL_LOG_LOSS = 0.002

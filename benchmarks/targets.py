@@ -99,10 +99,6 @@ TARGETS: dict[str, list[Target]] = {
         Target("size"),
     ],
     "dask": [Target("fit", each=2)],
-    "startup": [
-        Target("first fit", most=15),
-        Target("compiled again", most=0),
-    ],
     "sweep": [
         Target(TIMES, each=1, share=(0.9, 2)),
         Target("command", "quickwood (convert|report)", most=10, subject="where no peer has one"),
