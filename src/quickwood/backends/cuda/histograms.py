@@ -12,6 +12,7 @@ from quickwood.backends.cuda.threads import (
     SCRATCH_WORDS,
     Thread,
     add_atomically,
+    afresh,
     load_joined,
     sync_block,
 )
@@ -19,7 +20,6 @@ from quickwood.grow.boost.sums import plane_size
 from quickwood.runtime.arrays import Ints
 from quickwood.runtime.jit import inline
 from quickwood.runtime.span import element_size, on_stack, view
-from quickwood.runtime.vectors import smaller
 
 BANKS = 32
 BIN_BYTES = 3 * BANKS * 4
@@ -66,7 +66,7 @@ def _add_rows(
     words, amounts = on_stack(_ROWS_IN_FLIGHT, np.int64), on_stack(_ROWS_IN_FLIGHT, np.int32)
     for first in range(thread.number >> lane_bits, len(rows), _ROWS_IN_FLIGHT * step):
         for turn in range(_ROWS_IN_FLIGHT):
-            row = rows[smaller(first + turn * step, len(rows) - 1)]
+            row = rows[first + turn * step] if first + turn * step < len(rows) else 0
             words[turn], amounts[turn] = load_joined(bins, row << lane_bits), digits[row]
         for turn in range(_ROWS_IN_FLIGHT):
             if first + turn * step < len(rows):
@@ -111,9 +111,9 @@ def build_histograms(thread: Thread, work: Workspace, n_pairs: int, n_digits: in
             rows = table.order[work.starts[work.planner.built[pair]] :][first:stop]
             sums = work.sums[pair * size :][:size]
             if table.all_bins_fit:  # The common case is compiled on its own.
-                _add_rows(thread, work, rows, tile, digit, sums, True)
+                _add_rows(afresh(thread), work, rows, tile, digit, sums, True)
             else:
-                _add_rows(thread, work, rows, tile, digit, sums, False)
+                _add_rows(afresh(thread), work, rows, tile, digit, sums, False)
             sync_block(thread)
-            _hand_over(thread, work, tile, digit, sums)
+            _hand_over(afresh(thread), work, tile, digit, sums)
             sync_block(thread)

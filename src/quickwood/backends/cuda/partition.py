@@ -7,6 +7,7 @@ from quickwood.backends.cuda.threads import (
     WARP_SIZE,
     Thread,
     add_atomically,
+    afresh,
     from_lane,
     lanes_where,
     load_four,
@@ -23,33 +24,38 @@ from quickwood.runtime.jit import inline
 from quickwood.runtime.machine import count_ones
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import on_stack
-from quickwood.runtime.vectors import Vector, smaller, where
+from quickwood.runtime.vectors import Vector
 
 ROWS_A_THREAD = 8
-LEFT, RIGHT, NOWHERE = range(3)
-_COLUMN, _LAST_LEFT, _MISSING, _LEFT_CHILD = range(4)
+_COLUMN, _LAST_LEFT, _MISSING_LEFT, _LEFT_CHILD = range(4)
 
 
 @inline
 def write_route(tree: Tree, number: int, left: int, routes: Ints) -> None:
-    """Keep what a row needs of a node in four numbers, which are one load."""
+    """Keep what a row needs of a node in four numbers, which are one load.
+
+    They are its column; its last bin on the left, or NONE for a category; the bin of missing values
+    if they go left, or else NONE; and its left child.
+    """
     node, route = tree.nodes[number], routes[4 * number :]
     route[_LEFT_CHILD] = left
     if left != NONE:
-        route[_COLUMN] = node.column
-        route[_LAST_LEFT] = NONE if node.flags & CATEGORICAL else node.bin
-        route[_MISSING] = 2 * tree.columns[node.column].missing_bin + (node.flags & MISSING_LEFT)
+        missing_bin = tree.columns[node.column].missing_bin
+        route[_COLUMN], route[_LAST_LEFT] = node.column, node.bin
+        route[_MISSING_LEFT] = missing_bin if node.flags & MISSING_LEFT else NONE
+        if node.flags & CATEGORICAL:
+            route[_LAST_LEFT], left_bins_of(tree, number)[missing_bin] = NONE, WITH_MISSING
 
 
 @inline
-def _side_of(tree: Tree, number: int, route: Vector, bin_: int) -> int:
-    missing_left = route[_MISSING] & 1
-    if bin_ == route[_MISSING] >> 1:
-        return 1 - missing_left
-    if route[_LAST_LEFT] != NONE:
-        return LEFT if bin_ <= route[_LAST_LEFT] else RIGHT
-    is_left = left_bins_of(tree, number)[bin_]
-    return 1 - (missing_left if is_left == WITH_MISSING else is_left)
+def _number_goes_left(route: Vector, bin_: int) -> bool:
+    return (bin_ <= route[_LAST_LEFT]) | (bin_ == route[_MISSING_LEFT])
+
+
+@inline
+def _level_goes_left(route: Vector, left_bins: Ints, bin_: int) -> bool:
+    side = left_bins[bin_]
+    return (side == 1) | (side == WITH_MISSING) & (route[_MISSING_LEFT] != NONE)
 
 
 @inline
@@ -64,73 +70,101 @@ def leaf_of(work: Workspace, row: int) -> int:
     number, route = 0, load_four(work.routes, 0)
     while route[_LEFT_CHILD] != NONE:
         bin_ = work.table.by_row[cell_of(work.table, row, route[_COLUMN])]
-        number = route[_LEFT_CHILD] + _side_of(work.planner.tree, number, route, bin_)
+        if route[_LAST_LEFT] == NONE:
+            goes_left = _level_goes_left(route, left_bins_of(work.planner.tree, number), bin_)
+        else:
+            goes_left = _number_goes_left(route, bin_)
+        number = route[_LEFT_CHILD] + 1 - goes_left
         route = load_four(work.routes, number)
     return number
 
 
 @inline
-def chunk_place(thread: Thread, turn: int) -> int:
-    """Where in a block's chunk a thread's rows are. Each warp has neighbouring ones."""
-    return (thread.warp * ROWS_A_THREAD + turn) * thread.warp_size + thread.lane
+def first_in_chunk(thread: Thread) -> int:
+    """Where in a block's chunk a thread's rows start. The others follow, a warp apart."""
+    return thread.warp * ROWS_A_THREAD * thread.warp_size + thread.lane
+
+
+@inline
+def _reserve_places(thread: Thread, count: int, total: Ints) -> int:
+    """Add the block's counts to `total[0]`, and return where the warp's part starts."""
+    counts, firsts, last_lane = thread.shared, thread.shared[WARP_SIZE:], thread.warp_size - 1
+    count += sum_before(thread, count)
+    if thread.lane == last_lane:
+        counts[thread.warp] = count
+    sync_block(thread)
+    if thread.warp == 0:
+        own = counts[thread.lane] if thread.lane * thread.warp_size < thread.block_size else 0
+        before, first = sum_before(thread, own), 0
+        if thread.lane == last_lane:
+            first = add_atomically(total, 0, before + own)
+        firsts[thread.lane] = from_lane(thread, first, last_lane) + before
+    sync_block(thread)
+    return firsts[thread.warp]
+
+
+@inline
+def _append(thread: Thread, rows: Ints, chosen: int, target: Ints) -> None:
+    lower_lanes, count = (1 << thread.lane) - 1, 0
+    for turn in range(ROWS_A_THREAD):
+        is_chosen = chosen & 1 << turn != 0
+        lanes = lanes_where(thread, is_chosen)
+        if is_chosen:
+            target[count + count_ones(lanes & lower_lanes)] = rows[turn]
+        count += count_ones(lanes)
 
 
 @inline
 def append_chunk(
-    thread: Thread, rows: Ints, sides: Ints, n_moved: Ints, order: Ints, left: int, right: int
+    thread: Thread, rows: Ints, lefts: int, rights: int, n_moved: Ints, left: Ints, right: Ints
 ) -> None:
-    """Add the block's rows to two lists, which start at `left` and `right` in `order`.
+    """Add the block's rows to two lists. `lefts` and `rights` have a bit for each of the thread's.
 
     `n_moved[0]` has both lengths. A chunk keeps its order, so that later reads stay close together.
     """
-    ranks, lower_lanes = on_stack(ROWS_A_THREAD, np.int32), (1 << thread.lane) - 1
-    n_left = n_right = 0
+    firsts = _reserve_places(thread, count_ones(lefts) + (count_ones(rights) << 32), n_moved)
+    _append(thread, rows, lefts, left[firsts & LOW_HALF :])
+    _append(thread, rows, rights, right[firsts >> 32 :])
+
+
+@inline
+def _split_chunk(thread: Thread, work: Workspace, task: int, source: Ints) -> None:
+    table, number = work.table, work.planner.split[task]
+    route, first = load_four(work.routes, number), first_in_chunk(thread)
+    column = table.by_column[route[_COLUMN] * table.n_rows :]
+    rows, bins = on_stack(ROWS_A_THREAD, np.int32), on_stack(ROWS_A_THREAD, np.int32)
+    present = lefts = 0
+    # Loads come in runs with nothing between them, so that they overlap.
     for turn in range(ROWS_A_THREAD):
-        lefts = lanes_where(thread, sides[turn] == LEFT)
-        rights = lanes_where(thread, sides[turn] == RIGHT)
-        is_left = sides[turn] == LEFT
-        n_lower = count_ones(where(is_left, lefts, rights) & lower_lanes)
-        ranks[turn] = where(is_left, n_left, n_right) + n_lower
-        n_left, n_right = n_left + count_ones(lefts), n_right + count_ones(rights)
-    counts, firsts = thread.shared, thread.shared[WARP_SIZE:]
-    if thread.lane == 0:
-        counts[thread.warp] = n_left + (n_right << 32)
-    sync_block(thread)
-    if thread.warp == 0:
-        own = counts[thread.lane] if thread.lane * thread.warp_size < thread.block_size else 0
-        before, first, last_lane = sum_before(thread, own), 0, thread.warp_size - 1
-        if thread.lane == last_lane:
-            first = add_atomically(n_moved, 0, before + own)
-        firsts[thread.lane] = from_lane(thread, first, last_lane) + before
-    sync_block(thread)
-    left, right = left + (firsts[thread.warp] & LOW_HALF), right + (firsts[thread.warp] >> 32)
+        is_present = turn * thread.warp_size < len(source) - first
+        rows[turn] = source[first + turn * thread.warp_size] if is_present else 0
+        present |= is_present << turn
     for turn in range(ROWS_A_THREAD):
-        if sides[turn] != NOWHERE:
-            order[where(sides[turn] == LEFT, left, right) + ranks[turn]] = rows[turn]
+        bins[turn] = column[rows[turn]]
+    if route[_LAST_LEFT] == NONE:
+        left_bins = left_bins_of(work.planner.tree, number)
+        for turn in range(ROWS_A_THREAD):
+            lefts |= _level_goes_left(route, left_bins, bins[turn]) << turn
+    else:
+        for turn in range(ROWS_A_THREAD):
+            lefts |= _number_goes_left(route, bins[turn]) << turn
+    starts = work.starts[route[_LEFT_CHILD] :]
+    append_chunk(
+        thread, rows, present & lefts, present & ~lefts, work.n_moved[task:],
+        table.order[starts[0] :], table.order[starts[1] :],
+    )  # fmt: skip
 
 
 @inline
 def split_rows(thread: Thread, work: Workspace, n_split: int) -> None:
     """Move the rows of each node of `planner.split` to its children."""
-    table, tree, ends = work.table, work.planner.tree, work.split_ends[:n_split]
-    rows, sides = on_stack(ROWS_A_THREAD, np.int32), on_stack(ROWS_A_THREAD, np.int32)
+    ends = work.split_ends[:n_split]
     position, limit = own_share(thread, ends, 1)
     while position < limit:
         _, task, first, stop, position = next_stretch(ends, position, limit)
-        number = work.planner.split[task]
-        route, source = load_four(work.routes, number), table.order[work.starts[number] :]
-        bins = table.by_column[route[_COLUMN] * table.n_rows :]
-        left, right = work.starts[route[_LEFT_CHILD]], work.starts[route[_LEFT_CHILD] + 1]
+        rows = work.table.order[work.starts[work.planner.split[task]] :]
         for chunk in range(first, stop, ROWS_A_THREAD * thread.block_size):
-            # Loads come in runs with no branch between them, so that they overlap.
-            for turn in range(ROWS_A_THREAD):
-                rows[turn] = source[smaller(chunk + chunk_place(thread, turn), stop - 1)]
-            for turn in range(ROWS_A_THREAD):
-                sides[turn] = bins[rows[turn]]
-            for turn in range(ROWS_A_THREAD):
-                side = _side_of(tree, number, route, sides[turn])
-                sides[turn] = where(chunk + chunk_place(thread, turn) < stop, side, NOWHERE)
-            append_chunk(thread, rows, sides, work.n_moved[task:], table.order, left, right)
+            _split_chunk(afresh(thread), work, task, rows[chunk:stop])
 
 
 @inline

@@ -6,12 +6,10 @@ Where the CPU takes eight rows in a vector, a thread takes one, through the same
 import numpy as np
 
 from quickwood.backends.cuda.partition import (
-    LEFT,
-    NOWHERE,
     ROWS_A_THREAD,
     append_chunk,
     cell_of,
-    chunk_place,
+    first_in_chunk,
     leaf_of,
 )
 from quickwood.backends.cuda.state import DIGIT_BITS, DeviceTable, Workspace, digit_count
@@ -134,13 +132,14 @@ def sample_rows(thread: Thread, work: Workspace, key: int) -> None:
     """List the rows that the tree learns from, and count them in the `spread`."""
     loss_rows, table, size = work.loss_rows, work.table, ROWS_A_THREAD * thread.block_size
     key, limit = draw(key, 0), int(loss_rows.subsample * 2**24)
-    rows, sides = on_stack(ROWS_A_THREAD, np.int32), on_stack(ROWS_A_THREAD, np.int32)
+    rows, n_sampled = on_stack(ROWS_A_THREAD, np.int32), work.spread[state.SAMPLED :]
     for chunk in range(thread.block * size, table.n_rows, thread.n_blocks * size):
+        chosen = 0
         for turn in range(ROWS_A_THREAD):
-            rows[turn] = row = chunk + chunk_place(thread, turn)
+            rows[turn] = row = chunk + first_in_chunk(thread) + turn * thread.warp_size
             is_in = row < table.n_rows and not _is_held_out(loss_rows, row)
-            sides[turn] = LEFT if is_in and _noise(loss_rows, key, row) >> 8 < limit else NOWHERE
-        append_chunk(thread, rows, sides, work.spread[state.SAMPLED :], table.order, 0, 0)
+            chosen |= (is_in and _noise(loss_rows, key, row) >> 8 < limit) << turn
+        append_chunk(thread, rows, chosen, 0, n_sampled, table.order, table.order)
 
 
 @inline
