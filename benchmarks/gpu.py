@@ -15,6 +15,7 @@ from quickwood import on_gpu
 from quickwood.cuda import GPUError, require_gpu
 
 ROOT = Path(__file__).parent.parent
+FIT_SECONDS = 2.5  # A fit is repeated until this much time is spent, and the median counts.
 
 
 class QuickwoodOnGpu(Quickwood):
@@ -57,7 +58,7 @@ def learners() -> dict[str, type[Learner]]:
 def figures(kind: type[Learner], table: tables.Table, settings: dict, threads: int) -> list[float]:
     """Seconds to fit and to predict the training rows, both from the host, and the test loss."""
     kind("boosting", settings, table.head(5000), threads).predict(table.X_test)  # Compiles.
-    fit = measure.measure(lambda: kind("boosting", settings, table, threads))
+    fit = measure.measure(lambda: kind("boosting", settings, table, threads), FIT_SECONDS)
     loss = measure.loss(table.y_test, fit.result.predict(table.X_test), table.classes, True)
     return [fit.seconds, measure.seconds(lambda: fit.result.predict(table.X)), loss]
 
@@ -65,24 +66,26 @@ def figures(kind: type[Learner], table: tables.Table, settings: dict, threads: i
 def benchmark(sizes: list[int], n_columns: int, n_rounds: int) -> None:
     from numba import cuda
 
-    machine, model, kinds = describe_machine(), booster(n_rounds, 63), learners()
+    machine, kinds = describe_machine(), learners()
     cuda.detect()
-    print(f"\n{machine['cpu']}, {machine['threads']} threads; {model.name}\n")
-    print("| Table | Library | Fit, s | Fit over our GPU's | Predict, s | Log loss |")
-    print("|---|---|--:|--:|--:|--:|")
+    print(f"\n{machine['cpu']}, {machine['threads']} threads\n")
+    print("| Table | Model | Library | Fit, s | Fit over our GPU's | Predict, s | Log loss |")
+    print("|---|---|---|--:|--:|--:|--:|")
     for n_rows in sizes:
-        made, ours = tables.Made(2, n_rows, n_columns), None
+        made = tables.Made(2, n_rows, n_columns)
         (table,) = tables.load(made, ROOT, 1, False)
-        for name, kind in kinds.items():
-            fit, predict, loss = figures(kind, table, model.settings, machine["threads"])
-            ours = ours or fit
-            cells = f"{fit:.2f} | {fit / ours:.2f}x | {predict:.3f} | {loss:.4f}"
-            print(f"| {made} | {name} | {cells} |", flush=True)
+        for model in (booster(n_rounds, 63), booster(n_rounds, None, 6)):
+            ours = None
+            for name, kind in kinds.items():
+                fit, predict, loss = figures(kind, table, model.settings, machine["threads"])
+                ours = ours or fit
+                cells = f"{fit:.2f} | {fit / ours:.2f}x | {predict:.3f} | {loss:.4f}"
+                print(f"| {made} | {model.name} | {name} | {cells} |", flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000, 10_000_000])
     parser.add_argument("--columns", type=int, default=28)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--skip-checks", action="store_true")
