@@ -5,6 +5,8 @@ coarse columns repeats by nature: there a new row is likely to equal an old one 
 are real evidence. The two are told apart by how the repeats fall.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from quickwood.data.cells import Cells, cells_of, dense_value, is_sparse, stored_value
@@ -70,13 +72,13 @@ def first_equal_rows(hashes: Ints) -> Ints:
     return firsts
 
 
-def _room(matrix: Matrix, distinct: Ints) -> float:
-    """In bits: how thinly these distinct rows fill the grid of their columns' values."""
+def room_of(matrix: Matrix, distinct: Ints, n_rows: int) -> float:
+    """In bits: how thinly `n_rows` like these distinct ones fill the grid of their values."""
     if not isinstance(matrix, np.ndarray):
         stored = float(np.diff(matrix.tocsr().indptr)[distinct].mean())
         choice = np.log2(max(matrix.shape[1] / max(stored, 1), 2))
-        return float(stored * choice - np.log2(len(distinct)))
-    sample, bits = distinct[:: 1 + len(distinct) // _STUDIED_ROWS], -np.log2(len(distinct))
+        return float(stored * choice - np.log2(n_rows))
+    sample, bits = distinct[:: 1 + len(distinct) // _STUDIED_ROWS], -np.log2(n_rows)
     for column in matrix.T:
         counts = np.unique(column[sample], return_counts=True)[1]
         # The chance that two rows agree here. Values that never repeat could be any of very many.
@@ -110,17 +112,23 @@ def find_copies(matrix: Matrix, targets: Floats) -> Ints | None:
     None if no row is such a copy. A copy has the same cells and the same `targets`, of shape
     (rows,) or (rows, targets). Time and memory are linear in the table.
     """
-    n_rows, inputs = matrix.shape[0], row_hashes(matrix)
+    labels = row_hashes(targets.reshape(matrix.shape[0], -1))
+    return copies_by_hash(row_hashes(matrix), labels, lambda rows: room_of(matrix, rows, len(rows)))
+
+
+def copies_by_hash(inputs: Ints, labels: Ints, room_for: Callable[[Ints], float]) -> Ints | None:
+    """`find_copies`, from the `row_hashes` of both, and the `room_of` the given distinct rows."""
+    n_rows = len(inputs)
     own, same_inputs = np.arange(n_rows), first_equal_rows(inputs)
     if (same_inputs == own).all():
         return None
-    labels = first_equal_rows(row_hashes(targets.reshape(n_rows, -1)))
+    labels = first_equal_rows(labels)
     firsts = first_equal_rows(row_hashes(np.array([same_inputs, labels], np.float64).T))
     distinct = np.flatnonzero(firsts == own)
     if len(distinct) == n_rows:
         return None
     counts = np.bincount(firsts)[distinct]
-    room = _room(matrix, np.flatnonzero(same_inputs == own))
+    room = room_for(np.flatnonzero(same_inputs == own))
     target_bits = -np.log2(np.bincount(labels[distinct])[labels[distinct]].mean() / len(distinct))
     if room + target_bits < _FULL_ROOM or np.median(counts) > _MOST_COPIES:
         return None

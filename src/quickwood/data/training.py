@@ -108,6 +108,13 @@ def training_table(
     return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table)
 
 
+def columns_of_many_levels(schema: Schema, n_rows: int, min_rows: int) -> Ints:
+    """The columns in which copies of rows could keep an id from being rare."""
+    # A few levels are not ids: a small table may repeat by nature, and must keep them.
+    fewest = min(_MANY_LEVELS, max(_FEW_LEVELS, n_rows // 100))
+    return np.flatnonzero((schema.n_levels > fewest) & (min_rows > 1))
+
+
 def _rows_that_decide_levels(
     schema: Schema, matrix: Matrix, targets: Floats, min_rows: int
 ) -> Ints | None:
@@ -115,10 +122,8 @@ def _rows_that_decide_levels(
 
     Otherwise a doubled table would make a category of every id, and trees would memorise them.
     """
-    # A few levels are not ids: a small table may repeat by nature, and must keep them.
-    fewest = min(_MANY_LEVELS, max(_FEW_LEVELS, len(targets) // 100))
-    columns = np.flatnonzero(schema.n_levels > fewest)
-    if min_rows < 2 or not len(columns) or (firsts := find_copies(matrix, targets)) is None:
+    columns = columns_of_many_levels(schema, len(targets), min_rows)
+    if not len(columns) or (firsts := find_copies(matrix, targets)) is None:
         return None
     originals = np.flatnonzero(firsts == np.arange(len(firsts)))
     for column in columns:

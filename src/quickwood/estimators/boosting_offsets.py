@@ -59,15 +59,13 @@ def find_offset_columns(
     return tuple(found)
 
 
-def split_off_offsets(
-    table: TrainingTable, sources: OffsetColumns, offset: Any, objective: Objective
-) -> tuple[TrainingTable, Floats | None, OffsetColumns]:
-    """The table as the trees may see it, each row's total offset, and the sources with their means.
+def exposed_rows(
+    table: TrainingTable, offset: Any, sources: OffsetColumns, objective: Objective
+) -> tuple[TrainingTable, Floats, Floats]:
+    """The table as the trees may see it, each row's total offset, and each source's weighted sum.
 
     Rows with no exposure are left out: any model predicts 0 for them, so they tell nothing.
     """
-    if offset is None and not sources:
-        return table, None, sources
     total = np.zeros((len(table.weights), objective.n_outputs))
     if offset is not None:
         given = read_offset(offset, table.n_given_rows, objective.n_outputs)
@@ -83,16 +81,29 @@ def split_off_offsets(
         "sample_weight of 0,",
         table.kept,
     )
-    if not len(rows := np.flatnonzero(is_exposed)):
-        raise ValueError("Every row has an exposure of 0, so there is nothing to fit")
+    rows = np.flatnonzero(is_exposed)
     table = keep_rows(table, rows)
-    sources = tuple(
-        source._replace(mean=float(np.average(values[rows], weights=table.weights)))
-        for source, values in zip(sources, added, strict=True)
-    )
     if sources:
         table = table._replace(matrix=_blanked(table.matrix, [one.column for one in sources]))
-    return table, total[rows], sources
+    return table, total[rows], np.array([(values[rows] * table.weights).sum() for values in added])
+
+
+def with_means(sources: OffsetColumns, sums: Floats, weight: float) -> OffsetColumns:
+    """From the sums that `exposed_rows` gives, and the weight of those rows."""
+    if not weight:
+        raise ValueError("Every row has an exposure of 0, so there is nothing to fit")
+    means = (sums / weight).tolist()
+    return tuple(source._replace(mean=mean) for source, mean in zip(sources, means, strict=True))
+
+
+def split_off_offsets(
+    table: TrainingTable, sources: OffsetColumns, offset: Any, objective: Objective
+) -> tuple[TrainingTable, Floats | None, OffsetColumns]:
+    """The `exposed_rows`, any total offsets of theirs, and the sources with their means."""
+    if offset is None and not sources:
+        return table, None, sources
+    table, total, sums = exposed_rows(table, offset, sources, objective)
+    return table, total, with_means(sources, sums, table.weights.sum())
 
 
 def _blanked(matrix: Matrix, columns: list[int]) -> Matrix:

@@ -191,6 +191,16 @@ class BatchedBooster:
         _hand_down(nodes)
         return Grown(tree.progress.copy(), nodes, self._left_bins(used).ravel())
 
+    def _leaves(self) -> Ints:
+        """The numbers of the grown tree's leaves, without the nodes that were made in vain."""
+        tree = self._planner.tree
+        nodes = tree.nodes[: tree.progress[0]["n_nodes"]]
+        is_reached = np.append(True, nodes["is_chosen"][nodes["parent"][1:]])
+        return np.flatnonzero(is_reached & ~nodes["is_chosen"])
+
+    def _refit_leaves(self) -> None:
+        """A subclass may replace the grown tree's Newton steps here."""
+
     def _add_tree(self, output: int, key: int) -> Notes:
         planner, rows, scale = self._planner, self._rows, self._scales[output : output + 1]
         is_planted = False
@@ -208,6 +218,7 @@ class BatchedBooster:
             histograms = rows.expand(
                 Batch(split, copy_records(nodes, split), self._left_bins(split), built, buffers)
             )
+        self._refit_leaves()
         quantum = self._loss_rows.weight_quantum
         weights = for_kernel(rows.weigh_leaves(self._grown()) if quantum else (), np.int64)
         lengths = _finish(planner, weights, quantum, self._notes)

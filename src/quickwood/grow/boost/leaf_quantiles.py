@@ -85,7 +85,7 @@ def _select(values: Floats, weights: Ints, needed: int) -> float:
 
 
 @inline
-def _weight_needed(total: int, level: float) -> int:
+def weight_needed(total: int, level: float) -> int:
     """The least whole weight from 1 whose share of the total, as a float, reaches the level."""
     low, high = 1, total
     while low < high:
@@ -107,7 +107,7 @@ def find_quantiles(values: Floats, weights: Ints, levels: Floats, found: Floats)
         if is_even:
             found[i] = _select(values, weights[:0], larger(math.ceil(levels[i] * len(values)), 1))
         else:
-            found[i] = _select(values, weights, _weight_needed(total, levels[i]))
+            found[i] = _select(values, weights, weight_needed(total, levels[i]))
 
 
 @subroutine

@@ -5,6 +5,7 @@ two would. Its leaves then take a Newton step for each class. So all classes lea
 and a round costs little more than one tree of a single class.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,10 +29,10 @@ from quickwood.runtime.vectors import Vector, convert, larger, load, shuffle, sm
 _LANES = 8
 _LEAST_SHARE = 1e-25  # So that no class is lost for good to underflow.
 _LARGEST_STEP = 20.0  # With the least share, it keeps float32 in range.
-_BLOCK_ROWS = 1 << 16  # Fixed, so that sums do not depend on the threads.
+BLOCK_ROWS = 1 << 16  # Fixed, so that sums do not depend on the threads.
 
 
-class _Classes(NamedTuple):
+class Classes(NamedTuple):
     """Classes are padded to `width`, a whole number of vectors."""
 
     n_classes: int
@@ -55,7 +56,7 @@ def _total(lanes: Vector) -> float:
 
 
 @kernel
-def _sum_leaves(classes: _Classes, start: int, stop: int, sums: Floats) -> None:
+def _sum_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
     """Add to each leaf's gradients, which its hessians follow."""
     width = classes.width
     for row in range(start, stop):
@@ -71,18 +72,20 @@ def _sum_leaves(classes: _Classes, start: int, stop: int, sums: Floats) -> None:
 
 
 @kernel
-def _take_steps(
-    classes: _Classes, rules: Rules, sums: Floats, key: int, steps: Floats, factors: Float32s
-) -> None:
-    """Fill the leaves' steps and their exponentials, and draw the next round's halves."""
-    width, limit = classes.width, rules.max_step
+def _fill_steps(rules: Rules, width: int, sums: Floats, steps: Floats) -> None:
+    limit = rules.max_step
     for leaf in range(len(steps) // width):
         for label in range(width):
             gradient = sums[2 * leaf * width + label]
             hessian = larger(sums[(2 * leaf + 1) * width + label] + rules.l2, 1e-30)
             step = best_value(gradient, hessian, rules.l1, -limit, limit) * rules.learning_rate
-            step = smaller(larger(step, -_LARGEST_STEP), _LARGEST_STEP)
-            steps[leaf * width + label], factors[leaf * width + label] = step, exp(step)
+            steps[leaf * width + label] = smaller(larger(step, -_LARGEST_STEP), _LARGEST_STEP)
+
+
+@kernel
+def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
+    for cell in range(len(steps)):
+        factors[cell] = exp(steps[cell])
     in_half = classes.in_half
     for label in range(classes.n_classes):
         pick = label + draw_below(key, 2 + label, classes.n_classes - label)
@@ -90,7 +93,7 @@ def _take_steps(
 
 
 @kernel
-def _move_rows(classes: _Classes, start: int, stop: int, factors: Float32s) -> None:
+def move_rows(classes: Classes, start: int, stop: int, factors: Float32s) -> None:
     """Scale each row's shares by its leaf's factors, and pose the next problem of two halves."""
     width, scores, losses = classes.width, classes.half_scores, classes.losses
     for row in range(start, stop):
@@ -113,14 +116,51 @@ def _move_rows(classes: _Classes, start: int, stop: int, factors: Float32s) -> N
         scores[row], losses[row] = log(scores[row]), -log(losses[row])
 
 
-def _classes_of(loss_rows: LossRows) -> _Classes:
+def leaf_sums(classes: Classes, n_leaves: int, start: int, stop: int) -> Floats:
+    """The gradients and hessians of these rows, as (leaves, 2, width)."""
+    sums = np.zeros((n_leaves, 2, classes.width))
+    _sum_leaves(classes, start, stop, sums)
+    return sums
+
+
+def leaf_steps(rules: Rules, sums: Floats) -> Floats:
+    """From the `leaf_sums` of all the rows, as (leaves, width)."""
+    steps = np.empty_like(sums[:, 0])
+    _fill_steps(rules, steps.shape[1], sums, steps)
+    return steps
+
+
+def next_factors(classes: Classes, steps: Floats, key: int) -> Float32s:
+    """The exponentials of the steps, for `move_rows`. It also draws the next round's halves."""
+    factors = np.empty(steps.shape, np.float32)
+    _take_steps(classes, key, steps, factors)
+    return factors
+
+
+def halves_of(loss_rows: LossRows, classes: Classes) -> LossRows:
+    """The problem of the two halves, which `move_rows` keeps up to date."""
+    return loss_rows._replace(
+        loss=formula_number(Logistic()),
+        targets=classes.half_targets,
+        scores=classes.half_scores,
+        log_totals=np.zeros(0),
+    )
+
+
+def numbering_rules(rules: Rules) -> Rules:
+    """Under these a leaf adds just its value to a score, so the value can be its number."""
+    return rules._replace(learning_rate=1.0, max_step=np.inf)
+
+
+def classes_of(loss_rows: LossRows) -> Classes:
+    """They are ready once `move_rows` has moved them by factors of 1."""
     n_classes, n_rows = loss_rows.scores.shape
     width = n_classes + -n_classes % _LANES
     shares = np.zeros((n_rows, width), np.float32)
     shares[:, :n_classes] = np.exp(loss_rows.scores - loss_rows.scores.max(axis=0)).T
     is_class = (np.arange(width) < n_classes).astype(np.float32)
     weights = loss_rows.row_weights() * (loss_rows.held_out == 0 if len(loss_rows.held_out) else 1)
-    return _Classes(
+    return Classes(
         n_classes, width, loss_rows.targets.astype(np.int32), weights, shares, is_class,
         is_class * (np.arange(width, dtype=np.float32) % 2), np.zeros(n_rows), np.zeros(n_rows),
         np.zeros((1, n_rows)),
@@ -138,42 +178,29 @@ class SharedBooster(ThreadBooster):
         rules: Rules,
         n_threads: int,
     ) -> None:
-        self._classes = classes = _classes_of(loss_rows)
-        self._rules = rules
-        halves = loss_rows._replace(
-            loss=formula_number(Logistic()),
-            targets=classes.half_targets,
-            scores=classes.half_scores,
-            log_totals=np.zeros(0),
-        )
-        super().__init__(
-            table, Logistic(), halves,
-            rules._replace(learning_rate=1.0, max_step=np.inf), n_threads,
-        )  # fmt: skip
+        self._classes = classes = classes_of(loss_rows)
+        self._rules, halves = rules, halves_of(loss_rows, classes)
+        super().__init__(table, Logistic(), halves, numbering_rules(rules), n_threads)
         self._move(np.ones(classes.width, np.float32))
 
     def _by_block(self, task: Callable[[int, int], Any]) -> list[Any]:
         n_rows = len(self._classes.labels)
         return run_tasks(
-            lambda i, _: task(i * _BLOCK_ROWS, min(n_rows, (i + 1) * _BLOCK_ROWS)),
-            -(-n_rows // _BLOCK_ROWS),
+            lambda i, _: task(i * BLOCK_ROWS, min(n_rows, (i + 1) * BLOCK_ROWS)),
+            -(-n_rows // BLOCK_ROWS),
             self._task_threads(),
         )
 
     def _move(self, factors: Array) -> None:
-        self._by_block(lambda start, stop: _move_rows(self._classes, start, stop, factors))
+        self._by_block(lambda start, stop: move_rows(self._classes, start, stop, factors))
 
     def skip_rounds(self, keys: list[int]) -> None:
         """Draw the halves as these earlier rounds did. Otherwise a model that is continued a
         round at a time would only ever part the odd classes from the even."""
         for key in keys:
-            _take_steps(self._classes, self._rules, np.zeros(0), key, *self._leaf_scratch(0))
+            next_factors(self._classes, np.zeros(0), key)
         self._classes.half_scores.fill(0)
         self._move(np.ones(self._classes.width, np.float32))
-
-    def _leaf_scratch(self, n_leaves: int) -> tuple[Floats, Array]:
-        shape = n_leaves, self._classes.width
-        return np.empty(shape), np.empty(shape, np.float32)
 
     def _number_leaves(self, nodes: Array) -> Floats:
         self._classes.half_scores.fill(0)
@@ -183,16 +210,9 @@ class SharedBooster(ThreadBooster):
         classes, (key,) = self._classes, keys
         notes = self._add_tree(0, 0, key, self._number_leaves)
         numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
-
-        def block_sums(start: int, stop: int) -> Floats:
-            sums = np.zeros(2 * len(numbers) * classes.width)
-            _sum_leaves(classes, start, stop, sums)
-            return sums
-
-        steps, factors = self._leaf_scratch(len(numbers))
-        sums, *others = self._by_block(block_sums)
-        _take_steps(classes, self._rules, sum(others, sums), key, steps, factors)
-        self._move(factors)
+        sums, *others = self._by_block(functools.partial(leaf_sums, classes, len(numbers)))
+        steps = leaf_steps(self._rules, sum(others, sums))
+        self._move(next_factors(classes, steps, key))
         return [notes._replace(vectors=steps[numbers, : classes.n_classes])]
 
     def mean_loss(self, held_out: bool) -> float:
