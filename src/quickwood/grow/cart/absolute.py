@@ -12,7 +12,7 @@ from quickwood.grow.cart.scan import offer_split, respects_order
 from quickwood.grow.cart.summary import items_of, rows_of, target_of
 from quickwood.grow.cart.workspace import LANES, RANDOM, Medians, Work
 from quickwood.runtime.arrays import Floats, Ints, Record
-from quickwood.runtime.jit import inline, optional, subroutine
+from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.vectors import Vector, larger
 
@@ -23,7 +23,7 @@ def _sorted_items(work: Work, n_rows: int, target: int) -> Floats:
     return work.rows.amounts[2 * target * n_rows :]
 
 
-@optional
+@subroutine
 def summarise_medians(scratch: Medians, work: Work, number: int) -> None:
     node, n_targets = work.nodes[number], work.settings.n_targets
     row_ids, items = rows_of(work, node), items_of(work, node)
@@ -129,7 +129,7 @@ def _search_order(
             offer_split(work, node, lane, gain, cut, missing_left, n_present < n_rows)
 
 
-@optional
+@subroutine
 def search_medians(
     scratch: Medians, work: Work, node: Record, live: Vector, extent: Extent
 ) -> None:

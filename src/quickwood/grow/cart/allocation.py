@@ -115,6 +115,5 @@ def allocate(
         set_start=np.zeros(n_nodes + 1 if n_levels else 1, np.int64),
         set_codes=np.empty(4 * n_rows * (n_levels > 0) + 2 * n_levels + 2, np.int32),
         sorting=sorting,
-        multiway=sorting if rules.multiway else None,
-        medians=_medians(targets) if is_absolute else None,
+        medians=_medians(targets if is_absolute else targets[:0]),
     )

@@ -8,12 +8,12 @@ from quickwood.grow.cart.multiway import split_multiway
 from quickwood.grow.cart.partition import push_pending, split_in_two
 from quickwood.grow.cart.search import find_split
 from quickwood.grow.cart.summary import summarise
-from quickwood.grow.cart.workspace import EXACT, LEAF, SAFE_HIGH, SAFE_LOW, Work
+from quickwood.grow.cart.workspace import ABSOLUTE_ERROR, EXACT, LEAF, SAFE_HIGH, SAFE_LOW, Work
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw
-from quickwood.runtime.vectors import larger, reinterpret, smaller, where
+from quickwood.runtime.vectors import larger, reinterpret, smaller
 
 _VISITS_A_CALL = 30_000_000  # Of a row in a column: a fraction of a second.
 
@@ -58,10 +58,9 @@ def _settle_rows(work: Work) -> None:
     row_ids, n_rows = work.row_ids, work.table.n_rows
     for number in range(work.state[0].n_nodes):
         node = work.nodes[number]
-        for position in range(
-            node.start, where((node.left == LEAF) & (node.buffer == 1), node.stop, 0)
-        ):
-            row_ids[position] = row_ids[n_rows + position]
+        if (node.left == LEAF) & (node.buffer == 1):
+            for position in range(node.start, node.stop):
+                row_ids[position] = row_ids[n_rows + position]
 
 
 @inline
@@ -82,7 +81,8 @@ def _bound_by_sibling(work: Work, number: int) -> None:
 @subroutine
 def _read_node(work: Work, number: int) -> None:
     summarise(work, number)
-    summarise_medians(work.medians, work, number)
+    if work.settings.criterion == ABSOLUTE_ERROR:
+        summarise_medians(work.medians, work, number)
 
 
 @inline
@@ -106,7 +106,8 @@ def _has_split(work: Work, number: int) -> bool:
 
 @kernel
 def grow_for_a_while(work: Work, weights: Floats, seed: int, is_new: bool) -> int:
-    """It pauses to let Python see Ctrl-C, or to have `set_codes` enlarged."""
+    """Grow a new tree, or go on with the last. It pauses so that Python can see Ctrl-C, or enlarge
+    `set_codes`."""
     settings, state, visits = work.settings, work.state[0], 0
     if is_new and not _plant(work, weights, seed):
         return NO_ROWS
@@ -133,7 +134,7 @@ def grow_for_a_while(work: Work, weights: Floats, seed: int, is_new: bool) -> in
             return DONE
         node = work.nodes[number]
         if settings.is_multiway and work.table.columns[node.column].n_levels > 0:
-            split_multiway(work.multiway, work, number)
+            split_multiway(work, number)
         else:
             split_in_two(work, number)
         if len(settings.direction) > 0:

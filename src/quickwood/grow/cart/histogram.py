@@ -1,17 +1,26 @@
 """Searches a bundle: spreads the rows over cells in key order, and scans the cells.
 
-Rows find their cells in one of four ways:
+Each way for rows to find their cells is a function:
 
-- in a small node, by counting the smaller keys, which is exact;
-- by cutting the node's own range of keys evenly, so resolution rises with depth until it is exact;
-- for an exact tree where neither will do, by sorting, and a histogram's worth at a time;
-- for extra trees, by their side of one random cut.
+- `_search_counted`, in a small node, counts the smaller keys, which is exact;
+- `_search_grid` cuts the node's own range of keys evenly, so resolution rises with depth until it
+  is exact. An extra tree's grid has two cells, on either side of one random cut;
+- `_search_sorted`, for an exact tree where neither will do, sorts the rows.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from quickwood.grow.cart.keys import Extent
-from quickwood.grow.cart.scan import cell_size, end_scan, lane_offset, offer_split, scan_cells
+from quickwood.grow.cart.scan import (
+    Choices,
+    cell_size,
+    end_scan,
+    lane_offset,
+    offer_split,
+    scan_cells,
+)
 from quickwood.grow.cart.workspace import (
     EXACT,
     LANES,
@@ -48,11 +57,20 @@ BLOCK = 128
 _OFFSETS = BLOCK * LANES
 _CUTS = (MAX_CELLS + 1) * LANES
 _COUNTED_ROWS = 8
-_COPY = MAX_CELLS // 4
+_COPY = MAX_CELLS // 4  # From one copy of a lane's cells to the next.
+
+
+class Grid(NamedTuple):
+    """Cells of equal width in each lane. The first and the last also take all keys beyond them."""
+
+    second_start: Vector  # The lowest key of cell 2.
+    shift: Vector  # A cell is `1 << shift` keys wide.
+    last_cell: Vector
 
 
 @inline
 def next_draw(work: Work, limit: int) -> int:
+    """The tree's next random whole number below `limit`."""
     state = work.state[0]
     state.random = state.random * 6364136223846793005 + 1442695040888963407  # Knuth's generator.
     return (state.random >> 32 & LOW_HALF) * limit >> 32
@@ -72,6 +90,7 @@ def add_row(work: Work, rows: Rows, position: int, offset: int) -> None:
 
 @inline
 def _add_block(work: Work, rows: Rows, first: int, offsets: Ints, n_lanes: int) -> None:
+    """Add the rows from `first` on to the cells at `offsets`, which has one for each lane."""
     n_entries, cells = work.settings.n_entries, work.cells
     for entry in range(first * n_entries, (first + 1) * n_entries):
         amounts, pair_offset = rows.amounts[2 * entry :], rows.pair_offset[entry:]
@@ -81,7 +100,7 @@ def _add_block(work: Work, rows: Rows, first: int, offsets: Ints, n_lanes: int) 
             if n_lanes == 1:
                 _add(pairs, own[0], added)
                 continue
-            # Loads before stores, which they would otherwise wait behind.
+            # All loads come first, since a load may have to wait for any store before it.
             a, b, c, d = own[0], own[1] + 4, own[2] + 2, own[3] + 6
             sums = load(pairs, a, 2), load(pairs, b, 2), load(pairs, c, 2), load(pairs, d, 2)
             store(pairs, a, sums[0] + added)
@@ -96,23 +115,22 @@ def _four_times(lanes: Vector) -> Vector:
 
 
 @inline
-def _count_smaller(keys: Ints, n_rows: int, size: int, offsets: Ints, high: Vector) -> Vector:
-    """Returns each lane's last cell."""
-    last = splat(np.int32(1), LANES)
-    for j in range(n_rows):
-        last += convert(load(keys, j * LANES, LANES) < high, np.int32)
-    for i in range(0, n_rows, 4):
-        own, count = load(keys, i * LANES, 16), splat(np.int32(1), 16)
-        for j in range(n_rows):
-            count += convert(_four_times(load(keys, j * LANES, LANES)) < own, np.int32)
-        store(offsets, i * LANES, where(own == MISSING, 0, count * size))
-    return last
+def _largest_lane(lanes: Vector) -> int:
+    return larger(larger(lanes[0], lanes[1]), larger(lanes[2], lanes[3]))
 
 
 @inline
-def _even_cell(keys: Vector, origin: Vector, shift: Vector, last: Vector) -> Vector:
-    """Keys below the origin share cell 1, and those past the last cell's start share that."""
-    return smaller(larger((keys - origin >> shift) + 2, 1), last)
+def _grid_cell(keys: Vector, grid: Grid) -> Vector:
+    """Each key's cell, which is 0 for a missing one."""
+    cell = smaller(larger((keys - grid.second_start >> grid.shift) + 2, 1), grid.last_cell)
+    return where(keys == MISSING, 0, cell)
+
+
+@inline
+def _grid_up_to(high: Vector, live: Vector, second_start: Vector, shift: Vector, most: int) -> Grid:
+    """A grid of at most so many cells that ends at `high`. Lanes that are not live have one."""
+    last_cell = _grid_cell(high, Grid(second_start, shift, splat(np.int32(most), LANES)))
+    return Grid(second_start, shift, where(live, last_cell, 1))
 
 
 @inline
@@ -127,17 +145,16 @@ def random_cuts(work: Work, extent: Extent) -> Vector:
 
 @inline
 def _shift_for(span: Vector, cell_bits: int) -> Vector:
+    """The shift that brings each span below `1 << cell_bits`. A float's exponent counts bits."""
     exponent = (reinterpret(convert(span, np.float32), np.int32) >> 23) - 126
     return larger(exponent - cell_bits, 0)
 
 
 @subroutine
-def _merge_copies(cells: Floats, size: int, is_copied: Vector, last: Vector) -> None:
-    last = where(is_copied, last, 0)
+def _merge_copies(cells: Floats, size: int, is_copied: Vector, last_cell: Vector) -> None:
+    """Move the other three copies of the copied lanes' cells into the first."""
     is_merged = shuffle(is_copied, is_copied, 0, 0, 2, 2, 1, 1, 3, 3)
-    for offset in range(
-        0, (larger(larger(last[0], last[1]), larger(last[2], last[3])) + 1) * size, PAIR
-    ):
+    for offset in range(0, (_largest_lane(where(is_copied, last_cell, 0)) + 1) * size, PAIR):
         total = load(cells, offset, PAIR)
         for copy in range(offset + _COPY * size, MAX_CELLS * size, _COPY * size):
             sums = load(cells, copy, PAIR)
@@ -148,17 +165,20 @@ def _merge_copies(cells: Floats, size: int, is_copied: Vector, last: Vector) -> 
 
 @inline
 def _row_in_four() -> Vector:
+    """For the keys of four rows in one vector, which of the rows each belongs to."""
     return vector(np.int32(0), 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3)
 
 
 @inline
 def _likely_key(keys: Ints, n_rows: int) -> Vector:
+    """A guess at each lane's commonest key: the majority of the first, middle and last rows'."""
     first, middle = load(keys, 0, LANES), load(keys, (n_rows >> 1) * LANES, LANES)
     return where(first == middle, first, load(keys, (n_rows - 1) * LANES, LANES))
 
 
 @subroutine
 def _merge_spares(cells: Floats, size: int, homes: Vector) -> None:
+    """Move each lane's spare cells into its cell in `homes`."""
     spares = cells[(MAX_CELLS + 1) * size :]
     for lane in range(LANES):
         for offset in range(lane_offset(lane), size, PAIR):
@@ -169,60 +189,97 @@ def _merge_spares(cells: Floats, size: int, homes: Vector) -> None:
             _add(cells, homes[lane] * size + offset, total)
 
 
+@inline
+def _best_cells(
+    work: Work, node: Record, last_cell: Vector, live: Vector, has_missing: Vector
+) -> Choices:
+    """Scan the cells, and leave them empty."""
+    best = scan_cells(work, node, _largest_lane(last_cell), where(live, last_cell, 0), has_missing)
+    end_scan(work)
+    return best
+
+
+@inline
+def _offer_choice(
+    work: Work, node: Record, best: Choices, lane: int, cut: int, has_missing: Vector
+) -> None:
+    gain, missing_left = best.bar[lane] - work.state[0].tolerance, int(best.choice[lane]) & 1
+    offer_split(work, node, lane, gain, cut, missing_left, has_missing[lane])
+
+
 @subroutine
-def _search_cells(
-    work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector,
-    has_missing: Vector, is_counted: bool, origin: Vector, shift: Vector, last: Vector,
-) -> None:  # fmt: skip
-    """Where rows are counted, `origin` holds each lane's highest key, and the rest follows."""
+def _search_counted(
+    work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector, extent: Extent
+) -> None:
+    """A row's cell is 1 plus the number of smaller keys. It takes up to `BLOCK` rows."""
     offsets, size, keys = on_stack(_OFFSETS, np.int32), cell_size(work), rows.keys
-    if is_counted:
-        last = _count_smaller(keys, n_rows, size, offsets, origin)
-    # In a lane with few cells, neighbouring rows use different copies of them, since each add to
-    # one cell must wait for the one before.
-    is_copied = (last < _COPY) & live & (splat(n_rows, LANES) > 2 * BLOCK)
+    last_cell = splat(np.int32(1), LANES)
+    for j in range(n_rows):
+        last_cell += convert(load(keys, j * LANES, LANES) < where(live, extent.high, 0), np.int32)
+    for i in range(0, n_rows, 4):
+        own, cell = load(keys, i * LANES, 16), splat(np.int32(1), 16)
+        for j in range(n_rows):
+            cell += convert(_four_times(load(keys, j * LANES, LANES)) < own, np.int32)
+        store(offsets, i * LANES, where(own == MISSING, 0, cell * size))
+    _add_block(work, rows, 0, offsets[: n_rows * LANES], n_lanes)
+    best = _best_cells(work, node, last_cell, live, extent.has_missing)
+    improved = lane_bits(best.choice >= 0)
+    while improved:
+        lane, improved = trailing_zeros(improved), improved & improved - 1
+        left_cells, cut = int(best.choice[lane]) >> 1, MISSING - 1
+        if left_cells < last_cell[lane]:
+            cut = 0
+            for i in range(lane, n_rows * LANES, LANES):
+                is_left = (offsets[i] > 0) & (offsets[i] <= left_cells * size)
+                cut = larger(cut, where(is_left, keys[i], 0))
+        _offer_choice(work, node, best, lane, cut, extent.has_missing)
+
+
+@inline
+def _fill_grid(work: Work, rows: Rows, n_rows: int, n_lanes: int, live: Vector, grid: Grid) -> None:
+    """Add the rows to their cells.
+
+    An add to a cell waits for the last add to that cell, so in a large node neighbouring rows are
+    kept apart. A lane of few cells has four copies of them all. Any other lane has four spare cells
+    for its commonest key. Both are merged afterwards.
+    """
+    offsets, size, keys = on_stack(_OFFSETS, np.int32), cell_size(work), rows.keys
+    is_copied = (grid.last_cell < _COPY) & live & (splat(n_rows, LANES) > 2 * BLOCK)
     copies = where(_four_times(is_copied), _row_in_four() * _COPY, 0)
-    # In any other lane only one key has copies, past the last cell: one that may be most rows'.
     common = _likely_key(keys, n_rows) if n_rows > BLOCK else splat(np.int32(-1), LANES)
     common = where(is_copied, -1, common)
     commons, spares = _four_times(common), _row_in_four() + MAX_CELLS + 1
-    origins, shifts, lasts = _four_times(origin), _four_times(shift), _four_times(last)
+    grids = Grid(
+        _four_times(grid.second_start), _four_times(grid.shift), _four_times(grid.last_cell)
+    )
     for first in range(0, n_rows, BLOCK):
         count = smaller(BLOCK, n_rows - first)
-        for i in range(0, 0 if is_counted else count, 4):
+        for i in range(0, count, 4):
             key = load(keys, (first + i) * LANES, 16)
-            cell = where(key == MISSING, 0, _even_cell(key, origins, shifts, lasts))
-            store(offsets, i * LANES, where(key == commons, spares, cell + copies) * size)
+            cell = where(key == commons, spares, _grid_cell(key, grids) + copies)
+            store(offsets, i * LANES, cell * size)
         _add_block(work, rows, first, offsets[: count * LANES], n_lanes)
     if lane_bits(is_copied):
-        _merge_copies(work.cells, size, is_copied, last)
+        _merge_copies(work.cells, size, is_copied, grid.last_cell)
     if n_rows > BLOCK:
-        homes = where(common == MISSING, 0, _even_cell(common, origin, shift, last))
-        _merge_spares(work.cells, size, homes)
-    n_cells = larger(larger(last[0], last[1]), larger(last[2], last[3]))
-    best = scan_cells(work, node, n_cells, where(live, last, 0), has_missing)
-    end_scan(work)
+        _merge_spares(work.cells, size, _grid_cell(common, grid))
+
+
+@subroutine
+def _search_grid(
+    work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector,
+    has_missing: Vector, grid: Grid,
+) -> None:  # fmt: skip
+    """Try a cut after each cell of the grid."""
+    _fill_grid(work, rows, n_rows, n_lanes, live, grid)
+    best = _best_cells(work, node, grid.last_cell, live, has_missing)
     improved = lane_bits(best.choice >= 0)
     while improved:
-        lane = trailing_zeros(improved)
-        improved &= improved - 1
-        choice, cut = int(best.choice[lane]), MISSING - 1
-        if choice >> 1 < last[lane]:
-            cut = origin[lane] + ((choice >> 1) - 1 << shift[lane]) - 1
-            if is_counted:
-                cut = 0
-                for i in range(lane, n_rows * LANES, LANES):
-                    is_left = (offsets[i] > 0) & (offsets[i] <= (choice >> 1) * size)
-                    cut = larger(cut, where(is_left, keys[i], 0))
-        offer_split(
-            work,
-            node,
-            lane,
-            best.bar[lane] - work.state[0].tolerance,
-            cut,
-            choice & 1,
-            has_missing[lane],
-        )
+        lane, improved = trailing_zeros(improved), improved & improved - 1
+        left_cells, cut = int(best.choice[lane]) >> 1, MISSING - 1
+        if left_cells < grid.last_cell[lane]:
+            cut = grid.second_start[lane] + (left_cells - 1 << grid.shift[lane]) - 1
+        _offer_choice(work, node, best, lane, cut, has_missing)
 
 
 @inline
@@ -245,6 +302,7 @@ def _search_sorted(
     live: Vector,
     extent: Extent,
 ) -> None:
+    """Give each distinct key a cell, and scan a histogram's worth of them at a time."""
     size, cuts = cell_size(work), on_stack(_CUTS, np.int32)
     done, present, last = on_stack(4, np.int64), on_stack(4, np.int64), on_stack(4, np.int32)
     for lane in range(LANES):
@@ -274,14 +332,13 @@ def _search_sorted(
             choice = int(best.choice[lane])
             if choice >= 0:
                 cut = cuts[(choice >> 1) * LANES + lane] + extent.low[lane]
-                gain = best.bar[lane] - work.state[0].tolerance
-                offer_split(work, node, lane, gain, cut, choice & 1, extent.has_missing[lane])
+                _offer_choice(work, node, best, lane, cut, extent.has_missing)
     end_scan(work)
 
 
 @inline
 def cell_bits(n_rows: int) -> int:
-    """More cells than this cost more to scan than the rows do to add, and gain nothing."""
+    """Log2 of a node's number of cells: about one for eight rows, as more cost more to scan."""
     return smaller(larger(bit_length(n_rows) - 3, 4), 8)
 
 
@@ -289,24 +346,25 @@ def cell_bits(n_rows: int) -> int:
 def search_bundle(
     work: Work, node: Record, rows: Rows, n_rows: int, n_lanes: int, live: Vector, extent: Extent
 ) -> None:
+    """Offer the best split of each live lane, by the scheme that suits the tree and the node."""
     splitter, n_node_rows = work.settings.splitter, node.stop - node.start
     low, high = where(live, extent.low, 0), where(live, extent.high, 0)
-    shift = _shift_for(high - low, 8 if splitter == EXACT else cell_bits(n_node_rows))
-    origin = low + (1 << shift)
-    is_counted = n_node_rows <= (BLOCK if splitter == EXACT else _COUNTED_ROWS)
-    is_counted &= lane_bits(high - low >= n_node_rows) != 0
+    is_small = n_node_rows <= (BLOCK if splitter == EXACT else _COUNTED_ROWS)
     if splitter == RANDOM:
-        origin, shift, is_counted = random_cuts(work, extent) + 1, splat(np.int32(31), LANES), False
-    elif splitter == EXACT and not is_counted and lane_bits(shift > 0):
+        second_start, shift = random_cuts(work, extent) + 1, splat(np.int32(31), LANES)
+    elif is_small and lane_bits(high - low >= n_node_rows):
+        _search_counted(work, node, rows, n_rows, n_lanes, live, extent)
+        return
+    else:
+        shift = _shift_for(high - low, 8 if splitter == EXACT else cell_bits(n_node_rows))
+        second_start = low + (1 << shift)
+    if splitter == EXACT and lane_bits(shift > 0):
         _search_sorted(work.sorting, work, node, rows, n_rows, shift > 0, extent)
         live &= shift == 0
         if lane_bits(live) == 0:
             return
-    last = where(live, _even_cell(high, origin, shift, splat(np.int32(MAX_CELLS), LANES)), 1)
-    origin = high if is_counted else origin
-    _search_cells(
-        work, node, rows, n_rows, n_lanes, live, extent.has_missing, is_counted, origin, shift, last
-    )
+    grid = _grid_up_to(high, live, second_start, shift, MAX_CELLS)
+    _search_grid(work, node, rows, n_rows, n_lanes, live, extent.has_missing, grid)
 
 
 @inline
@@ -316,10 +374,8 @@ def refine_cut(work: Work, node: Record, live: Vector, extent: Extent) -> None:
     width = 1 << _shift_for(extent.high - extent.low, cell_bits(n_rows))
     if lane_bits(live & (width > 1)) == 0 or node.cut == MISSING - 1:
         return
-    origin = larger(node.cut - width, extent.low) + 1
-    shift = _shift_for(2 * width - 1, 7)
-    last = where(live, _even_cell(extent.high, origin, shift, splat(np.int32(130), LANES)), 1)
+    # The cells on either side of the cut become 128, between a first and a last for the other keys.
+    second_start, shift = larger(node.cut - width, extent.low) + 1, _shift_for(2 * width - 1, 7)
+    grid = _grid_up_to(extent.high, live, second_start, shift, 130)
     n_lanes = 1 if live[0] else LANES
-    _search_cells(
-        work, node, work.rows, n_rows, n_lanes, live, extent.has_missing, False, origin, shift, last
-    )
+    _search_grid(work, node, work.rows, n_rows, n_lanes, live, extent.has_missing, grid)

@@ -30,7 +30,8 @@ def _halves(lanes: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def extent_of(keys: Ints, n_rows: int) -> Extent:
-    """The last row is repeated after itself, so that two can be read at a time."""
+    """Each lane's lowest and highest key, and whether any is missing."""
+    # Rows are read two at a time, so the last is repeated. Adding 1 wraps MISSING to the bottom.
     low = splat(np.int32(MISSING), 8)
     high = top = splat(np.int32(0), 8)
     store(keys, n_rows * LANES, load(keys, (n_rows - 1) * LANES, LANES))
@@ -57,7 +58,7 @@ def _place(table: RankTable, column: int, by_row: bool) -> tuple[Array, int]:
 
 @subroutine
 def fetch_dense(work: Work, node: Record, n_lanes: int) -> None:
-    """Lanes that are not in use repeat the first."""
+    """Fill `rows.keys` from a dense table. Lanes that are not in use repeat the first."""
     table, lanes, row_ids, keys = work.table, work.lanes, rows_of(work, node), work.rows.keys
     by_row = len(row_ids) * 16 < table.n_rows
     a, b, c, d = lanes[0].column, lanes[1].column, lanes[2].column, lanes[3].column
@@ -167,7 +168,7 @@ def fetch_stored(work: Work, node: Record, n_lanes: int) -> int:
 
 @inline
 def fetch_column(work: Work, number: int, column: int) -> None:
-    """Into lane 0."""
+    """Fetch one column's keys into lane 0."""
     for lane in range(LANES):
         work.lanes[lane].column = column
     fetch(work, work.nodes[number], 1)

@@ -15,10 +15,10 @@ from quickwood.grow.cart.partition import (
 )
 from quickwood.grow.cart.scan import cell_size, offer_split
 from quickwood.grow.cart.summary import items_of, rows_of
-from quickwood.grow.cart.workspace import PAIR, Sorting, Work
+from quickwood.grow.cart.workspace import PAIR, Work
 from quickwood.model.trees import CATEGORICAL, CHAINED
 from quickwood.runtime.arrays import Ints, Record
-from quickwood.runtime.jit import inline, optional, subroutine
+from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.vectors import load, store
 
@@ -55,8 +55,8 @@ def _take_score(work: Work, cell: int, weight: float) -> float:
     return side_score(settings.criterion, terms, weight, settings.n_targets)
 
 
-@optional
-def search_multiway(_: Sorting, work: Work, node: Record, lane: int) -> None:
+@subroutine
+def search_multiway(work: Work, node: Record, lane: int) -> None:
     order, column = _sort_by_level(work, node, lane), work.lanes[lane].column
     start, n_branches, gain, branched_weight = 0, 0, 0.0, 0.0
     while start < len(order):
@@ -73,8 +73,8 @@ def search_multiway(_: Sorting, work: Work, node: Record, lane: int) -> None:
         offer_split(work, node, lane, gain, 0, 0, False)
 
 
-@optional
-def split_multiway(_: Sorting, work: Work, number: int) -> None:
+@subroutine
+def split_multiway(work: Work, number: int) -> None:
     node, state = work.nodes[number], work.state[0]
     order = _sort_by_level(work, node, lane_holding(work, number))
     row_ids = rows_of(work, node)

@@ -98,7 +98,7 @@ def _most_entries(work: Work, width: int) -> int:
 
 @inline
 def _fits(work: Work, shelf: Shelf) -> bool:
-    """Nodes that pruning has cut off are counted too, which can only ask for too much."""
+    """Whether the shelf has room for the tree. Pruned nodes count too, which is safe."""
     state, needed, n_shared, n_own = work.state[0], shelf.needed, 0, 0
     for number in range(state.n_nodes):
         node = work.nodes[number]
@@ -197,7 +197,7 @@ def _write_split(work: Work, node: Record, shelf: Shelf, split: int, within_tree
 
 @kernel
 def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
-    """Says whether there was room."""
+    """Append the grown tree to the shelf, and say whether there was room."""
     if not _fits(work, shelf):
         return False
     state, trees, used, stack = work.state[0], shelf.trees, shelf.used, work.pending
@@ -235,7 +235,7 @@ def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
 
 @kernel
 def label_rows(work: Work, shelf: Shelf, row_leaves: Int32s) -> None:
-    """By the tree that was last shelved."""
+    """Write each row's leaf in the tree that was last shelved."""
     for leaf in range(shelf.needed[_LEAVES]):
         node = work.nodes[shelf.leaf_node[leaf]]
         for position in range(node.start, node.stop):

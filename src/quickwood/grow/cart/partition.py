@@ -33,7 +33,7 @@ def push_pending(work: Work, number: int) -> None:
 
 @inline
 def note_positions(work: Work, node: Record) -> None:
-    """After a node's rows have moved to the other buffer."""
+    """For a sparse table, record where a node's rows lie now that they are in the other buffer."""
     if len(work.position) > 0:
         moved = work.row_ids[(1 - node.buffer) * work.table.n_rows :]
         for position in range(node.start, node.stop):
@@ -59,7 +59,8 @@ def lane_holding(work: Work, number: int) -> int:
 
 @subroutine
 def split_in_two(work: Work, number: int) -> None:
-    """The right side is filled from its end. Either way rows stay in table order, up or down."""
+    """Move the node's rows to the other buffer, left ones from the front and right ones from the
+    back, and add its children."""
     node = work.nodes[number]
     keys = work.rows.keys[lane_holding(work, number) :]
     is_category = work.table.columns[node.column].n_levels > 0
@@ -68,7 +69,8 @@ def split_in_two(work: Work, number: int) -> None:
     new_ids, new_items = work.row_ids[first:], work.items[2 * first :]
     left_too, past_cut = MISSING if node.flags & MISSING_LEFT else -1, cut + 1 << 32
     n_left, end = 0, len(row_ids) - 1
-    # Unsigned distances from the cut wrap, so the largest is just below it and the smallest above.
+    # The threshold lies between the nearest rows on either side of the cut. As unsigned numbers,
+    # distances below the cut wrap round, so those rows have the largest and the smallest distance.
     below, above = np.uint64(0), np.uint64(2**63 - 1)
     for i in range(len(row_ids)):
         key, row = keys[i * LANES], row_ids[i]

@@ -74,7 +74,7 @@ def _pair_gain(weight: Vector, signal: Vector, total: float, mean: float, scale:
 def _scan_one_pair(
     work: Work, n_cells: int, last: Vector, missing: Vector, best: Choices
 ) -> Choices:
-    """Squared error, or gini with two classes, with no constraint: all stays in registers."""
+    """Scan for squared error, or gini with two classes, with no constraint, all in registers."""
     cells, tie, total = work.cells, work.state[0].tolerance, work.totals[0]
     mean = work.totals[LANES] / total
     scale = total * (2 if work.settings.criterion == GINI else 1)
@@ -114,7 +114,7 @@ def respects_order(state: Record, direction: Vector, left: Vector, right: Vector
 
 @inline
 def _any_gain(work: Work, node: Record, with_missing: bool) -> Vector:
-    """Minus infinity where a rule forbids the split."""
+    """The gain of a split whose left side is `left`, or minus infinity if a rule forbids it."""
     settings, state, totals = work.settings, work.state[0], work.totals
     criterion, end = settings.criterion, state.n_pairs * PAIR
     left_terms = right_terms = left_weight = splat(0.0, LANES)

@@ -37,11 +37,11 @@ def _fetch_bundle(work: Work, number: int, n_lanes: int) -> tuple[bool, int]:
             return True, n_stored
     fetch(work, node, n_lanes)
     state.keyed_node = number
-    for lane in range(n_lanes if n_levels > 0 else 0):
+    for lane in range(n_lanes):
         if work.table.columns[work.lanes[lane].column].n_levels == 0:
             continue
         if settings.is_multiway:
-            search_multiway(work.multiway, work, node, lane)
+            search_multiway(work, node, lane)
             for i in range(n_rows):
                 work.rows.keys[i * LANES + lane] = 0
         else:
@@ -71,6 +71,7 @@ def _search_columns(work: Work, number: int, n_lanes: int) -> None:
 
 @inline
 def _set_aside_constants(work: Work, node: Record, first_drawn: int) -> None:
+    """Move the drawn columns that proved constant to the front, for the node's descendants."""
     columns, n_constant = work.columns, node.n_constant
     for i in range(first_drawn, len(columns)):
         if work.is_constant[columns[i]]:
@@ -91,7 +92,8 @@ def find_split(work: Work, number: int) -> None:
     n_wanted, n_known, undrawn = settings.max_features, node.n_constant, len(columns)
     while undrawn > node.n_constant and (n_wanted > 0 or node.column < 0):
         n_lanes, n_wanted = 0, larger(n_wanted, 1)
-        n_known = n_known if n_wanted > 1 or undrawn == len(columns) or node.column >= 0 else 0
+        if n_wanted == 1 and undrawn < len(columns) and node.column < 0:
+            n_known = 0  # Drawing goes on until a column varies, so constant ones change nothing.
         while n_lanes < LANES and n_wanted > 0 and undrawn > node.n_constant:
             pick = next_draw(work, n_known + undrawn - node.n_constant) - n_known
             n_wanted -= 1

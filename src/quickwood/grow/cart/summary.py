@@ -45,7 +45,7 @@ def _set_total(work: Work, pair: int, weight: float, signal: float) -> None:
 
 @inline
 def _read_numbers(work: Work, number: int, target: int) -> float:
-    """Also serves two classes. Returns the sum of the `row_term`s."""
+    """Sum a number target, or one of two classes, and return the sum of its `row_term`s."""
     node, settings = work.nodes[number], work.settings
     row_ids, items, amounts = rows_of(work, node), items_of(work, node), work.rows.amounts
     first = target_of(work, row_ids, items, 0, target)
@@ -70,7 +70,7 @@ def _read_numbers(work: Work, number: int, target: int) -> float:
 
 @subroutine
 def _read_classes(work: Work, node: Record, target: int) -> None:
-    """Only the classes that are present get pairs, so most nodes have few."""
+    """Sum a target of many classes. Only those present get pairs, so most nodes have few."""
     state, n_entries = work.state[0], work.settings.n_entries
     row_ids, items, rows = rows_of(work, node), items_of(work, node), work.rows
     slot_of, weights, present = work.class_slot, work.class_weights, work.touched

@@ -114,7 +114,7 @@ class Sorting(NamedTuple):
 
 
 class Medians(NamedTuple):
-    """Scratch for absolute error."""
+    """Scratch for absolute error, and empty for other criteria."""
 
     target_rank: Int32s
     by_target: Int32s  # (targets, rows): each row's place in the order of the target.
@@ -157,6 +157,4 @@ class Work(NamedTuple):
     set_start: Int64s
     set_codes: Int32s
     sorting: Sorting
-    # None unless used, which keeps their code out of the kernel.
-    multiway: Sorting | None
-    medians: Medians | None
+    medians: Medians
