@@ -213,9 +213,9 @@ def _search_counted(
 ) -> None:
     """A row's cell is 1 plus the number of smaller keys. It takes up to `BLOCK` rows."""
     offsets, size, keys = on_stack(_OFFSETS, np.int32), cell_size(work), rows.keys
-    last_cell = splat(np.int32(1), LANES)
+    last_cell = splat(np.int32(1), LANES)  # Of idle lanes too, whose cells must also be emptied.
     for j in range(n_rows):
-        last_cell += convert(load(keys, j * LANES, LANES) < where(live, extent.high, 0), np.int32)
+        last_cell += convert(load(keys, j * LANES, LANES) < extent.high, np.int32)
     for i in range(0, n_rows, 4):
         own, cell = load(keys, i * LANES, 16), splat(np.int32(1), 16)
         for j in range(n_rows):
