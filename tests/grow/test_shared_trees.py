@@ -27,7 +27,7 @@ def booster(**options):
 @pytest.mark.parametrize("n_classes", [3, 8, 19])
 @pytest.mark.parametrize(("l1", "l2", "subsample"), [(0, 0, 1), (2, 5, 0.6)])
 def test_leaves_take_a_newton_step_for_each_class(n_classes, l1, l2, subsample, monkeypatch):
-    monkeypatch.setattr(shared, "_BLOCK_ROWS", 128)
+    monkeypatch.setattr(shared, "BLOCK_ROWS", 128)
     X, y, weights = table(n_classes)
     offset, is_trained = (
         np.random.default_rng(0).normal(size=(600, n_classes)),
@@ -72,7 +72,7 @@ def test_a_warm_start_parts_other_classes_each_round():
 
 
 def test_threads_and_sparse_rows_change_nothing(monkeypatch):
-    monkeypatch.setattr(shared, "_BLOCK_ROWS", 30_000)
+    monkeypatch.setattr(shared, "BLOCK_ROWS", 30_000)
     X, y, _ = table(4, 110_000)
     X = np.where(X > 1.6, X, 0).round(1)
     one = booster(n_jobs=1).fit(X, y)
