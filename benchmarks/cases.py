@@ -109,6 +109,7 @@ def _command(name: str, table: Made, peers: tuple[str, ...] = LIGHTGBM, copies: 
 
 
 BINARY, NUMBERS = Made(2, 100_000, 28), Made(0, 100_000, 12)
+FEW_ENTRIES = Made(2, 2_500, 2_000, "sparse")
 NO_MODEL = Model("", {}, "")
 
 SUITES: dict[str, list[Case]] = {
@@ -127,6 +128,7 @@ SUITES: dict[str, list[Case]] = {
         Case(Made(2, 200_000, 28), forest(20), FORESTS, slow_peers=("YDF",)),
         Case(Made(0, 100_000, 28), forest(8), FORESTS),
         Case(Made(2, 1_000_000, 8), forest(10), FORESTS),
+        Case(FEW_ENTRIES, forest(20), job=jobs.empty_columns, note="empty columns"),
     ],
     "tree": [
         Case("weather_aus", tree("gini"), SKLEARN),
@@ -153,6 +155,8 @@ SUITES: dict[str, list[Case]] = {
         Case(Made(2, 200_000, 28), booster(100, None, 6), (*BOOSTERS, "CatBoost")),
         Case(Made(2, 1_000_000, 28), booster(50, 63), job=jobs.scaling, note="scaling"),
         Case(Made(2, 100_000, 20_000, "sparse"), booster(20)),
+        Case(Made(2, 20_000, 2**20, "sparse hashed"), booster(100), LIGHTGBM),
+        Case(FEW_ENTRIES, booster(100), job=jobs.empty_columns, note="empty columns"),
     ],
     "family": [
         Case(Made(2, 100_000, 12), ensemble("adaboost", 30), SKLEARN),

@@ -101,6 +101,22 @@ def scaling(run: Run) -> Figures:
     yield run.library, {"distinct models at 1, 2 and 7 threads": len(distinct)}
 
 
+def empty_columns(run: Run) -> Figures:
+    """The same entries among a hundred times the columns."""
+    warm_up(run)
+    X, path = run.table.X, run.scratch / "model"
+    wide = type(X)((X.data, 100 * X.indices, X.indptr), (X.shape[0], 100 * X.shape[1]))
+
+    def times(table: Table) -> list[float]:
+        learner, fit_seconds, _ = measure(lambda: run.fit(table=table))
+        predict_seconds = seconds(lambda: learner.predict(table.X))
+        save_seconds = seconds(lambda: learner.save(path))
+        return [fit_seconds, predict_seconds, save_seconds, seconds(lambda: learner.load(path))]
+
+    pairs = zip(times(run.table), times(run.table._replace(X=wide)), strict=True)
+    yield run.library, {"slowdown from empty columns": max(b / a for a, b in pairs)}
+
+
 def search(run: Run) -> Figures:
     """A grid search over three leaf sizes, by five-fold cross-validation."""
     X, y = run.table.X, run.table.y

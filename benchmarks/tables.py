@@ -18,7 +18,8 @@ class Made(NamedTuple):
     classes: int  # 0 for regression.
     rows: int
     columns: int
-    # Words of: float64, fortran, missing, zeros, duplicates, sparse, text, levels, noise, polars.
+    # Words of: float64, fortran, missing, zeros, duplicates, text, levels, noise, polars, sparse,
+    # and with that, hashed.
     traits: str = ""
 
     def __str__(self) -> str:
@@ -90,7 +91,10 @@ def _make(made: Made, scale: float) -> Table:
     traits = made.traits.split()
     n_train = max(min(made.rows, max(FEWEST_ROWS, 20 * made.classes)), int(made.rows * scale))
     rows = n_train + max(FEWEST_ROWS, int(min(20_000, 2e7 / made.columns) * min(scale, 1)))
-    if "sparse" in traits:  # Twenty entries a row.
+    if "hashed" in traits:
+        rows = n_train + max(FEWEST_ROWS, n_train // 4)
+        X, signal = _hashed_text(rows, made.columns, rng)
+    elif "sparse" in traits:  # Twenty entries a row.
         shape, density = (rows, made.columns), 20 / made.columns
         X = sparse.random(*shape, density, "csr", np.float32, rng)
         signal = X @ (rng.standard_normal(made.columns) * rng.pareto(2, made.columns))
@@ -122,6 +126,16 @@ def _make(made: Made, scale: float) -> Table:
     if "fortran" in traits:
         train, test = np.asfortranarray(train), np.asfortranarray(test)
     return Table(train, y[:n_train], test, y[n_train:], made.classes, "missing" in traits)
+
+
+def _hashed_text(rows: int, columns: int, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
+    """Counts of forty words a row, drawn by Zipf's law from 200,000, and a score of those words."""
+    chances = 1 / np.arange(1, 200_001)
+    words = rng.choice(len(chances), (rows, 40), p=chances / chances.sum())
+    cells = np.arange(words.size) // 40, rng.integers(columns, size=len(chances))[words].ravel()
+    X = sparse.csr_matrix((np.ones(words.size, np.float32), cells), (rows, columns))
+    score = rng.standard_normal(len(chances))[words].sum(axis=1)
+    return X, score / score.std()
 
 
 def _signal(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:

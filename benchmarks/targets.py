@@ -48,7 +48,8 @@ TIMES = "fit|predict|SHAP, 1 row|SHAP, 10,000 rows|permutation|save|load|command
 TARGETS: dict[str, list[Target]] = {
     "forest": [
         Target("fit", against=("oneDAL",), mean=5, each=3),
-        Target("predict", mean=3),
+        Target("predict", mean=5, each=3),
+        Target("slowdown from empty columns", most=1.5),
         Target("memory", against=("scikit-learn",), each=2),
         Target("size", against=("scikit-learn",), each=5),
     ],
@@ -59,6 +60,8 @@ TARGETS: dict[str, list[Target]] = {
         Target("predict", against=(*BOOSTERS, "daal4py"), mean=4),
         Target("memory", against=BOOSTERS, each=1),
         Target("memory", "sparse", most=1e9),
+        Target("fit", "hashed", ("LightGBM",), each=3),
+        Target("slowdown from empty columns", most=1.5),
         Target("slowdown at ten times the rows", most=12),
         Target("speed-up from a second thread", least=1.7),
         Target("distinct models at 1, 2 and 7 threads", most=1),

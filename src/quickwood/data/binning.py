@@ -28,6 +28,13 @@ class Binning(NamedTuple):
     is_category: Bools
 
 
+class _Marks(NamedTuple):
+    """Some columns' marks, one column's after another."""
+
+    marks: Floats
+    counts: Ints
+
+
 def sample_rows(n_rows: int, count: int = SAMPLE_ROWS) -> Ints:
     """The rows that bins are chosen from: one from each of equal stretches of the table."""
     if n_rows <= count:
@@ -118,24 +125,24 @@ def _mark_columns(
 
 def _number_marks(
     start: Ints, values: Floats, weights: Floats, limits: Ints, mass: Floats
-) -> list[Floats]:
-    """`mass` is scratch, as long as the longest column."""
+) -> _Marks:
+    """The marks of columns of sorted values. `mass` is scratch, as long as the longest column."""
     counts = np.minimum(np.diff(start), limits[: len(start) - 1]) + 1
     marks = np.empty(counts.sum())
     _mark_columns(start, values, weights, limits, mass, marks, counts)
-    return np.split(marks[: counts.sum()].copy(), np.cumsum(counts)[:-1])
+    return _Marks(marks[: counts.sum()].copy(), counts)
 
 
 def _dense_marks(
     matrix: Matrix, rows: Ints | None, weights: Floats, limits: Ints, n_threads: int
-) -> list[Floats]:
+) -> _Marks:
     cells, n_rows = cells_of(matrix), len(weights)
     blocks = column_blocks(n_rows, matrix.shape[1], n_threads)
     is_weighted = bool((weights != 1).any())
     # Made on this thread, so that what it allocates next can reuse the memory.
     scratch = np.empty((min(n_threads, len(blocks)), 2, len(blocks[0]), n_rows))
 
-    def mark_block(number: int, worker: int) -> list[Floats]:
+    def mark_block(number: int, worker: int) -> _Marks:
         block, ordered_weights = blocks[number], np.zeros(0)
         values, mass = scratch[worker, :, : len(block)]
         if rows is None:
@@ -151,10 +158,11 @@ def _dense_marks(
         start = np.arange(len(values) + 1) * n_rows
         return _number_marks(start, values.ravel(), ordered_weights, limits[block.start :], mass[0])
 
-    return [marks for block in run_tasks(mark_block, len(blocks), n_threads) for marks in block]
+    marks, counts = zip(*run_tasks(mark_block, len(blocks), n_threads), strict=True)
+    return _Marks(np.concatenate(marks), np.concatenate(counts))
 
 
-def _sparse_marks(matrix: Matrix, weights: Floats, limits: Ints) -> list[Floats]:
+def _sparse_marks(matrix: Matrix, weights: Floats, limits: Ints) -> _Marks:
     """A column's absent entries stand as one zero with all their weight."""
     matrix = matrix.tocsc()
     counts = np.diff(matrix.indptr)
@@ -189,13 +197,16 @@ def choose_bins(
             matrix, rows = matrix[rows], None
     weights, limits = for_kernel(weights, np.float64), for_kernel(limits, np.int64)
     if is_dense:
-        marks = _dense_marks(
+        marks, counts = _dense_marks(
             matrix, rows, weights, limits, n_threads if matrix.size > 20_000 else 1
         )
     else:
-        marks = _sparse_marks(matrix, weights, limits)
-    for column in np.flatnonzero(n_levels).tolist():
-        codes = matrix[:, [column]] if rows is None else matrix[:, column].take(rows)
-        marks[column] = _commonest_codes(codes, weights, limits[column])
-    start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
-    return Binning(start, np.concatenate(marks), np.asarray(n_levels) > 0)
+        marks, counts = _sparse_marks(matrix, weights, limits)
+    if np.any(n_levels):
+        by_column = np.split(marks, np.cumsum(counts)[:-1])
+        for column in np.flatnonzero(n_levels).tolist():
+            codes = matrix[:, [column]] if rows is None else matrix[:, column].take(rows)
+            by_column[column] = _commonest_codes(codes, weights, limits[column])
+            counts[column] = len(by_column[column])
+        marks = np.concatenate(by_column)
+    return Binning(np.append(0, np.cumsum(counts)), marks, np.asarray(n_levels) > 0)

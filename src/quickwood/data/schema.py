@@ -5,13 +5,14 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args, overload
 
 import numpy as np
 
 from quickwood.data.codes import Codes, wrong_kind
 from quickwood.data.dates import ORDERS
 from quickwood.data.encoders import KIND_WORDS, text_reader, value_encoder
+from quickwood.data.limits import MAX_COLUMNS
 from quickwood.data.spellings import TRIMMED
 from quickwood.data.tables import Table, open_table
 from quickwood.data.values import Kind, Level, Values, float_type
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 FEW_ROWS = 32  # Up to here, reading value by value beats the frame libraries' set-up costs.
 THREADED_ROWS = 10_000
+_MOST_LISTED = 1000  # More unnamed columns of numbers are held, and saved, as their count.
 SPELLINGS = {"number": (".", ","), "date": ORDERS, "category": (TRIMMED,), "ordered": (TRIMMED,)}
 
 
@@ -48,6 +50,25 @@ class Column(NamedTuple):
         return self.kind in ("category", "ordered")
 
 
+@dataclasses.dataclass(frozen=True)
+class NumberedColumns(Sequence[Column]):
+    """Columns of numbers with the default names, each made only when it is asked for."""
+
+    n_columns: int
+
+    def __len__(self) -> int:
+        return self.n_columns
+
+    @overload
+    def __getitem__(self, index: int) -> Column: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Column, ...]: ...
+    def __getitem__(self, index: int | slice) -> Column | tuple[Column, ...]:
+        if isinstance(index, slice):
+            return tuple(self[number] for number in range(self.n_columns)[index])
+        return Column(_default_name(range(self.n_columns)[index]))
+
+
 class Encoded(NamedTuple):
     """A matrix that is already in a schema's codes, which `Schema.encode` passes through."""
 
@@ -58,21 +79,27 @@ class Encoded(NamedTuple):
 class Schema:
     """The user's `columns`. An encoded table has those, and then the columns of the `features`."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     has_names: bool
     features: tuple["ColumnFeature", ...] = dataclasses.field(default=(), kw_only=True)
 
     @classmethod
     def numeric(cls, n_columns: int, names: Sequence[str] | None = None) -> "Schema":
+        if names is None and n_columns > _MOST_LISTED:
+            return cls(NumberedColumns(n_columns), False)
         return cls(tuple(map(Column, names or default_names(n_columns))), names is not None)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        if isinstance(self.columns, NumberedColumns):
+            return tuple(default_names(len(self.columns)))
         return tuple(column.name for column in self.columns)
 
     @property
     def n_levels(self) -> Ints:
         """For each encoded column: the levels of an unordered category, and 0 for any other."""
+        if self.is_numeric:
+            return np.zeros(self.width, np.int32)
         counts = [len(c.levels) if c.kind == "category" else 0 for c in self.columns]
         return np.array(counts + [0] * (self.width - len(counts)), np.int32)
 
@@ -102,7 +129,11 @@ class Schema:
 
     @cached_property
     def is_numeric(self) -> bool:
-        return all(column.kind == "number" for column in self.columns)
+        """Whether a table of numbers is already encoded."""
+        if self.features:
+            return False
+        columns = self.columns
+        return isinstance(columns, NumberedColumns) or all(c.kind == "number" for c in columns)
 
     @cached_property
     def _level_codes(self) -> dict[int, Codes]:
@@ -239,12 +270,18 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """All but the features, which hold arrays: `pack_schema` adds those."""
+        if isinstance(self.columns, NumberedColumns):
+            return {"columns": len(self.columns), "has_names": self.has_names}
         columns = [{**column._asdict(), "levels": list(column.levels)} for column in self.columns]
         return {"columns": columns, "has_names": self.has_names}
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "Schema":
         """The inverse of `to_json`. Raises ValueError, TypeError or KeyError for anything else."""
+        if type(count := given["columns"]) is int:
+            if given["has_names"] or not 0 < count <= MAX_COLUMNS:
+                raise ValueError("The count of columns is not valid")
+            return cls.numeric(count)
         columns = tuple(
             Column(
                 c["name"], c["kind"], tuple(c["levels"]), c.get("spelling", ""), c.get("zone", "")
@@ -263,8 +300,12 @@ class Schema:
         return Schema, (self.columns, self.has_names), {"features": self.features}
 
 
+def _default_name(index: int) -> str:
+    return f"x{index}"
+
+
 def default_names(n_columns: int) -> list[str]:
-    return [f"x{index}" for index in range(n_columns)]
+    return list(map(_default_name, range(n_columns)))
 
 
 def _are_positions(names: Sequence[str]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from quickwood.data.labels import balancing_weights
 from quickwood.data.ranks import rank_table
+from quickwood.data.splittable import splittable_columns
 from quickwood.data.training import TrainingTable
 from quickwood.grow.bags import Bags
 from quickwood.grow.cart.grower import TreeGrower, TreeRules
@@ -21,11 +22,22 @@ _TINY_TREE = 2000  # Rows times the columns searched at a split.
 _BATCH_ROWS = 40_000  # Of all the trees in one task.
 
 
+def _rules_for(kept: Ints, n_columns: int, rules: TreeRules) -> TreeRules:
+    """For the `kept` columns alone. A split draws as many of them as it would have among all."""
+    n_drawn = rules.max_features and -(-rules.max_features * len(kept) // n_columns)
+    monotonic = None if rules.monotonic is None else rules.monotonic[kept]
+    return dataclasses.replace(rules, max_features=n_drawn, monotonic=monotonic)
+
+
 def make_growers(
     table: TrainingTable, rules: TreeRules, count: int, n_threads: int
 ) -> list[TreeGrower]:
-    ranks = rank_table(table.matrix, table.schema.n_levels, n_threads)
-    return [TreeGrower(ranks, table.targets, table.output_sizes, rules) for _ in range(count)]
+    matrix, n_levels = table.matrix, table.schema.n_levels
+    if (kept := splittable_columns(matrix, rules.min_samples_leaf)) is not None:
+        rules = _rules_for(kept, matrix.shape[1], rules)
+        matrix, n_levels = matrix[:, kept], n_levels[kept]
+    ranks = rank_table(matrix, n_levels, n_threads)
+    return [TreeGrower(ranks, table.targets, table.output_sizes, rules, kept) for _ in range(count)]
 
 
 def as_ensemble(

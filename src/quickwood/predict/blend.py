@@ -48,7 +48,7 @@ class Program(NamedTuple):
     width: int  # 1, or that of all the outputs, padded to a multiple of 4.
     output: Int32s
     pair_column: Int64s  # The first plane of a pair has missing values last, the second first.
-    first_pair: Int64s  # Of each column.
+    last_pair: Int32s  # Of each column, counted from 1; 0 if it has none.
     edges: EdgeIndex
     # Each category in use has a bit in some plane, which is set for the rows that hold it.
     category_column: Int64s
@@ -146,10 +146,11 @@ def _compile_program(trees: Trees, n_columns: int, values: Floats, totals: Total
     weights = np.repeat(trees.weight, np.diff(trees.split_start) + 1)
     leaf_values = np.zeros((len(weights) + 1, values.shape[1]))
     np.multiply(weights[:, None], values[trees.leaf_value], out=leaf_values[:-1])
-    first_pair = np.searchsorted(pair_column, np.arange(n_columns + 1))
+    last_pair = np.zeros(n_columns, np.int32)
+    np.maximum.at(last_pair, pair_column, np.arange(1, len(pair_column) + 1))
     return Program(
         steps, trees.split_start, leaf_values, values.shape[1],
-        trees.output, pair_column, first_pair, edges, *categories, totals,
+        trees.output, pair_column, last_pair, edges, *categories, totals,
     )  # fmt: skip
 
 
@@ -164,12 +165,12 @@ def _fill_sparse(program: Program, cells: Cells, start: int, n_rows: int, planes
     for row in range(n_rows):
         for entry in range(cells.row_start[start + row], cells.row_start[start + row + 1]):
             column = cells.columns[entry]
-            for pair in range(program.first_pair[column], program.first_pair[column + 1]):
-                shifted = bin_of(program.edges, pair, stored_value(cells, entry)) ^ 128
-                bins[2 * pair * ROWS + row], bins[(2 * pair + 1) * ROWS + row] = (
-                    shifted,
-                    shifted + 1,
-                )
+            pair = program.last_pair[column] - 1
+            while pair >= 0 and program.pair_column[pair] == column:
+                signed_bin = bin_of(program.edges, pair, stored_value(cells, entry)) ^ 128
+                bins[2 * pair * ROWS + row] = signed_bin
+                bins[(2 * pair + 1) * ROWS + row] = signed_bin + 1
+                pair -= 1
 
 
 @subroutine

@@ -172,8 +172,8 @@ def keyed_nodes(trees: Trees, n_columns: int, label_values: bool) -> tuple[Keyed
     """Also whether there are hash tables. A leaf's label is its row of `values`, or its number."""
     n_codes = np.zeros(2 * n_columns, np.int32)
     _count_codes(trees, n_codes)
-    used = np.flatnonzero(n_codes)
-    n_slots, column_slots = len(used) + 1, np.zeros_like(n_codes)
+    used = np.flatnonzero(n_codes > 0)
+    n_slots, column_slots = len(used) + 1, np.zeros(2 * n_columns, np.int32)
     column_slots[used] = np.arange(1, n_slots)
     columns, codes = np.zeros((2, n_slots + 7), np.int32)
     columns[1:n_slots], codes[1:n_slots], codes[0] = used // 2, n_codes[used] * (used % 2), -1

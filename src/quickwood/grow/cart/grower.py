@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from quickwood.data.ranks import RankTable
+from quickwood.data.splittable import places_among
 from quickwood.grow.cart.allocation import allocate
 from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
 from quickwood.grow.cart.packing import N_COUNTS, label_rows, make_shelf, shelve_tree, shelved_trees
@@ -21,13 +22,19 @@ class TreeGrower:
     """Holds scratch memory, so each thread needs its own.
 
     `targets` is (rows, targets) of numbers, or of class codes if `output_sizes` counts classes.
+    If `table` has only the `kept` columns of a wider one, bags and trees number them as that does.
     """
 
     def __init__(
-        self, table: RankTable, targets: Array, output_sizes: tuple[int, ...], rules: TreeRules
+        self,
+        table: RankTable,
+        targets: Array,
+        output_sizes: tuple[int, ...],
+        rules: TreeRules,
+        kept: Ints | None = None,
     ) -> None:
         targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
-        self._rules = rules
+        self._rules, self._kept = rules, kept
         self._work = allocate(table, targets, output_sizes, rules)
         self._all_columns = self._work.columns.copy()
         self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
@@ -37,6 +44,8 @@ class TreeGrower:
         self._is_cancelled = True
 
     def _grow_nodes(self, weights: Floats, seed: int, columns: Ints | None) -> None:
+        if columns is not None and self._kept is not None:
+            columns = places_among(self._kept, columns)
         work, order = self._work, self._all_columns if columns is None else columns
         if len(order) != len(work.columns):
             work = self._work = work._replace(columns=np.empty(len(order), np.int32))
@@ -76,7 +85,10 @@ class TreeGrower:
                 room = shelf.needed * (n_to_come + n_to_come // 4)
                 shelf = make_shelf(self._work, room, self._rules)
         self._shelf = self._no_shelf._replace(needed=shelf.needed, leaf_node=shelf.leaf_node)
-        return [*parts, shelved_trees(shelf)]
+        parts.append(shelved_trees(shelf))
+        if self._kept is None:
+            return parts
+        return [part._replace(column=self._kept[part.column]) for part in parts]
 
     def grow(self, weights: Floats, seed: int) -> Trees:
         """One tree on the rows that have weight."""
