@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from quickwood.backends.recency import find_clocks, recent_weights, span_edges
 from quickwood.data.binning import sample_rows
 from quickwood.features.lookup_choice import FOLDS
 from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
@@ -25,6 +26,7 @@ from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 from quickwood.selection.backend import HeldOut, Learner, TrainingSet
 from quickwood.selection.config import Config
+from quickwood.selection.drift import Clock
 from quickwood.selection.splits import Splitter
 
 
@@ -124,6 +126,20 @@ class LocalBackend:
             self.n_cores,
         )
 
+    @property
+    def clock(self) -> Clock | None:
+        order, direction = self.splitter.order, self.given_rules.direction
+        if order is None or order.column is None or (len(direction) and direction[order.column]):
+            return None
+        times = order.times[np.isfinite(order.times)]
+        return Clock(order.column, times.min(), times.max()) if len(times) else None
+
+    @cached_property
+    def clocks(self) -> list[int]:
+        if not self.is_ordered:
+            return []
+        return find_clocks(self.parts[0].matrix, self.n_levels, self.splitter.progress())
+
     def rules(self, config: Config) -> Rules:
         return config.rules(self.given_rules, self.n_rows, self.objective.gradient_unit(self.unit))
 
@@ -188,6 +204,10 @@ class _LocalSet:
     ) -> None:  # fmt: skip
         self._backend, self._is_held_out, self.share_seen = backend, is_held_out, share_seen
         problem, earlier = backend.problem, backend.earlier
+        self._is_trained = (
+            np.ones(backend.n_rows, bool) if is_held_out is None else ~is_held_out[: backend.n_rows]
+        )
+        self._share_of_table = share_seen / self._is_trained.mean()
         self.held_out = None
         if is_held_out is not None:
             self.held_out = HeldOut(problem.targets[is_held_out], problem.weights[is_held_out])
@@ -208,15 +228,23 @@ class _LocalSet:
         kinds = [kind for kind in KINDS if any(getattr(config, kind) for config in configs)]
         if not kinds or not isinstance(backend.parts[0].matrix, np.ndarray):
             return Extension()
-        rows = np.arange(backend.n_rows)
-        if self._is_held_out is not None:
-            rows = np.flatnonzero(~self._is_held_out)
+        rows = np.flatnonzero(self._is_trained)
 
         def folds() -> Ints:
             return backend.splitter.take(rows).fold_numbers(FOLDS, backend.seed + 1)
 
         rules, scores = backend.rules(configs[0]), self._first_scores()
-        return derive(backend.problem, rules, kinds, rows, folds, scores, backend.seed, deadline)
+        return derive(
+            backend.problem,
+            rules,
+            kinds,
+            rows,
+            folds,
+            scores,
+            backend.seed,
+            deadline,
+            backend.clocks,
+        )
 
     def _first_scores(self) -> Floats:
         """Each row's score before the first new tree, as (outputs, rows)."""
@@ -250,17 +278,35 @@ class _LocalSet:
 
         return score
 
-    def columns_under(self, config: Config) -> list[int]:
+    def makes_a_difference(self, config: Config, changed: Config) -> bool:
+        idle = ["time_spans"] * (not self._backend.clocks)
+        if self._columns_under(config) == self._columns_under(changed):
+            idle += KINDS
+        return config != changed.replace(**{name: getattr(config, name) for name in idle})
+
+    def _columns_under(self, config: Config) -> list[int]:
         columns = enumerate(self._extension.columns)
         return [number for number, column in columns if getattr(config, column.setting)]
 
     def start(self, config: Config, seed: int, n_threads: int) -> Learner:
-        backend, problem, numbers = self._backend, self._backend.problem, self.columns_under(config)
-        features = problem.features(self._extension.only(numbers))
+        backend, problem, numbers = (
+            self._backend,
+            self._backend.problem,
+            self._columns_under(config),
+        )
+        extension, weights = self._extension.only(numbers), None
+        if config.time_spans is not None:
+            matrix, rows = backend.parts[0].matrix, self._is_trained
+            coarse = [(c, span_edges(matrix[rows, c], config.time_spans)) for c in backend.clocks]
+            extension = extension._replace(coarse=tuple(coarse))
+        if config.half_life is not None:
+            progress = backend.splitter.progress() * self._share_of_table
+            weights = problem.weights * recent_weights(progress, self._is_trained, config.half_life)
+        features = problem.features(extension)
         kind = backend.on_gpu or (SharedBooster if config.shared_trees else ThreadBooster)
         booster = problem.booster(
             kind, features, backend.rules(config), config.subsample, self._is_held_out,
-            self._first_scores(), n_threads,
+            self._first_scores(), n_threads, weights,
         )  # fmt: skip
         if isinstance(booster, SharedBooster) and self._n_done:
             booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self._n_done)])

@@ -64,7 +64,11 @@ def _merged_copies(part: Part, splitter: Splitter) -> tuple[Part, Splitter]:
     if splitter.copies is None:
         return part, splitter
     rows = np.flatnonzero(splitter.copies == np.arange(len(part.targets)))
-    if len(rows) > (1 - _MERGED_SHARE) * len(part.targets):
+    n_copies = np.sort(np.bincount(splitter.copies)[rows] - 1)
+    n_copies = n_copies[n_copies > 0]
+    # Where a few common rows have most of the copies, their huge weights would slow every round.
+    is_uneven = 2 * n_copies[len(n_copies) - len(n_copies) // 100 :].sum() > n_copies.sum()
+    if is_uneven or n_copies.sum() < _MERGED_SHARE * len(part.targets):
         return part, splitter
     weights = np.bincount(splitter.copies, part.weights)[rows] * len(rows) / len(part.targets)
     merged = dataclasses.replace(splitter.take(rows), copies=None)

@@ -44,10 +44,11 @@ def _plain_average(
     """Targets that make the final estimator an average of the members, which keeps the total.
 
     No member predicts a huge target once it is held out, so such rows would decide the members'
-    weights by chance.
+    weights by chance. Instead a member counts for less the further it is from the total.
     """
-    fitted = np.mean([member.predict(X) for member in members], axis=0)
-    return np.mean(held_out, axis=0) + np.average(y - fitted, weights=weights)
+    shortfalls = np.array([np.average(y - one.predict(X), weights=weights) for one in members])
+    shares = 1 / ((shortfalls / np.average(np.abs(y), weights=weights)) ** 2 + 0.01**2)
+    return np.average(held_out, 0, shares) + np.average(shortfalls, weights=shares)
 
 
 def _final_has(method: str) -> Any:

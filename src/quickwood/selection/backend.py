@@ -9,6 +9,7 @@ from quickwood.model.trees import Trees
 from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Floats
 from quickwood.selection.config import Config
+from quickwood.selection.drift import Clock
 
 
 class Learner(NamedTuple):
@@ -36,8 +37,8 @@ class TrainingSet(Protocol):
     def held_out(self) -> HeldOut | None:
         """None if there are no such rows, or if no one process has their scores."""
 
-    def columns_under(self, config: Config) -> list[int]:
-        """The numbers of the derived columns that a model with these settings gets."""
+    def makes_a_difference(self, config: Config, changed: Config) -> bool:
+        """False if the change is only to columns that these rows do not have."""
 
     def start(self, config: Config, seed: int, n_threads: int) -> Learner: ...
 
@@ -61,6 +62,10 @@ class Backend(Protocol):
     @property
     def is_ordered(self) -> bool:
         """Whether it is validated on later rows."""
+
+    @property
+    def clock(self) -> Clock | None:
+        """The column that puts the rows in time order, if a tree may freely split on it."""
 
     @property
     def n_threads(self) -> int:

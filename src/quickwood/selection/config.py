@@ -21,6 +21,8 @@ _FEWEST_SAMPLED_ROWS = 30
 _FEWEST_SUMMED_ROWS = 500
 _NOISY_PATH = 10.0  # Rounds times rate. Labels that are learned sooner are mostly noise.
 _FORWARD_FOLDS, _FORWARD_SHARE = 3, 0.15
+_TIME_SPANS = 12  # The future gets the level of the last span, not of the last few rows.
+_HALF_LIFE = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Config:
     category_means: bool = False
     category_pairs: bool = False
     number_pairs: bool = False
+
+    # For rows in time order.
+    time_spans: int | None = None  # That splits on the time can tell apart; None is no limit.
+    half_life: float | None = None  # Of a row's weight, as a share of the table's rows.
 
     early_stopping: bool = False
     validation_fraction: float = 0.1  # Held out by each fold. From 1 up, a count of rows.
@@ -118,6 +124,8 @@ class Request:
             most_folds = int(0.7 / (share / n_rows if share >= 1 else share))
             n_folds = int(np.clip(most_folds, 1, _FORWARD_FOLDS))
             config = config.replace(n_folds=n_folds, validation_fraction=share)
+            if self.is_tuned and config.early_stopping:
+                config = config.replace(time_spans=_TIME_SPANS)
         elif "validation_fraction" in given:
             config = config.replace(n_folds=1)
 
@@ -131,7 +139,8 @@ class Request:
         return config.replace(
             shared_trees=bool(shares_trees),
             derived_columns=derives,
-            category_means=derives,
+            # A category's mean mixes its own effect with that of the time when it was common.
+            category_means=derives and not (is_ordered and has_trials),
             category_pairs=derives and not has_trials,
             has_trials=has_trials,
             refit=refits,
@@ -153,6 +162,14 @@ class Request:
         patience = self.given.get("n_iter_no_change", int(np.clip(2 / rate, 10, 200)))
         return config.replace(n_estimators=n_rounds, n_iter_no_change=patience)
 
+    def time_changes(self, config: Config) -> list[Change]:
+        """Ways to cope with trend and drift, to try in turn on rows in time order."""
+        if config.time_spans is None or not config.has_trials:
+            return []
+        changes: list[Change] = [{"time_spans": 1}, {"time_spans": None}, {"half_life": _HALF_LIFE}]
+        # Parts of a date stand in for each other in the past, but not in the future.
+        return [{"max_features": 1.0}] * ("max_features" not in self.given) + changes
+
     def cautious_change(self, config: Config, best_round: int) -> Change:
         """Weaker and more varied trees, if the labels have proved noisy."""
         if best_round * config.learning_rate > _NOISY_PATH or not config.max_leaf_nodes:
@@ -168,7 +185,10 @@ class Request:
 
 def column_changes(config: Config, n_rows: int) -> list[Change]:
     """Changes to the kinds of derived column, to try in turn."""
-    changes: list[Change] = [{"category_pairs": True}, {"category_means": False}]
+    changes: list[Change] = [
+        {"category_pairs": True},
+        {"category_means": not config.category_means},
+    ]
     if n_rows >= _FEWEST_SUMMED_ROWS:
         changes.append({"number_pairs": True})
     return changes if config.derived_columns and config.has_trials else []

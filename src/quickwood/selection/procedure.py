@@ -13,6 +13,7 @@ from quickwood.runtime.arrays import Floats
 from quickwood.runtime.progress import progress_bar
 from quickwood.selection.backend import Backend
 from quickwood.selection.config import Config, Request
+from quickwood.selection.drift import expected_drift, with_drift
 from quickwood.selection.trials import Search
 
 _SEARCH_SHARE = 0.45  # Of `max_time`, where a last model follows.
@@ -43,7 +44,12 @@ def _in_step(parts: list[Trees]) -> Trees:
 
 
 def _on_all_rows(
-    backend: Backend, members: list[Config], seed: int, deadline: float, verbose: int
+    backend: Backend,
+    members: list[Config],
+    shares: list[float],
+    seed: int,
+    deadline: float,
+    verbose: int,
 ) -> Ensemble:
     rows, parts = backend.all_rows(members, deadline), []
     for number, config in enumerate(members):
@@ -52,7 +58,7 @@ def _on_all_rows(
             n_rounds = boost(
                 [learner.run], Stopping(config.n_estimators, deadline=deadline), 1, advance
             )
-        parts.append(learner.trees(n_rounds, 1 / len(members)))
+        parts.append(learner.trees(n_rounds, shares[number]))
         del learner  # Before the next one takes its memory.
     return rows.ensemble(_in_step(parts))
 
@@ -67,6 +73,7 @@ def fit_booster(
     """Grow up to `config.n_estimators` rounds. `started` is when the fit began, for `max_time`."""
     seconds, objective = request.max_time or math.inf, backend.objective
     members, history, ensemble, shift = [config], (np.zeros(0), np.zeros(0)), None, 0.0
+    shares, drift = [1.0], 0.0
     if config.early_stopping:
         deadline = started + seconds * (_SEARCH_SHARE if config.refit else 1)
         stopping = Stopping(
@@ -77,19 +84,29 @@ def fit_booster(
         members, ensemble = [best.config], best.ensemble
         history = best.train_scores, best.validation_scores
         if ensemble is not None:
-            trials = [best]
+            trials = [best._replace(share=1.0)]
         else:
             if request.max_time:  # A longer last fit could be cut off halfway.
-                trials = [best._replace(config=best.config.replace(slows_down=False))]
+                trials = [best._replace(config=best.config.replace(slows_down=False), share=1.0)]
             seen = float(np.mean([fold.share_seen for fold in search.folds]))
             members = [one.config.for_refit(one.n_rounds, seen, len(trials)) for one in trials]
-        if raw := [one.held_out_raw for one in trials if one.held_out_raw is not None]:
-            shift = objective.correction(*search.held_out(), np.mean(raw, axis=0)) * backend.unit
+        shares = [one.share for one in trials]
+        if best.held_out_raw is not None:
+            raw = np.average([one.raw() for one in trials], axis=0, weights=shares)
+            shift = objective.correction(*search.held_out, raw) * backend.unit
+            if backend.clock and objective.predicts_mean and config.refit:
+                drift = expected_drift(search.biases(raw)) * backend.unit
         del search  # Its folds hold binned copies of the table.
-    ensemble = ensemble or _on_all_rows(backend, members, seed, started + seconds, request.verbose)
+    ensemble = ensemble or _on_all_rows(
+        backend, members, shares, seed, started + seconds, request.verbose
+    )
     # Least squares on all rows keeps the total by itself. A log link or sampled rows lose some.
     if objective.predicts_mean and (request.is_tuned or objective.link != "identity"):
         shift = backend.shortfall(ensemble)
         if objective.link != "identity":  # So that the order of a back end's sums does not show.
             shift = round(shift * 2**20) / 2**20
+    if drift and backend.clock:
+        share = config.validation_fraction
+        horizon = share / backend.n_rows if share >= 1 else share
+        ensemble = with_drift(ensemble, backend.clock, horizon, drift)
     return BoosterFit(shifted(ensemble, shift), shift, members, *history)

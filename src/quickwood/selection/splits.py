@@ -68,7 +68,7 @@ class Splitter:
         share of the rows and the last is short.
         """
         if self.order is not None:
-            return (self._progress() * n_folds).astype(np.int64)
+            return (self.progress() * n_folds).astype(np.int64)
         rng = np.random.default_rng(seed)
         if self.groups is not None:
             groups = rng.permutation(self.groups.max() + 1)[self._of_firsts(self.groups)]
@@ -96,7 +96,7 @@ class Splitter:
             numbers = self.fold_numbers(n_folds if share is None else 1 / share, seed)
             sides = [(numbers != fold, numbers == fold) for fold in range(n_folds)]
         else:
-            progress, share = self._progress(), share or 1 / (n_folds + 1)
+            progress, share = self.progress(), share or 1 / (n_folds + 1)
             # Each span starts at a moment that some row has, however coarse the times are.
             moments = np.unique(progress)[1 if progress.any() else 0 :]
             wanted = 1 - share * np.arange(n_folds, 0, -1)
@@ -111,7 +111,7 @@ class Splitter:
     def _of_firsts(self, values: Array) -> Array:
         return values if self.copies is None else values[self.copies]
 
-    def _progress(self) -> Array:
+    def progress(self) -> Array:
         """For each row, the share of the rows that are earlier."""
         assert self.order is not None
         times = self._of_firsts(self.order.times)

@@ -51,8 +51,8 @@ class _ClusterSet:
         values, weights = joined(targets)
         self._base_score = backend.objective.best_constant(values / backend.unit, weights, None)
 
-    def columns_under(self, config: Config) -> list[int]:
-        return []
+    def makes_a_difference(self, config: Config, changed: Config) -> bool:
+        return config != changed
 
     def start(self, config: Config, seed: int, n_threads: int) -> Learner:
         backend, n_outputs = self._backend, self._backend.objective.n_outputs
@@ -77,7 +77,7 @@ class _ClusterSet:
 class ClusterBackend:
     """A `Backend`. `tables` are the training rows and, if the user gave them, validation rows."""
 
-    is_ordered, n_threads = False, 1
+    is_ordered, n_threads, clock = False, 1, None
 
     def __init__(
         self, model: Any, tables: list[tuple[Partitions, Reader]], wanted: Wanted, seed: int

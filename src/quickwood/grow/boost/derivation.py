@@ -1,7 +1,7 @@
 """Decides which derived columns a table can have. Held-out rows feed none, nor the choice."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -82,11 +82,12 @@ def _scout(
 
 def derive(
     problem: Problem, rules: Rules, kinds: list[str], rows: Ints, folds_of: Callable[[], Ints],
-    scores: Floats, seed: int, deadline: float,
+    scores: Floats, seed: int, deadline: float, clocks: Collection[int] = (),
 ) -> Extension:  # fmt: skip
     """Of these `KINDS`, from the training `rows` of a dense table.
 
     `folds_of` gives each of those rows a fold. `scores` are those before the first tree.
+    No sum has one of the `clocks`, as it would follow the time without limit.
     """
     matrix, extension = problem.parts[0], Extension()
     allows = functools.partial(may_pair, rules)
@@ -96,6 +97,7 @@ def derive(
         )
     # A constrained column must not take the place of one that can be summed.
     numbers = [c for c in np.flatnonzero(problem.n_levels == 0).tolist() if allows(c)]
+    numbers = [column for column in numbers if column not in clocks]
     if "number_pairs" not in kinds or len(numbers) < 2:
         return extension
     rows = rows[sample_rows(len(rows), _SCOUT_ROWS)]

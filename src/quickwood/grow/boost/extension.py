@@ -1,6 +1,5 @@
 """Derived columns as a booster learns from them, which differs from what a new row gets."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,8 @@ class Extension(NamedTuple):
     # The first columns' values for each training row; NaN where a row looks its value up.
     own: tuple[Floats, ...] = ()
     hidden: tuple[int, ...] = ()  # Columns of the table that no split may use.
-
-    def hiding(self, columns: Sequence[int]) -> "Extension":
-        """With these hidden too. A derived column that is made from one still shows it."""
-        return self._replace(hidden=(*self.hidden, *columns))
+    # Columns of the table with bin edges of their own. With no edges, no split can use one.
+    coarse: tuple[tuple[int, Floats], ...] = ()
 
     def only(self, numbers: list[int]) -> "Extension":
         """Some of the derived columns. The hidden ones come back if no means stand in for them."""

@@ -71,6 +71,8 @@ class Problem:
         marks = [own for bins in both for own in np.split(bins.marks, bins.start[1:-1])]
         for column in extension.hidden:
             marks[column] = np.zeros(1)
+        for column, edges in extension.coarse:
+            marks[column] = np.append(edges, np.inf)
         start = np.cumsum([0, *map(len, marks)], dtype=np.int64)
         return Binning(
             start, np.concatenate(marks), np.concatenate([bins.is_category for bins in both])
@@ -81,7 +83,7 @@ class Problem:
         return Features(self._own_bins, bin_table(self._own_bins, self.parts, self.n_threads), ())
 
     def features(self, extension: Extension) -> Features:
-        if not (extension.columns or extension.hidden):
+        if not (extension.columns or extension.hidden or extension.coarse):
             return self._own_features
         parts = [Extended(self.parts[0], extension)]
         parts += [Extended(part, extension._replace(own=())) for part in self.parts[1:]]
@@ -90,11 +92,12 @@ class Problem:
 
     def booster(
         self, kind: MakeBooster, features: Features, rules: Rules, subsample: float,
-        held_out: Array | None, scores: Floats, n_threads: int,
+        held_out: Array | None, scores: Floats, n_threads: int, weights: Floats | None = None,
     ) -> Booster:  # fmt: skip
-        """`scores` is (outputs, rows), and becomes the booster's."""
+        """`scores` is (outputs, rows), and becomes the booster's. `weights` replace the table's."""
+        weights = self.weights if weights is None else weights
         loss_rows = make_loss_rows(
-            self.objective, self.targets, self.weights, held_out, scores, subsample
+            self.objective, self.targets, weights, held_out, scores, subsample
         )
         rules = _rules_with(rules, features.derived, len(self.n_levels))
         return kind(features.table, self.objective, loss_rows, rules, n_threads)

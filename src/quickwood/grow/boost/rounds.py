@@ -24,7 +24,7 @@ class Run:
     notes: list[Notes] = dataclasses.field(default_factory=list)
     train_scores: list[float] = dataclasses.field(default_factory=list)
     validation_scores: list[float] = dataclasses.field(default_factory=list)
-    # If given, it keeps the held-out rows' raw scores, by round, until a better round comes.
+    # If given, it keeps the held-out rows' raw scores before the first round and at the best.
     keep_scores: Callable[[], Callable[[], Floats]] | None = None
     kept_scores: dict[int, Callable[[], Floats]] = dataclasses.field(default_factory=dict)
 
@@ -36,13 +36,13 @@ class Run:
         if self.score is not None:
             self.train_scores.append(self.score(self.booster, False))
             self.validation_scores.append(self.score(self.booster, True))
+        if self.keep_scores is not None:
+            self.kept_scores[self.n_rounds] = self.keep_scores()
 
     def grow_to(self, n_rounds: int) -> None:
         for number in range(self.first_round + self.n_rounds, self.first_round + n_rounds):
             self.notes += self.booster.add_round(tree_keys(self.seed, number, self.n_outputs))
             self.measure()
-            if self.keep_scores is not None:
-                self.kept_scores[self.n_rounds] = self.keep_scores()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,5 +88,5 @@ def boost(
                         del run.train_scores[done + 1 :], run.validation_scores[done + 1 :]
                     return best
             for run in runs:
-                run.kept_scores = {best: run.kept_scores[best]} if run.kept_scores else {}
+                run.kept_scores = {k: v for k, v in run.kept_scores.items() if k in (0, best)}
     return best
