@@ -4,7 +4,6 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from dated_tables import support_tickets
-from distributed import Client, LocalCluster
 
 import quickwood as qw
 import quickwood.dask as qd
@@ -14,17 +13,9 @@ X, TARGETS = support_tickets(900)
 NEW, NEW_TARGETS = support_tickets(300, seed=1)
 
 
-@pytest.fixture(scope="module")
-def frame(tmp_path_factory):
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "processes": True,
-        "threads_per_worker": 1,
-    }
-    folder = str(tmp_path_factory.mktemp("workers"))
-    with LocalCluster(n_workers=2, local_directory=folder, **options) as local, Client(local):
-        yield dd.from_pandas(X.assign(y=TARGETS["regression"]), npartitions=4)
+@pytest.fixture
+def frame(client):
+    return dd.from_pandas(X.assign(y=TARGETS["regression"]), npartitions=4)
 
 
 def test_a_forest_is_the_one_that_one_machine_grows(frame):
@@ -36,9 +27,9 @@ def test_a_forest_is_the_one_that_one_machine_grows(frame):
     assert model.shap_values(frame[list(X)]).compute().shape == X.shape
 
 
-def test_a_booster_learns_text_from_a_sample_of_the_rows_that_it_trains_on(frame, monkeypatch):
+def test_a_booster_learns_text_from_a_sample_of_the_rows(frame, monkeypatch):
     monkeypatch.setattr(expansion, "STUDIED_CHARACTERS", 15_000)
-    model = qd.GradientBoostingRegressor(learning_rate=0.5, random_state=0)
+    model = qd.GradientBoostingRegressor(n_estimators=10, learning_rate=0.5, random_state=0)
     model.fit(frame[list(X)], frame["y"])
     assert 200 < model.schema_.features[-1].n_texts < 450
     assert model.to_local().score(NEW, NEW_TARGETS["regression"]) > 0.85

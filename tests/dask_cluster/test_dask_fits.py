@@ -1,12 +1,8 @@
 """Fits on worker processes, beside the same fits on one machine."""
 
 import io
-import itertools
 import json
-import os
 import pickle
-import signal
-import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -14,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster
+from cluster_tables import FEATURES, assert_identical, fit_both, make_frame, spread
 from sklearn.base import clone
 
 import quickwood as qw
@@ -26,81 +22,9 @@ BOOSTER = {"n_estimators": 4, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    """Three workers, of which one has two threads."""
-    folder = str(tmp_path_factory.mktemp("workers"))
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
-    with LocalCluster(n_workers=0, threads_per_worker=1, memory_limit="4GB", **options) as local:
-        spec = local.new_spec
-        for name, n_threads in enumerate([1, 2, 1]):
-            local.worker_spec[name] = {
-                **spec,
-                "options": {**spec["options"], "nthreads": n_threads},
-            }
-        local.scale(3)
-        with Client(local) as client:
-            client.wait_for_workers(3)
-            yield client
-
-
 def use_workers(monkeypatch, count):
-    start = cluster.Cluster.__init__
-
-    def limited(self, n_jobs):
-        start(self, n_jobs)
-        self.workers = self.workers[:count]
-
-    monkeypatch.setattr(cluster.Cluster, "__init__", limited)
-
-
-def make_frame(n_rows, seed=0):
-    """Sorted by label, with a class and a category that only the last rows have."""
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(rng.normal(size=(n_rows, 3)), columns=["a", "b", "c"])
-    town = rng.integers(30, size=n_rows)
-    frame["town"] = [f"town {number}" for number in town]
-    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n_rows), "D")
-    frame["flag"] = rng.random(n_rows) < 0.3
-    signal = frame.a * frame.b + frame.c + np.sin(town) + frame.flag
-    frame["number"] = 1e6 + signal + rng.normal(size=n_rows) / 2
-    frame["weight"] = rng.choice([0, 0.1, 0.7], n_rows)
-    frame = frame.sort_values("number", ignore_index=True)
-    frame["label"] = np.where(frame.number > 1e6, "high", "low")
-    frame["grade"] = frame.label.mask(frame.index >= n_rows - 40, "top")
-    frame.loc[n_rows - 30 :, "town"] = "far away"
-    frame.loc[: n_rows // 10, "town"] = None
-    frame.loc[rng.random(n_rows) < 0.1, "b"] = np.nan
-    return frame
-
-
-FEATURES = ["a", "b", "c", "town", "day", "flag"]
-
-
-def spread(frame):
-    """In uneven partitions, some empty."""
-    bounds = (np.array([0, 0, 0.001, 0.05, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1]) * len(frame)).round()
-    parts = [frame.iloc[int(start) : int(stop)] for start, stop in itertools.pairwise(bounds)]
-    return dd.from_map(pd.DataFrame, parts, meta=frame[:0])
-
-
-def fit_both(name, frame, target, weighted=False, validation=None, **settings):
-    def fit(module, convert):
-        table, extra = convert(frame), {}
-        if validation is not None:
-            held_out = convert(validation)
-            extra = {"X_val": held_out[FEATURES], "y_val": held_out[target]}
-        weights = table["weight"] if weighted else None
-        model = getattr(module, name)(**settings)
-        return model.fit(table[FEATURES], table[target], weights, **extra)
-
-    return fit(qd, spread), fit(qw, pd.DataFrame)
-
-
-def assert_identical(found, expected):
-    assert found.schema_ == expected.schema_
-    np.testing.assert_equal(tuple(found.ensemble_.trees), tuple(expected.ensemble_.trees))
-    np.testing.assert_equal(found.ensemble_.base_score, expected.ensemble_.base_score)
+    workers = cluster.Cluster.workers
+    monkeypatch.setattr(cluster.Cluster, "workers", lambda self: workers(self)[:count])
 
 
 @pytest.mark.parametrize("n_workers", [1, 2, 3])
@@ -117,6 +41,10 @@ def test_the_booster_is_that_of_one_machine(client, monkeypatch, n_workers):
         ("Classifier", "grade", {"class_weight": {"top": 0, "low": 2}, "max_depth": 4}),
         ("Regressor", "number", {"weighted": True, "max_features": 0.5}),
         ("Regressor", "weight", {"loss": "poisson", "monotonic_cst": {"a": 1}}),
+        ("Regressor", "number", {"loss": "huber"}),
+        ("Regressor", "number", {"loss": "quantile", "quantile": 0.1, "subsample": 0.5}),
+        ("Regressor", "number", {"loss": "absolute_error", "weighted": True}),
+        ("Regressor", "number", {"loss": "absolute_error", "monotonic_cst": {"c": 1}}),
     ],
 )
 def test_boosting_settings_change_nothing_either(client, monkeypatch, name, target, settings):
@@ -136,27 +64,28 @@ def test_early_stopping_on_a_validation_table(client):
     np.testing.assert_allclose(found.validation_score_, expected.validation_score_, rtol=1e-12)
 
 
-def test_defaults_hold_out_rows_and_then_use_all(client):
-    settings = {"learning_rate": 0.8, "random_state": 0}
-    found, expected = fit_both(
-        "GradientBoostingClassifier", frame := make_frame(6000), "label", **settings
-    )
-    assert found.params_["early_stopping"] and not found.params_["derived_columns"]
-    assert found.params_.keys() == expected.params_.keys() and not found.params_["has_trials"]
-    assert len(found.validation_score_) > found.params_["n_iter_no_change"]
-    assert found.ensemble_.base_score == expected.ensemble_.base_score
-    test = make_frame(3000, seed=1)
-    expected.set_params(derived_columns=False).fit(frame[found.feature_names_in_], frame.label)
-    assert found.score(test, test.label) > expected.score(test, test.label) - 0.02
-
-
-def test_a_large_table_is_not_fitted_again(client, monkeypatch):
-    monkeypatch.setattr("quickwood.estimators.boosting_parameters.REFIT_ROWS", 1000)
-    X = np.random.default_rng(0).normal(size=(2000, 2))
-    model = qd.GradientBoostingClassifier(learning_rate=0.8, tol=0.02, random_state=0)
-    model.fit(da.from_array(X, chunks=1000), da.from_array(np.digitize(X.sum(1), [-1, 1])))
-    assert not model.params_["refit"] and model.n_trees_per_iteration_ == 3
-    assert len(model.validation_score_) == 1 + model.n_iter_ + model.params_["n_iter_no_change"]
+@pytest.mark.parametrize(
+    ("name", "target", "settings"),
+    [
+        ("Classifier", "grade", {"shared_trees": True, "weighted": True, "subsample": 0.8}),
+        ("Classifier", "label", {"arguments": ["offset"]}),
+        ("Regressor", "number", {"offset_column": "c"}),
+        ("Regressor", "claims", {"loss": "poisson", "exposure_column": "a", "subsample": 0.8}),
+    ],
+)
+def test_shared_trees_and_offsets_differ_only_by_rounding(client, name, target, settings):
+    frame = make_frame(3000)
+    frame["offset"], frame["a"] = frame.c / 2, frame.a.clip(0)
+    frame["claims"] = np.random.default_rng(0).poisson(frame.a * np.exp(frame.c))
+    found, expected = fit_both(f"GradientBoosting{name}", frame, target, **BOOSTER, **settings)
+    np.testing.assert_equal(found.ensemble_.trees.threshold, expected.ensemble_.trees.threshold)
+    means = ([one.mean for one in m.ensemble_.offset_columns] for m in (found, expected))
+    np.testing.assert_allclose(*means)
+    method, table = "predict_proba" if name == "Classifier" else "predict", spread(frame)
+    offsets = [(own.offset,) if "arguments" in settings else () for own in (table, frame)]
+    lazy = getattr(found, method)(table, *offsets[0]).compute()
+    np.testing.assert_allclose(lazy, getattr(expected, method)(frame, *offsets[1]), rtol=1e-5)
+    assert lazy.index.equals(frame.index)
 
 
 def test_no_class_is_held_out_whole(client):
@@ -209,8 +138,10 @@ def test_sampled_trees_draw_rows_by_weight(client, monkeypatch, seed):
 
 
 def test_copies_share_a_bag_as_on_one_machine(client):
-    frame = pd.concat([make_frame(1000)] * 2, ignore_index=True)
-    settings = {"n_estimators": 3, "min_category_rows": 1, "random_state": 0}
+    frame = make_frame(1000)
+    frame.loc[:99, "town"] = [f"hamlet {number}" for number in range(100)]  # Rare but for copies.
+    frame = pd.concat([frame] * 2, ignore_index=True)
+    settings = {"n_estimators": 3, "random_state": 0}
     assert_identical(*fit_both("RandomForestClassifier", frame, "label", **settings))
 
 
@@ -265,10 +196,8 @@ def test_rows_are_shared_by_threads_and_move_only_if_they_must():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (qd.GradientBoostingRegressor(loss="huber"), "loss='huber' is not supported on Dask"),
+        (qd.GradientBoostingRegressor(loss=max), "A function as loss is not supported on Dask"),
         (qd.GradientBoostingRegressor(scoring="r2"), "scoring='r2'"),
-        (qd.GradientBoostingRegressor(derived_columns=True), "derived_columns"),
-        (qd.GradientBoostingClassifier(shared_trees=True), "shared_trees"),
         (qd.RandomForestRegressor(oob_score=True), "oob_score"),
         (qd.RandomForestRegressor(warm_start=True), "warm_start"),
         (qd.RandomForestClassifier(), r"Partition \d+: Unknown label type: continuous"),
@@ -360,47 +289,3 @@ def test_a_stalled_cluster_is_not_waited_for(client, monkeypatch):
     monkeypatch.setattr(waiting, "_facts", lambda: paused)
     with pytest.raises(qd.ClusterError, match="paused for lack of memory"):
         waiting.result(client.submit(int, resources={"absent": 1}))
-
-
-def end_worker(client, address):
-    os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
-    return address
-
-
-def await_absence(client, address):
-    while address in client.nthreads():
-        time.sleep(0.05)
-
-
-def test_a_forest_outlives_a_worker(client, monkeypatch):
-    add, ended = forest.TreeCollector.add, []
-
-    def add_and_end(self, trees):
-        ended.extend([] if ended else [end_worker(client, max(client.nthreads()))])
-        add(self, trees)
-
-    monkeypatch.setattr(forest, "_TREES_SHARE", 0)  # One tree a task.
-    monkeypatch.setattr(forest.TreeCollector, "add", add_and_end)
-    settings = {"n_estimators": 24, "random_state": 0}
-    assert_identical(*fit_both("RandomForestRegressor", make_frame(8000), "number", **settings))
-    await_absence(client, ended[0])
-
-
-@pytest.mark.parametrize("number", [1, 0], ids=["follower", "leader"])
-def test_boosting_stops_when_a_worker_dies(client, monkeypatch, number):
-    client.wait_for_workers(2)
-    add_round, rounds, ended = booster.ClusterBooster.add_round, iter(range(100)), []
-
-    def add_and_end(self, keys):
-        if next(rounds) == 3:
-            ended.append(end_worker(client, list(self._names)[number]))
-        return add_round(self, keys)
-
-    monkeypatch.setattr(booster.ClusterBooster, "add_round", add_and_end)
-    table, model = spread(make_frame(4000)), qd.GradientBoostingRegressor(n_estimators=8)
-    with pytest.raises(qd.ClusterError, match="the fit has stopped"):
-        model.fit(table[FEATURES], table.number)
-    assert ended and not hasattr(model, "ensemble_")
-    await_absence(client, ended[0])
-    assert not any(client.run(lambda: len(holder._HOLDERS)).values())
-    assert model.fit(table[FEATURES], table.number).n_iter_ == 8

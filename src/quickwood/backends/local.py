@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from quickwood.backends.recency import find_clocks, recent_weights, span_edges
-from quickwood.data.binning import sample_rows
+from quickwood.data.binning import Binning, sample_rows
 from quickwood.features.lookup_choice import FOLDS
 from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
 from quickwood.grow.boost.derivation import derive
@@ -21,6 +21,7 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees
 from quickwood.objectives.averages import weight_unit
 from quickwood.objectives.objective import Objective
+from quickwood.objectives.squared_error import SquaredError
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
@@ -28,6 +29,8 @@ from quickwood.selection.backend import HeldOut, Learner, TrainingSet
 from quickwood.selection.config import Config
 from quickwood.selection.drift import Clock
 from quickwood.selection.splits import Splitter
+
+Result = TypeVar("Result")
 
 
 class Part(NamedTuple):
@@ -49,6 +52,11 @@ class Part(NamedTuple):
         numbers = None if self.numbers is None else self.numbers[chosen]
         targets, weights = self.targets[chosen], self.weights[chosen]
         return Part(matrix[chosen], targets, weights, offset, self.relearn, numbers)
+
+    def raw_scores(self, ensemble: Ensemble, n_threads: int) -> Floats:
+        """With the rows' offsets."""
+        raw = predict_raw(ensemble, self.matrix, n_threads)
+        return raw if self.offset is None else raw + self.offset
 
     def learned_from(self, is_learned: Array) -> "Part":
         """The same rows, with text features that only the marked rows' targets have fed."""
@@ -151,8 +159,28 @@ class LocalBackend:
 
     def _with(self, part: Part, splitter: Splitter) -> Self:
         changed = dataclasses.replace(self, parts=[part, *self.parts[1:]], splitter=splitter)
-        vars(changed)["unit"] = self.unit  # So that the folds' scores compare.
-        return changed
+        return changed.in_units(self.unit)  # So that the folds' scores compare.
+
+    def in_units(self, unit: float) -> Self:
+        """For a new back end, whose rows are some of a table that has this `unit`."""
+        vars(self)["unit"] = unit
+        return self
+
+    def gather(self, function: Callable[[Part], Result], validation: bool = False) -> list[Result]:
+        return list(map(function, self.parts if validation else self.parts[:1]))
+
+    def with_parts(self, change: Callable[[Part], Part]) -> Self:
+        return dataclasses.replace(self, parts=list(map(change, self.parts)))
+
+    def tree_on(self, change: Callable[[Part], Part], rules: Rules) -> Trees:
+        part = change(self.parts[0])
+        problem = dataclasses.replace(
+            self.problem, parts=[part.matrix], targets=part.targets, weights=part.weights,
+            objective=SquaredError(),
+        )  # fmt: skip
+        features, scores = problem.features(Extension()), np.zeros((1, self.n_rows))
+        booster = problem.booster(ThreadBooster, features, rules, 1.0, None, scores, 1)
+        return model_trees(booster.add_round([self.seed]), features.binning, 1, 1.0)
 
     def _holding_out(self, is_held_out: Array) -> Self:
         """The same back end, with no trace of these rows' targets in its table."""
@@ -163,39 +191,31 @@ class LocalBackend:
         return dataclasses.replace(self.take(sample_rows(self.n_rows, n_rows)), on_gpu=None)
 
     def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet:
-        return _LocalSet(self, None, 1.0, configs, deadline)
+        return LocalSet(self, None, 1.0, configs, deadline)
 
     def folds(self, configs: list[Config], deadline: float) -> list[TrainingSet]:
         if self.parts[1:]:
             is_given = np.arange(len(self.problem.targets)) >= self.n_rows
-            return [_LocalSet(self, is_given, 1.0, configs, deadline)]
-        share, sets = configs[0].validation_fraction, list[TrainingSet]()
-        share = share / self.n_rows if share >= 1 else share
+            return [LocalSet(self, is_given, 1.0, configs, deadline)]
+        share, sets = configs[0].held_out_share(self.n_rows), list[TrainingSet]()
         for train, held_out in self.splitter.folds(configs[0].n_folds, self.seed, share):
             is_held_out = np.bincount(held_out, minlength=self.n_rows) > 0
             rows = np.flatnonzero(is_held_out | (np.bincount(train, minlength=self.n_rows) > 0))
             seen = len(train) / self.n_rows
             backend = self.take(rows)._holding_out(is_held_out[rows])
-            sets.append(_LocalSet(backend, is_held_out[rows], seen, configs, deadline))
+            sets.append(LocalSet(backend, is_held_out[rows], seen, configs, deadline))
         if not sets:
-            kind = "sample(s)" if self.splitter.groups is None else "samples in too few groups"
-            raise ValueError(f"Early stopping cannot split {self.n_rows} {kind} for validation")
+            raise self.splitter.no_folds(self.n_rows)
         return sets
-
-    def raw_scores(self, ensemble: Ensemble) -> Floats:
-        """Of the training rows, with their offsets."""
-        part = self.parts[0]
-        raw = predict_raw(ensemble, part.matrix, self.n_cores)
-        return raw if part.offset is None else raw + part.offset
 
     def shortfall(self, ensemble: Ensemble) -> float:
         problem, rows = self.problem, slice(self.n_rows)
-        raw = self.raw_scores(ensemble) / self.unit
+        raw = self.parts[0].raw_scores(ensemble, self.n_cores) / self.unit
         constant = self.objective.best_constant(problem.targets[rows], problem.weights[rows], raw)
         return float(constant[0]) * self.unit
 
 
-class _LocalSet:
+class LocalSet:
     """A `TrainingSet`. `is_held_out` marks rows of all the back end's parts."""
 
     def __init__(
@@ -216,11 +236,13 @@ class _LocalSet:
             self._base_score = earlier.base_score / backend.unit
             self._extension = Extension(earlier.derived)
         else:
-            weights = problem.weights if is_held_out is None else problem.weights * ~is_held_out
-            self._base_score = problem.objective.first_scores(
-                problem.targets, weights, backend.offset
-            )
+            self._base_score = self._best_constant()
             self._extension = self._derived_columns(configs, deadline)
+
+    def _best_constant(self) -> Floats:
+        problem, is_held_out = self._backend.problem, self._is_held_out
+        weights = problem.weights if is_held_out is None else problem.weights * ~is_held_out
+        return problem.objective.first_scores(problem.targets, weights, self._backend.offset)
 
     def _derived_columns(self, configs: list[Config], deadline: float) -> Extension:
         """Every one that a model of some of these configs may use."""
@@ -288,6 +310,18 @@ class _LocalSet:
         columns = enumerate(self._extension.columns)
         return [number for number, column in columns if getattr(config, column.setting)]
 
+    def _booster(
+        self, config: Config, extension: Extension, weights: Floats | None, n_threads: int
+    ) -> tuple[Booster, Binning]:
+        """`weights`, if given, replace the table's."""
+        backend, features = self._backend, self._backend.problem.features(extension)
+        kind = backend.on_gpu or (SharedBooster if config.shared_trees else ThreadBooster)
+        booster = backend.problem.booster(
+            kind, features, backend.rules(config), config.subsample, self._is_held_out,
+            self._first_scores(), n_threads, weights,
+        )  # fmt: skip
+        return booster, features.binning
+
     def start(self, config: Config, seed: int, n_threads: int) -> Learner:
         backend, problem, numbers = (
             self._backend,
@@ -302,19 +336,14 @@ class _LocalSet:
         if config.half_life is not None:
             progress = backend.splitter.progress() * self._share_of_table
             weights = problem.weights * recent_weights(progress, self._is_trained, config.half_life)
-        features = problem.features(extension)
-        kind = backend.on_gpu or (SharedBooster if config.shared_trees else ThreadBooster)
-        booster = problem.booster(
-            kind, features, backend.rules(config), config.subsample, self._is_held_out,
-            self._first_scores(), n_threads, weights,
-        )  # fmt: skip
+        booster, binning = self._booster(config, extension, weights, n_threads)
         if isinstance(booster, SharedBooster) and self._n_done:
             booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self._n_done)])
         n_trees = 1 if config.shared_trees else problem.objective.n_outputs
         run = Run(booster, n_trees, seed, self._score, self._n_done)
         if config.has_trials and self._score and isinstance(booster, ThreadBooster):
             run.keep_scores = booster.keep_held_out_scores
-        notes, binning, n_columns = run.notes, features.binning, len(problem.n_levels)
+        notes, n_columns = run.notes, len(problem.n_levels)
 
         def trees(n_rounds: int, share: float) -> Trees:
             found = model_trees(notes[: n_rounds * n_trees], binning, n_trees, backend.unit * share)

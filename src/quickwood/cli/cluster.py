@@ -83,7 +83,7 @@ def read_on_workers(
     """`read` for each Parquet file, in order. Only a few results wait at a time."""
     files, source = _files(file), str(Path(file).absolute())
     with _connected(scheduler) as cluster:
-        client, n_threads = cluster.client, sum(worker.n_threads for worker in cluster.workers)
+        client, n_threads = cluster.client, sum(worker.n_threads for worker in cluster.workers())
         shared = client.submit(lambda: read, pure=False)  # It holds the model.
         waiting: collections.deque[Any] = collections.deque()
         for number, path in enumerate(files, 1):

@@ -6,31 +6,26 @@ from typing import Any, Self
 
 import dask
 
-from quickwood.backends.dask.boosting import ClusterBackend
 from quickwood.backends.dask.cluster import Cluster
+from quickwood.backends.dask.copies import with_levels_of_originals
 from quickwood.backends.dask.expansion import with_features
 from quickwood.backends.dask.forest import ClusterForest
 from quickwood.backends.dask.partitions import Partitions
-from quickwood.backends.dask.survey import agree
+from quickwood.backends.dask.survey import Reader, agree
 from quickwood.dask import lazy
+from quickwood.dask.boosting_fit import fit_on_cluster
 from quickwood.estimators import boosting, forest
 from quickwood.estimators.base import TreeModel, draw_seeds
-from quickwood.estimators.boosting_fit import fitted_state
 from quickwood.estimators.parameters import wanted_features
-from quickwood.objectives.objective import Objective
-from quickwood.objectives.registry import REGRESSION_LOSSES
 from quickwood.runtime.files import FilePath
-
-_LOCAL_LOSSES = [name for name, kind in REGRESSION_LOSSES.items() if "dask" not in kind.backends]
+from quickwood.selection.config import TRIAL_ROWS
 
 
 def _lazily(method: str) -> Callable[..., Any]:
     def answer(self: "_OnDask", X: Any, *others: Any, **options: Any) -> Any:
         if not dask.is_dask_collection(X):
             return getattr(self._ordinary(), method)(self, X, *others, **options)
-        if any(given is not None for given in (*others, *options.values())):
-            raise ValueError(f"{method} on Dask takes no offset")
-        return lazy.predict(self.to_local(), X, method)
+        return lazy.predict(self.to_local(), X, method, *others, **options)
 
     answer.__name__ = method
     answer.__doc__ = "As on one machine, but lazy if X is a Dask frame or array."
@@ -62,6 +57,11 @@ class _OnDask(TreeModel):
             if is_asked:
                 raise ValueError(f"{name} is not supported on Dask")
 
+    def _completed(self, partitions: Partitions, reader: Reader) -> Reader:
+        """The agreed reader, without the ids that copies made common, and with its features."""
+        reader = with_levels_of_originals(partitions, reader, self)
+        return with_features(partitions, reader, wanted_features(self, reader.outline()))
+
 
 class _Classifier(_OnDask):
     predict_proba = _lazily("predict_proba")
@@ -75,17 +75,13 @@ class _Forest(_OnDask):
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("max_samples cannot be set if bootstrap=False")
         partitions = Partitions(Cluster(self.n_jobs), X, y, sample_weight)
-        reader = agree(partitions, self)
-        reader = with_features(partitions, reader, wanted_features(self, reader.outline()))
+        reader = self._completed(partitions, agree(partitions, self))
         seeds = draw_seeds(self.random_state, self.n_estimators)
         state = ClusterForest(self, partitions, reader, seeds).run()
         return self._set_fitted(reader.outline(), **state)
 
 
 class _Boosting(_OnDask):
-    def _may_share_trees(self, objective: Objective) -> bool:
-        return False
-
     def fit(
         self,
         X: Any,
@@ -106,32 +102,28 @@ class _Boosting(_OnDask):
         started = time.monotonic()
         self._refuse({
             "A function as loss": callable(self.loss),
-            f"loss={self.loss!r}": self.loss in _LOCAL_LOSSES,
-            "validation='latest'": self.validation == "latest",
             f"scoring={self.scoring!r}": self.scoring != "loss",
             f"device={self.device!r}": self.device != "cpu",
-            "derived_columns=True": self.derived_columns not in ("auto", False),
-            "shared_trees=True": self.shared_trees not in ("auto", False),
-            "offset": offset is not None or offset_val is not None,
-            "exposure_column": self.exposure_column is not None,
-            "offset_column": self.offset_column is not None,
-            "groups": groups is not None,
+            "validation='latest' with groups": self.validation == "latest" and groups is not None,
         })  # fmt: skip
+        boosting.check_validation_rows(X_val, y_val, sample_weight_val, offset, offset_val)
         cluster = Cluster(self.n_jobs)
-        partitions = Partitions(cluster, X, y, sample_weight)
+        partitions = Partitions(cluster, X, y, sample_weight, offset, groups)
         tables = [(partitions, reader := agree(partitions, self))]
-        if any(given is not None for given in (X_val, y_val, sample_weight_val)):
-            if X_val is None or y_val is None:
-                raise ValueError("X_val and y_val must be given together")
-            validation = Partitions(cluster, X_val, y_val, sample_weight_val)
+        if X_val is not None:
+            validation = Partitions(cluster, X_val, y_val, sample_weight_val, offset_val)
             tables.append((validation, agree(validation, self, reader)))
-        wanted, (seed,) = wanted_features(self, reader.outline()), draw_seeds(self.random_state, 1)
-        backend = ClusterBackend(self, tables, wanted, seed)
-        validation = ("given", "X_val") if tables[1:] else ("random", "random rows")
-        state = fitted_state(
-            backend.fit(started), *(validation if backend.config.early_stopping else (None, None))
-        )
-        return self._set_fitted(backend.reader.outline(), **state)
+        if self.n_estimators == "auto" and all(own.n_given_rows <= TRIAL_ROWS for _, own in tables):
+            # The sample that trials run on would be the whole table.
+            (given,) = dask.compute({
+                "X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups,
+                "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val,
+                "offset_val": offset_val,
+            })  # fmt: skip
+            return self._ordinary().fit(self, **given)
+        tables[0] = partitions, (reader := self._completed(partitions, reader))
+        state = fit_on_cluster(self, tables, offset is not None, started)
+        return self._set_fitted(reader.outline(), **state)
 
 
 class RandomForestClassifier(_Forest, _Classifier, forest.RandomForestClassifier):

@@ -8,23 +8,27 @@ import dask
 import dask.array as da
 import numpy as np
 
-from quickwood.backends.dask.partitions import by_rows
+from quickwood.backends.dask.partitions import by_rows, partitioned_like
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import open_table
 from quickwood.runtime.arrays import Array
 
 
-def _answer(X: Any, model: Any, method: str, empty: Array) -> Array:
-    return getattr(model, method)(X) if X.shape[0] else empty
+def _answer(X: Any, model: Any, *offset: Any, method: str, empty: Array) -> Array:
+    return getattr(model, method)(X, *offset) if X.shape[0] else empty
 
 
-def _labelled(X: Any, model: Any, method: str, empty: Array, columns: Any) -> Any:
+def _labelled(X: Any, model: Any, *offset: Any, method: str, empty: Array, columns: Any) -> Any:
     import pandas as pd
 
-    values = _answer(X, model, method, empty)
+    values = _answer(X, model, *offset, method=method, empty=empty)
     if values.ndim == 1:
         return pd.Series(values, X.index, values.dtype, method)
     return pd.DataFrame(values, X.index, columns)
+
+
+def _parts(collection: Any) -> Any:
+    return np.ravel(collection.to_delayed(optimize_graph=False))
 
 
 def _itself(value: Any) -> Any:
@@ -39,29 +43,44 @@ def single_threaded(model: Any) -> Any:
     return model
 
 
-def predict(model: Any, X: Any, method: str = "predict") -> Any:
+def predict(model: Any, X: Any, method: str = "predict", offset: Any = None) -> Any:
     """`model.method(X)` for any fitted model and a Dask frame or array, computed when asked for.
 
     An array gives an array. A frame gives a series or a frame with its index, or an array where
-    the result has three axes.
+    the result has three axes. A booster's `offset` is one number, or is partitioned like `X`.
     """
     X, model = by_rows(X, "X"), single_threaded(model)
     is_array = isinstance(X, da.Array)
     model.schema_.positions(open_table(np.zeros((0, X.shape[-1])) if is_array else X._meta))
-    example = getattr(model, method)(Encoded(np.full((1, model.schema_.width), np.nan)))
+    # Numbers are 1, as an exposure cannot be missing.
+    row = Encoded(np.where(model.schema_.n_levels > 0, np.nan, 1.0)[None])
+    example = getattr(model, method)(row, *([] if offset is None else [0.0]))
+    is_spread = offset is not None and not np.isscalar(offset)
+    offset = partitioned_like(offset, X, "offset") if is_spread else offset
     if isinstance(example, list):
         raise ValueError(f"{method} on Dask takes a model of one target")
     # As a task of its own, the model goes to each worker once.
     empty, shared = example[:0], dask.delayed(partial(_itself, model), pure=False)()
+    offsets = [() if offset is None else (offset,)] * X.npartitions
+    if is_spread:
+        offsets = [(own,) for own in _parts(offset)]
     if is_array or empty.ndim > 2:
-        parts = np.ravel(X.to_delayed(optimize_graph=False))
+        parts = _parts(X)
         lengths = X.chunks[0] if is_array else [np.nan] * len(parts)
         answer = dask.delayed(partial(_answer, method=method, empty=empty), pure=False)
         return da.concatenate([
-            da.from_delayed(answer(part, shared), (length, *empty.shape[1:]), meta=empty)
-            for part, length in zip(parts, lengths, strict=True)
+            da.from_delayed(answer(part, shared, *own), (length, *empty.shape[1:]), meta=empty)
+            for part, own, length in zip(parts, offsets, lengths, strict=True)
         ])  # fmt: skip
     columns = getattr(model, "classes_", None) if method != "apply" else None
     columns = list(model.schema_.names) if method == "shap_values" else columns
     label = partial(_labelled, method=method, empty=empty, columns=columns)
-    return X.map_partitions(label, shared, meta=label(X._meta, model), enforce_metadata=False)
+    meta = label(X._meta, model)
+    if not is_spread:
+        return X.map_partitions(label, shared, *offsets[0], meta=meta, enforce_metadata=False)
+    import dask.dataframe as dd
+
+    # Not by map_partitions, which would pair the two by their indexes.
+    answer = dask.delayed(label, pure=False)
+    answers = [answer(part, shared, *own) for part, own in zip(_parts(X), offsets, strict=True)]
+    return dd.from_delayed(answers, meta, X.divisions, verify_meta=False)

@@ -21,6 +21,7 @@ _STUDIED_ROWS = 5_000
 _FULL_ROOM, _NARROW_ROOM = 2.0, 10.0
 _MOST_COPIES = 20  # A table whose typical row has more is a list of cases and their frequencies.
 _FEWEST_MULTIPLES = 8  # So many counts share a factor by design, not by chance.
+_MERGED_SHARE = 0.1  # With fewer copies, merging them costs more than it saves.
 _NATURAL_CONFLICT = 1 / 3
 
 
@@ -153,3 +154,12 @@ def copies_by_hash(inputs: Ints, labels: Ints, room_for: Callable[[Ints], float]
     if room < (_FULL_ROOM if lacks_singles else _NARROW_ROOM):
         return None
     return None if _targets_conflict(same_inputs, labels) else firsts
+
+
+def are_worth_merging(firsts: Ints) -> bool:
+    """Whether to train on each row once with its copies' weight, given what `find_copies` found."""
+    n_copies = np.sort(np.bincount(firsts) - 1)
+    n_copies = n_copies[n_copies > 0]
+    # Where a few common rows have most of the copies, their huge weights would slow every round.
+    is_uneven = 2 * n_copies[len(n_copies) - len(n_copies) // 100 :].sum() > n_copies.sum()
+    return not is_uneven and n_copies.sum() >= _MERGED_SHARE * len(firsts)

@@ -52,6 +52,18 @@ def _part(table: TrainingTable, offset: Floats | None, objective: Objective) -> 
     return Part(table.matrix, table.targets[:, 0], table.weights, offset, table.relearn, numbers)
 
 
+def check_validation_rows(
+    X_val: Any, y_val: Any, sample_weight_val: Any, offset: Any, offset_val: Any
+) -> None:
+    """Refuse arguments of `fit` that do not go together."""
+    if (X_val is None) != (y_val is None):
+        raise ValueError("X_val and y_val must be given together")
+    if (offset_val is None) == (X_val is not None and offset is not None):
+        raise ValueError("offset_val must be given exactly when both offset and X_val are")
+    if X_val is None and sample_weight_val is not None:
+        raise ValueError("sample_weight_val needs X_val and y_val")
+
+
 def _read_groups(groups: Any, table: TrainingTable) -> Array:
     if np.shape(groups) != (table.n_given_rows,):
         raise ValueError(f"groups must have one value for each of {table.n_given_rows} rows")
@@ -81,12 +93,7 @@ class GradientBoosting(BoostingParameters, TreeModel):
         """
         started = time.monotonic()
         self._validate_params()
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val must be given together")
-        if (offset_val is None) == (X_val is not None and offset is not None):
-            raise ValueError("offset_val must be given exactly when both offset and X_val are")
-        if X_val is None and sample_weight_val is not None:
-            raise ValueError("sample_weight_val needs X_val and y_val")
+        check_validation_rows(X_val, y_val, sample_weight_val, offset, offset_val)
         refuse_reordered(X=X, y=y, offset=offset, groups=groups)
         refuse_reordered(X_val=X_val, y_val=y_val, offset_val=offset_val)
         earlier = self.ensemble_ if self.warm_start and self.__sklearn_is_fitted__() else None

@@ -7,6 +7,7 @@ import numpy as np
 
 from quickwood.backends.large_targets import fit_with_large_targets
 from quickwood.backends.local import LocalBackend, Part
+from quickwood.data.copies import are_worth_merging
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.boosting_scorer import scoring_of
@@ -23,19 +24,33 @@ from quickwood.selection.splits import Splitter, plan_splits
 if TYPE_CHECKING:
     from quickwood.estimators.boosting_parameters import BoostingParameters
 
-_MERGED_SHARE = (
-    0.1  # With fewer copies, a second table and uneven weights cost more than they save.
-)
 
-
-def fitted_state(fit: BoosterFit, validation: str | None, reason: str | None) -> dict[str, Any]:
-    """The estimator's fitted attributes."""
+def fitted_state(
+    fit: BoosterFit, request: Request, config: Config, splits: tuple[str | None, str | None]
+) -> dict[str, Any]:
+    """The estimator's fitted attributes. `splits` are a `Splitter`'s kind and description."""
+    if request.has_validation_rows or not config.early_stopping:
+        splits = ("given", "X_val") if request.has_validation_rows else (None, None)
+    validation, reason = splits
     return {
         "ensemble_": fit.ensemble,
         "params_": fit.params() | {"validation": validation, "validated_on": reason},
         "train_score_": fit.train_scores,
         "validation_score_": fit.validation_scores,
     }
+
+
+def needs_splits(
+    model: "BoostingParameters", request: Request, n_rows: int, has_groups: bool
+) -> bool:
+    """Whether the fit splits its rows, and so must study them. It refuses groups of no use."""
+    config = request.config(n_rows)
+    holds_out = config.early_stopping and not request.has_validation_rows
+    if has_groups and not holds_out:
+        is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
+        if request.has_validation_rows or not is_too_small:
+            raise ValueError("groups only guide the internal split for early stopping")
+    return holds_out or config.derived_columns or request.is_tuned
 
 
 def _splitter(
@@ -45,14 +60,8 @@ def _splitter(
     part: Part,
     groups: Array | None,
 ) -> Splitter:
-    config = request.config(len(part.targets))
-    holds_out = config.early_stopping and not request.has_validation_rows
-    if groups is not None and not holds_out:
-        is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
-        if request.has_validation_rows or not is_too_small:
-            raise ValueError("groups only guide the internal split for early stopping")
-    if not (holds_out or config.derived_columns or request.is_tuned):
-        return Splitter(part.targets)  # Never used, and the study of the table is not free.
+    if not needs_splits(model, request, len(part.targets), groups is not None):
+        return Splitter(part.targets)
     if part.offset is not None:  # Rows that differ only in their exposure are no copies.
         table = table._replace(targets=np.hstack([table.targets, part.offset]))
     splitter = plan_splits(table, model.validation, groups)
@@ -61,15 +70,9 @@ def _splitter(
 
 def _merged_copies(part: Part, splitter: Splitter) -> tuple[Part, Splitter]:
     """Each row once, with the weight of all its copies, as a copy is no further evidence."""
-    if splitter.copies is None:
+    if splitter.copies is None or not are_worth_merging(splitter.copies):
         return part, splitter
     rows = np.flatnonzero(splitter.copies == np.arange(len(part.targets)))
-    n_copies = np.sort(np.bincount(splitter.copies)[rows] - 1)
-    n_copies = n_copies[n_copies > 0]
-    # Where a few common rows have most of the copies, their huge weights would slow every round.
-    is_uneven = 2 * n_copies[len(n_copies) - len(n_copies) // 100 :].sum() > n_copies.sum()
-    if is_uneven or n_copies.sum() < _MERGED_SHARE * len(part.targets):
-        return part, splitter
     weights = np.bincount(splitter.copies, part.weights)[rows] * len(rows) / len(part.targets)
     merged = dataclasses.replace(splitter.take(rows), copies=None)
     return part.take(rows)._replace(weights=weights), merged
@@ -96,14 +99,12 @@ def fit_locally(
     objective = request.objective
     objective.require_device(model.device)
     splitter = _splitter(model, request, table, parts[0], groups)
-    validation: tuple[str | None, str | None] = splitter.kind, splitter.describe()
+    splits = splitter.kind, splitter.describe()
     # A function as loss may know the rows by their positions.
     if request.is_tuned and objective.formula is not None:
         first, splitter = _merged_copies(parts[0], splitter)
         parts = [first, *parts[1:]]
     config = request.config(len(parts[0].targets), splitter.kind == "latest")
-    if request.has_validation_rows or not config.early_stopping:
-        validation = ("given", "X_val") if request.has_validation_rows else (None, None)
     rules, (seed,) = model._fixed_rules(table, objective), draw_seeds(model.random_state, 1)
     if earlier is not None:
         config = _continuing(config, earlier, rules)
@@ -120,4 +121,6 @@ def fit_locally(
         earlier,
         gpu_booster() if model.device == "cuda" else None,
     )
-    return fitted_state(fit_with_large_targets(backend, request, config, started), *validation)
+    return fitted_state(
+        fit_with_large_targets(backend, request, config, started), request, config, splits
+    )

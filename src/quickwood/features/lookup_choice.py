@@ -22,6 +22,7 @@ _MAX_PAIR_CELLS = 30_000_000
 _MIN_PAIR_GROUPS = 96  # Trees find fewer combinations by themselves.
 _STUDIED_CELLS = 50_000  # Of the targets, to choose pairs by.
 FOLDS = 16
+LEAST_WEIGHT = 2.0**-20  # Of the largest.
 _SIGNIFICANCE = 3.0
 
 
@@ -59,21 +60,31 @@ def _summable(numbers: Floats) -> Floats:
     return np.rint(numbers / grid) * grid
 
 
-def _means(rows: _Rows, grouping: _Grouping, target: Floats) -> tuple[Floats, Floats]:
-    """Each group's mean, and each row's group's mean over the other folds.
+def shrunk_means(
+    group: Ints, fold: Ints, weights: Floats, amounts: Floats, squares: float, n_rows: int
+) -> tuple[Floats, Floats]:
+    """Each group's mean, and each entry's group's mean over the other folds.
 
     They are shrunk towards 0, in proportion to the variance within groups over that between them.
+    An entry is one or more of `n_rows`, with the sums of their weights and weighted targets.
+    `squares` is the weighted sum of all the targets' squares.
     """
-    group, weights, amounts = grouping.group, rows.weights, _summable(target * rows.weights)
     sums, totals = np.bincount(group, amounts), np.bincount(group, weights)
     explained = float((sums * sums / totals).sum())
-    within = (float((amounts * target).sum()) - explained) / max(len(group) - len(sums), 1)
-    between = (explained - within * len(sums)) / len(group)
-    prior = 0.4 * np.clip(within / between if between > 0 else np.inf, 1, 200) * weights.mean()
-    cell = group * FOLDS + rows.fold
+    within = (squares - explained) / max(n_rows - len(sums), 1)
+    between = (explained - within * len(sums)) / n_rows
+    mean_weight = weights.sum() / n_rows
+    prior = 0.4 * np.clip(within / between if between > 0 else np.inf, 1, 200) * mean_weight
+    cell = group * FOLDS + fold
     other_sums = sums[group] - np.bincount(cell, amounts)[cell]
     other_totals = totals[group] - np.bincount(cell, weights)[cell]
     return sums / (totals + prior), other_sums / (other_totals + prior)
+
+
+def _means(rows: _Rows, grouping: _Grouping, target: Floats) -> tuple[Floats, Floats]:
+    amounts = _summable(target * rows.weights)
+    squares = float((amounts * target).sum())
+    return shrunk_means(grouping.group, rows.fold, rows.weights, amounts, squares, len(target))
 
 
 def _evidence(rows: _Rows, predicted: Floats, target: Floats) -> float:
@@ -121,6 +132,15 @@ def _centred(target: Floats, weights: Floats) -> Floats:
     return target / (np.abs(target).max() or 1.0)
 
 
+def digits_of(codes: Floats) -> Ints:
+    """As in `Lookup`."""
+    return np.fmax(codes + 1.0, 0).astype(np.int64)
+
+
+def most_pairs(n_rows: int, n_targets: int) -> int:
+    return min(_MAX_PAIR_MEANS, _MAX_PAIR_CELLS // n_rows) // n_targets
+
+
 def derive_columns(
     codes: dict[int, Floats],
     singles: list[int],
@@ -138,18 +158,17 @@ def derive_columns(
     """
     n_rows, rng = len(weights), np.random.default_rng(seed)
     n_threads = n_threads if n_rows > 5000 else 1
-    digits = {column: np.fmax(values + 1.0, 0).astype(np.int64) for column, values in codes.items()}
+    digits = {column: digits_of(values) for column, values in codes.items()}
     targets = [_centred(target, weights) for target in targets]
-    weights = _summable(np.maximum(weights / weights.max(), 2.0**-20))
+    weights = _summable(np.maximum(weights / weights.max(), LEAST_WEIGHT))
     rows = _Rows(digits, targets, weights, folds)
     some = np.flatnonzero(rng.random(n_rows) * n_rows * len(targets) < _STUDIED_CELLS)
     studied = _Rows(
         {column: values[some] for column, values in digits.items()},
         [target[some] for target in targets], weights[some], rows.fold[some],
     )  # fmt: skip
-    n_pairs = min(_MAX_PAIR_MEANS, _MAX_PAIR_CELLS // n_rows) // len(targets)
     pairs = _useful_pairs(studied, may_pair, n_threads) if may_pair and len(codes) > 1 else []
-    chosen = [*((column,) for column in singles), *pairs[:n_pairs]]
+    chosen = [*((column,) for column in singles), *pairs[: most_pairs(n_rows, len(targets))]]
 
     def columns_of(number: int, _: int) -> list[tuple[Lookup, Floats]]:
         grouping = _group_by(rows, chosen[number])
@@ -163,8 +182,12 @@ def derive_columns(
     return tuple(column for column, _ in columns), [values for _, values in columns]
 
 
-def statistic_targets(targets: Array, n_outputs: int) -> list[Floats]:
+def statistic_classes(targets: Array, n_outputs: int) -> Ints | None:
+    """The classes that get a mean each, or None if the target itself is averaged."""
     if n_outputs == 1:
-        return [targets]
-    commonest = np.argsort(-np.bincount(targets.astype(np.intp)), kind="stable")[:MAX_CLASSES]
-    return [(targets == label) * 1.0 for label in commonest]
+        return None
+    return np.argsort(-np.bincount(targets.astype(np.intp)), kind="stable")[:MAX_CLASSES]
+
+
+def statistic_targets(targets: Array, classes: Ints | None) -> list[Floats]:
+    return [targets] if classes is None else [(targets == label) * 1.0 for label in classes]

@@ -29,7 +29,6 @@ def _value(delta: float, target: Vector, score: Vector) -> Vector:
 class Huber(Objective):
     name = "huber"
     formula = Formula(_derivatives, _value)
-    backends = frozenset({"cpu", "cuda"})
     parameter_name = "huber_delta"
 
     @classmethod

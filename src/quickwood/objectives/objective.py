@@ -35,7 +35,7 @@ class Objective:
     name: ClassVar[str] = ""
     formula: ClassVar[Formula | None] = None  # Without one, `derivatives` is called each round.
     link: ClassVar[Link] = "identity"
-    backends: ClassVar[frozenset[str]] = frozenset({"cpu", "cuda", "dask"})
+    backends: ClassVar[frozenset[str]] = frozenset({"cpu", "cuda"})
     parameter_name: ClassVar[str | None] = None  # The estimator's parameter for `parameter`.
     predicts_mean: ClassVar[bool] = False  # If so, predictions must add up to the targets.
     max_step: ClassVar[float] = math.inf  # Of a leaf, before the learning rate.

@@ -12,7 +12,7 @@ from quickwood.objectives.objective import Objective
 FEWEST_VALIDATED_ROWS = 8
 TRIAL_ROWS = 60_000  # A larger table runs its trials on so many rows.
 REFIT_ROWS = 500_000  # Beyond, too small a share is held out to be worth a second fit.
-_MOST_HELD_OUT = 25_000
+MOST_HELD_OUT = 25_000
 _ALL_BINS = 1 << 19
 _SPLIT_BUDGET = 50_000  # Bounds the size of a default model, and so its prediction time.
 _VALUE_BUDGET = 8_000_000
@@ -61,6 +61,11 @@ class Config:
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+    def held_out_share(self, n_rows: int) -> float:
+        """Of so many rows, by each fold."""
+        fraction = self.validation_fraction
+        return fraction / n_rows if fraction >= 1 else fraction
 
     def rules(self, fixed: Rules, n_rows: int, gradient_unit: float = 1.0) -> Rules:
         """These settings, beside the `fixed` rules that no trial changes."""
@@ -213,6 +218,6 @@ def _tuned(n_rows: int, n_outputs: int, shares_trees: bool) -> Change:
         "subsample": 0.9 if n_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
         "max_features": 0.5,
         "derived_columns": True,
-        "validation_fraction": 0.25 if is_small else min(0.15, _MOST_HELD_OUT / n_rows),
+        "validation_fraction": 0.25 if is_small else min(0.15, MOST_HELD_OUT / n_rows),
         "n_folds": 4 if is_small else 1,
     }

@@ -106,7 +106,6 @@ def fit_booster(
         if objective.link != "identity":  # So that the order of a back end's sums does not show.
             shift = round(shift * 2**20) / 2**20
     if drift and backend.clock:
-        share = config.validation_fraction
-        horizon = share / backend.n_rows if share >= 1 else share
+        horizon = config.held_out_share(backend.n_rows)
         ensemble = with_drift(ensemble, backend.clock, horizon, drift)
     return BoosterFit(shifted(ensemble, shift), shift, members, *history)

@@ -37,14 +37,23 @@ class Splitter:
     def kind(self) -> Literal["random", "latest"]:
         return "random" if self.order is None else "latest"
 
-    def describe(self) -> str:
-        """What is held out and why, to follow "Validated on"."""
-        text = f"{'random' if self.order is None else 'later'} rows, as {self.reason}"
+    def describe(self, n_copies: int = 0) -> str:
+        """What is held out and why, to follow "Validated on". `n_copies` adds to its own count."""
+        text, count = (
+            f"{'random' if self.order is None else 'later'} rows, as {self.reason}",
+            n_copies,
+        )
         if self.copies is not None:
-            count = np.count_nonzero(self.copies != np.arange(len(self.copies)))
+            count += np.count_nonzero(self.copies != np.arange(len(self.copies)))
+        if count:
             text += f"; {count:,} repeated {'row stays' if count == 1 else 'rows stay'} with "
             text += "the original" if count == 1 else "the originals"
         return text
+
+    def no_folds(self, n_rows: int) -> ValueError:
+        """The error for when early stopping gets none from a table of so many rows."""
+        kind = "sample(s)" if self.groups is None else "samples in too few groups"
+        return ValueError(f"Early stopping cannot split {n_rows} {kind} for validation")
 
     def take(self, rows: Ints) -> Self:
         """The same rules for some of the rows, which are given in ascending order."""

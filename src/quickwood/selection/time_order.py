@@ -29,7 +29,7 @@ class TimeOrder(NamedTuple):
     reason: str
 
 
-def _studied_rows(n_rows: int) -> Array:
+def studied_rows(n_rows: int) -> Array:
     """Stretches of neighbouring rows, spread over the table."""
     if n_rows <= _STUDIED_ROWS:
         return np.arange(n_rows)
@@ -156,6 +156,6 @@ def find_time_order(
     for rows in views:
         if len(rows) < _FEWEST_ROWS:
             return None
-        if not _depend_on_neighbours(matrix, target, rows[_studied_rows(len(rows))]):
+        if not _depend_on_neighbours(matrix, target, rows[studied_rows(len(rows))]):
             return None
     return TimeOrder(positions, None, "neighbouring rows depend on each other")

@@ -4,17 +4,21 @@ import contextlib
 import pickle
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from quickwood.backends.dask import holder
-from quickwood.backends.dask.cluster import POLL_SECONDS, Cluster, ClusterError
-from quickwood.backends.dask.holder import FAN_OUT, Holder
+from quickwood.backends.dask.cluster import POLL_SECONDS, Cluster, ClusterError, WorkerLostError
+from quickwood.backends.dask.holder import FAN_OUT, Holder, Setup
 from quickwood.grow.boost.record import Notes
-from quickwood.grow.boost.state import Rules
 from quickwood.runtime.arrays import Floats
+
+_MOST_ATTEMPTS = 5  # At one round. Beyond that, the fit itself is what ends the workers.
+
+# Gives futures of the binned rows, with the scores that they have after these trees and keys.
+BinRows = Callable[[list[Notes], list[int]], list[Any]]
 
 
 def share_out(sizes: list[int], speeds: list[int], homes: list[int | None]) -> list[int]:
@@ -33,87 +37,124 @@ def share_out(sizes: list[int], speeds: list[int], homes: list[int | None]) -> l
     return places
 
 
-class ClusterBooster:
-    """A `Booster` whose rows are with the workers' holders, until it is closed."""
+class Holders:
+    """A holder on each worker that has rows. Any call may raise WorkerLostError."""
 
-    def __init__(self, cluster: Cluster, rules: Rules) -> None:
-        self._cluster, self._rules = cluster, rules
-        self._names: dict[str, str] = {}  # Of the holders, by address.
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.names: dict[str, str] = {}  # By address.
         self._futures: list[Any] = []
-        self._holders: list[Any] = []
-        self._n_rows, self._measures = 0, False
-        self._losses: list[float] = []
+        self._actors: list[Any] = []
 
     def _result(self, future: Any) -> Any:
         try:
-            return self._cluster.result(future, self._names)
+            return self._cluster.result(future, self.names)
         except OSError as error:
             time.sleep(POLL_SECONDS)  # For the scheduler to learn who it was.
-            self._cluster.check(self._names)
-            raise ClusterError(f"A worker failed, so the fit has stopped: {error}") from error
+            raise WorkerLostError(f"A worker failed: {error}") from error
 
-    def deliver(self, groups: list[Any], sizes: list[int]) -> None:
+    def _call(self, number: int, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._actors[number], method)(*arguments)
+        except RuntimeError as error:  # Dask already knows that the actor is lost.
+            raise WorkerLostError(str(error)) from error
+
+    def _submit(self, address: str, task: Any, *arguments: Any, **options: Any) -> Any:
+        client, name = self._cluster.client, self.names[address]
+        future = client.submit(task, name, *arguments, workers=[address], pure=False, **options)
+        self._futures.append(future)
+        return future
+
+    def deliver(self, groups: list[Any], setup: Setup) -> None:
         """Take over these futures of binned rows, and empty the list, so that Dask drops them."""
-        cluster, client, workers = self._cluster, self._cluster.client, self._cluster.workers
-        cluster.results([client.submit(len, group) for group in groups])
+        cluster, client = self._cluster, self._cluster.client
+        sizes = cluster.results(client.map(holder.count_rows, groups, pure=False))
+        groups[:] = [group for group, size in zip(groups, sizes, strict=True) if size]
+        sizes, workers = list(filter(None, sizes)), cluster.workers()
         numbers = {worker.address: number for number, worker in enumerate(workers)}
         located = client.who_has(groups)
         homes = [numbers.get(next(iter(located.get(group.key, ())), "")) for group in groups]
         places = share_out(sizes, [worker.n_threads for worker in workers], homes)
         # In the order of addresses, so that no two fits can wait for each other.
-        for worker in (workers[place] for place in sorted(set(places))):
-            name = self._names[worker.address] = f"quickwood-holder-{uuid.uuid4().hex}"
-            arguments = name, worker, pickle.dumps(self._rules)
-            self._futures.append(
-                client.submit(Holder, *arguments, key=name, actor=True, workers=[worker.address])
-            )
-        self._holders = list(map(self._result, self._futures))
+        chosen = [workers[place] for place in sorted(set(places))]
+        self.names = {one.address: f"quickwood-holder-{uuid.uuid4().hex}" for one in chosen}
+        made = [self._submit(w.address, Holder, w, pickle.dumps(setup), actor=True) for w in chosen]
+        self._actors = list(map(self._result, made))
+        for address in self.names:
+            self._submit(address, holder.stay)
         handed = [
-            client.submit(holder.hand_over, self._names[address], group, workers=[address])
-            for group, address in zip(groups, (workers[p].address for p in places), strict=True)
+            self._submit(workers[place].address, holder.hand_over, group)
+            for group, place in zip(groups, places, strict=True)
         ]
         groups.clear()
-        self._futures += handed
-        cluster.results(handed, self._names)
-        self._n_rows = sum(sizes)
+        cluster.results(handed, self.names)
+        children = [self._actors[FAN_OUT * i + 1 :][:FAN_OUT] for i in range(len(chosen))]
+        calls = [self._call(number, "begin", own) for number, own in enumerate(children)]
+        if (n_held := sum(map(self._result, calls))) != sum(sizes):
+            raise WorkerLostError(f"The workers hold {n_held:,} of the {sum(sizes):,} rows")
 
-    def _call(self, number: int, method: str, *arguments: Any) -> Any:
-        try:
-            return getattr(self._holders[number], method)(*arguments)
-        except RuntimeError:  # Dask already knows that the actor is lost.
-            self._cluster.check(self._names)
-            raise
-
-    def begin(self, base: Floats, holds_out: bool) -> None:
-        """Start a model. If it `holds_out` rows, each round also measures the losses."""
-        calls = [
-            self._call(
-                i, "begin", self._holders[FAN_OUT * i + 1 :][:FAN_OUT], base.tolist(), holds_out
-            )
-            for i in range(len(self._holders))
-        ]
-        if (n_held := sum(map(self._result, calls))) != self._n_rows:
-            raise ClusterError(f"The workers hold {n_held:,} of the {self._n_rows:,} rows")
-        self._measures = holds_out
-        self.add_round([])
+    def lead(self, keys: list[int], measures: bool) -> tuple[list[Notes], list[float]]:
+        return pickle.loads(self._result(self._call(0, "lead", keys, measures)))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            names = list(self._names.values())
-            self._cluster.client.run(holder.close, names, on_error="ignore")
-            self._cluster.client.cancel(self._futures)  # Without waiting for garbage collection.
-        self._futures, self._holders = [], []
+            client = self._cluster.client
+            client.run(holder.close, list(self.names.values()), on_error="ignore")
+            client.cancel(self._futures)  # Without waiting for garbage collection.
+        self._futures, self._actors = [], []
+
+
+class ClusterBooster:
+    """A `Booster` whose rows are with the workers while it is running.
+
+    If a worker is lost, the rows are binned again for the workers that there are by then, and the
+    round is grown anew. If it `measures`, each round also brings back the mean losses.
+    """
+
+    def __init__(self, cluster: Cluster, bin_rows: BinRows, setup: Setup, measures: bool) -> None:
+        self._cluster, self._bin_rows, self._setup = cluster, bin_rows, setup
+        self._measures = measures
+        self._holders: Holders | None = None
+        self._notes: list[Notes] = []
+        self._keys: list[int] = []
+        self._losses: list[float] = []
+
+    def _close(self) -> None:
+        if self._holders is not None:
+            self._holders.close()
+        self._holders = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        yield
+        try:
+            yield
+        finally:
+            self._close()
+
+    def _lead(self, keys: list[int]) -> tuple[list[Notes], list[float]]:
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                if self._holders is None:
+                    self._holders = Holders(self._cluster)
+                    self._holders.deliver(self._bin_rows(self._notes, self._keys), self._setup)
+                return self._holders.lead(keys, self._measures)
+            except WorkerLostError as error:
+                reason = str(error)
+                self._close()
+        raise ClusterError(
+            f"Workers were lost {_MOST_ATTEMPTS} times in one round, so the fit has stopped. "
+            f"Their logs may say why, such as a lack of memory. {reason}"
+        )
 
     def add_round(self, keys: list[int]) -> list[Notes]:
-        answer = self._result(self._call(0, "lead", keys, self._measures))
-        notes, self._losses = pickle.loads(answer)
+        notes, self._losses = self._lead(keys)
+        self._notes += notes
+        self._keys += keys
         return notes
 
     def mean_loss(self, held_out: bool) -> float:
+        if not self._losses:
+            self.add_round([])
         return self._losses[held_out]
 
     def scores(self, held_out: bool) -> Floats:

@@ -1,7 +1,7 @@
 """The workers of the active client, and waiting for them without hanging."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import distributed
@@ -9,11 +9,17 @@ import distributed
 from quickwood.runtime.threads import thread_count
 
 POLL_SECONDS = 0.5
-_STALL_SECONDS = 60.0
+_STALL_SECONDS = 300.0  # Long enough for an adaptive cluster to start a machine.
+_FETCH_SECONDS = 30.0  # For a small result, which only a worker that is now lost can make again.
+_FAN_IN = 8
 
 
 class ClusterError(RuntimeError):
-    """A fit cannot go on, because workers are lost or out of memory."""
+    """A fit cannot go on, because the cluster has no workers, or keeps losing them."""
+
+
+class WorkerLostError(ClusterError):
+    """A worker has gone, with state that Dask cannot rebuild by itself."""
 
 
 class Worker(NamedTuple):
@@ -30,43 +36,61 @@ class Cluster:
             raise ValueError(
                 "There is no Dask client: start one first, such as distributed.Client()"
             ) from None
-        most_threads = thread_count(n_jobs) if n_jobs not in (None, -1) else 2**30
-        self.workers = [
-            Worker(address, min(facts["nthreads"], most_threads), facts["memory_limit"] or 2.0**60)
-            for address, facts in sorted(self._facts().items())
-        ]
-        if not self.workers:
-            raise ClusterError("The cluster has no workers; wait with client.wait_for_workers(1)")
+        self._most_threads = thread_count(n_jobs) if n_jobs not in (None, -1) else 2**30
 
     def _facts(self) -> dict[str, Any]:
-        return self.client.scheduler_info(n_workers=-1)["workers"]
+        """Of the workers that are not on their way out, by address."""
+        facts = self.client.scheduler_info(n_workers=-1)["workers"]
+        return {a: one for a, one in facts.items() if one["status"] in ("running", "paused")}
 
-    def check(self, needed: Collection[str]) -> bool:
-        """Whether tasks can run. The `needed` workers hold state that Dask cannot rebuild."""
+    def workers(self) -> list[Worker]:
+        """Those that there are now, and at least one: an adaptive cluster starts one for a task."""
+        while not (facts := self._facts()):
+            self.result(self.client.submit(int, pure=False))
+        return [
+            Worker(address, min(one["nthreads"], self._most_threads), one["memory_limit"] or 2**60)
+            for address, one in sorted(facts.items())
+        ]
+
+    def _can_run(self, needed: Collection[str]) -> bool:
         facts = self._facts()
         if lost := [address for address in needed if address not in facts]:
-            raise ClusterError(
-                f"Worker {lost[0]} was lost, and its rows with it, so the fit has stopped. "
-                "Its log may say why; fit again to use the workers that there are now"
-            )
+            raise WorkerLostError(f"Worker {lost[0]} was lost")
         running = {address for address in facts if facts[address]["status"] == "running"}
         return bool(running) and running.issuperset(needed)
 
     def result(self, future: Any, needed: Collection[str] = ()) -> Any:
-        """Of a task or an actor's call, for which Dask itself would wait for ever."""
-        last_running = time.monotonic()
-        while not future.done():
+        """Of a task or an actor's call, for which Dask itself would wait for ever.
+
+        Raises WorkerLostError if it waits while one of the `needed` addresses has no worker.
+        """
+        last_running, is_task = time.monotonic(), isinstance(future, distributed.Future)
+        while True:
             try:
-                return future.result(timeout=POLL_SECONDS)
+                if not is_task:
+                    return future.result(timeout=POLL_SECONDS)
+                if not future.done():  # A fetch that timed out would cancel the client's next one.
+                    distributed.wait(future, timeout=POLL_SECONDS)
+                return future.result(timeout=_FETCH_SECONDS if needed else None)
             except TimeoutError:
-                if self.check(needed):
+                if future.status == "error" if is_task else future.done():
+                    return future.result()  # The error may be its own.
+                if self._can_run(needed):
                     last_running = time.monotonic()
             if time.monotonic() > last_running + _STALL_SECONDS:
                 raise ClusterError(
-                    f"The workers have been gone, or paused for lack of memory, for "
-                    f"{_STALL_SECONDS:.0f} s. Use smaller partitions, or give them more memory"
+                    f"For {_STALL_SECONDS:.0f} s the cluster has had no workers, or they have been "
+                    "paused for lack of memory. Add workers or memory, or use smaller partitions"
                 )
-        return future.result()
 
     def results(self, futures: list[Any], needed: Collection[str] = ()) -> list[Any]:
         return [self.result(future, needed) for future in futures]
+
+    def reduced(self, merge: Callable[..., Any], futures: list[Any]) -> Any:
+        """A future of `merge(*results)`, which the workers compute a few at a time."""
+        while len(futures) > 1:
+            futures = [
+                self.client.submit(merge, *futures[i : i + _FAN_IN], pure=False)
+                for i in range(0, len(futures), _FAN_IN)
+            ]
+        return futures[0]

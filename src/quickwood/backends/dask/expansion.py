@@ -2,12 +2,11 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.backends.dask.partitions import Partition, Partitions
+from quickwood.backends.dask.partitions import Partition, Partitions, group_numbers
 from quickwood.backends.dask.survey import Reader
 from quickwood.data.copies import row_hashes
 from quickwood.data.tables import DictTable
@@ -18,8 +17,6 @@ from quickwood.selection import expansion
 from quickwood.selection.expansion import Wanted
 
 _SAMPLE_CELLS = 1 << 23
-# Which of a partition's rows are held out, given the number of its first row and the targets.
-HeldOutRule = Callable[[int, Floats], Array]
 
 
 class _Glance(NamedTuple):
@@ -35,6 +32,7 @@ class _Sample(NamedTuple):
     targets: Floats
     weights: Floats
     texts: Array  # Objects, as (rows, text columns).
+    groups: Ints  # Empty if there are none.
 
 
 def _glance(context: tuple[Reader, Wanted], partition: Partition) -> _Glance:
@@ -48,11 +46,9 @@ def _glance(context: tuple[Reader, Wanted], partition: Partition) -> _Glance:
     return _Glance(expansion.date_extents(table, dates), characters)
 
 
-def _sample(
-    context: tuple[Reader, list[int], float, HeldOutRule | None], partition: Partition
-) -> _Sample:
+def _sample(context: tuple[Reader, list[int], float], partition: Partition) -> _Sample:
     """A share of the rows, drawn by what they hold so that copies of a row are drawn together."""
-    reader, columns, share, held_out = context
+    reader, columns, share = context
     table, start = reader.read(partition), int(reader.starts[partition.number])
     cells = np.full((len(table.weights), len(columns)), None)
     hashed = [*table.matrix.T, *table.targets.T]
@@ -61,12 +57,12 @@ def _sample(
         sums = [zlib.crc32(text.encode(errors="replace")) for text in texts.distinct]
         hashed.append(np.array([*sums, 0])[texts.of_row])
     is_drawn = row_hashes(np.array(hashed, np.float64).T) / 2.0**63 <= share
-    if held_out is not None:
-        is_drawn &= ~held_out(start, table.targets[:, 0])
     rows = np.flatnonzero(is_drawn)
+    groups = group_numbers(partition, table)
     return _Sample(
-        start + rows, table.matrix[rows], table.targets[rows], table.weights[rows], cells[rows]
-    )
+        start + rows, table.matrix[rows], table.targets[rows], table.weights[rows], cells[rows],
+        rows[:0] if groups is None else groups[rows],
+    )  # fmt: skip
 
 
 def _as_table(reader: Reader, columns: list[int], sample: _Sample) -> TrainingTable:
@@ -82,10 +78,8 @@ def _as_table(reader: Reader, columns: list[int], sample: _Sample) -> TrainingTa
     )
 
 
-def with_features(
-    partitions: Partitions, reader: Reader, wanted: Wanted, held_out: HeldOutRule | None = None
-) -> Reader:
-    """A reader that appends the features. Text scores are not learned from `held_out` rows."""
+def with_features(partitions: Partitions, reader: Reader, wanted: Wanted) -> Reader:
+    """A reader that appends the features."""
     schema, cluster, groups = reader.schema, partitions.cluster, [[i] for i in reader.filled]
     dates = expansion.date_columns(schema, wanted)
     if not (dates or expansion.text_candidates(reader.outline(), wanted)):
@@ -101,12 +95,16 @@ def with_features(
         return dated
     size = max(sum(glance.characters.get(index, 0) for glance in glances) for index in columns)
     share = min(STUDIED_CHARACTERS / (size + 1), _SAMPLE_CELLS / (reader.n_rows * schema.width))
-    futures = partitions.submit(_sample, (reader, columns, share, held_out), groups)
+    futures = partitions.submit(_sample, (reader, columns, share), groups)
     sample = _Sample(*map(np.concatenate, zip(*cluster.results(futures), strict=True)))
     if not len(sample.rows):
         return dated
     only_text = wanted._replace(dates=False, categories=None)
-    learned = expansion.expand(_as_table(reader, columns, sample), only_text)
+    learned = expansion.expand(
+        _as_table(reader, columns, sample),
+        only_text,
+        sample.groups if partitions.has_groups else None,
+    )
     return dataclasses.replace(
         reader,
         schema=dataclasses.replace(schema, features=features + learned.schema.features),

@@ -130,7 +130,7 @@ class ClusterForest:
     ) -> None:
         self._seeds = seeds
         self._model, self._partitions, self._reader = model, partitions, reader
-        self._cluster, self._workers = partitions.cluster, partitions.cluster.workers
+        self._cluster, self._workers = partitions.cluster, partitions.cluster.workers()
         outline, tree = reader.outline(), model._tree()
         self._bags: Bags = model._bags(outline)
         splitter = "cells" if tree.splitter == "best" else "random"

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from quickwood.data.values import Kind, as_level
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 
 MOST_LEVELS = 1 << 18  # Counted in one column, so that a column of ids is never gathered.
-_FAN_IN = 8
 _KIND_WORDS = {"number": "numbers", "date": "dates", "category": "text"}
 
 
@@ -32,9 +32,10 @@ class _Seen(NamedTuple):
 
 
 class _Survey(NamedTuple):
-    """Of some consecutive partitions. Only `sizes` has any meaning if they have no rows."""
+    """Of some consecutive partitions. Only the counts have any meaning if they have no rows."""
 
     sizes: list[int]  # The rows with weight in each.
+    n_given_rows: int = 0
     names: list[str] | None = None
     columns: Sequence[_Seen] = ()
     targets: Array = np.zeros(0)  # The classes, or the lowest and highest target.
@@ -92,11 +93,13 @@ def _survey(settings: _Settings, partition: Partition) -> _Survey:
         else:
             targets, totals = labels.read_target(column, counted)[counted], np.zeros(0)
             targets = np.array([targets.min(), targets.max()]) if len(targets) else targets
+        if partition.copies is not None:
+            counted[counted] = partition.copies[1] > 0
         if not counted.any():
-            return _Survey([0], targets=targets, totals=totals)
+            return _Survey([0], n_rows, targets=targets, totals=totals)
         table = table if counted.all() else table.take(np.flatnonzero(counted))
         columns = _see_columns(table, settings.categorical_features)
-    return _Survey([table.shape[0]], table.names(), columns, targets, totals)
+    return _Survey([table.shape[0]], n_rows, table.names(), columns, targets, totals)
 
 
 def _merge_column(name: str, parts: Sequence[_Seen]) -> _Seen:
@@ -133,8 +136,9 @@ def _merge(classify: bool, *parts: _Survey) -> _Survey:
     elif len(targets):
         targets = np.array([targets.min(), targets.max()])
     sizes = [size for part in parts for size in part.sizes]
+    n_given_rows = sum(part.n_given_rows for part in parts)
     if not (filled := [part for part in parts if part.columns]):
-        return _Survey(sizes, targets=targets, totals=totals)
+        return _Survey(sizes, n_given_rows, targets=targets, totals=totals)
     names, n_columns = filled[0].names, len(filled[0].columns)
     if any((part.names, len(part.columns)) != (names, n_columns) for part in filled):
         raise ValueError("The partitions of X do not all have the same columns")
@@ -142,18 +146,14 @@ def _merge(classify: bool, *parts: _Survey) -> _Survey:
         _merge_column(name, [part.columns[index] for part in filled])
         for index, name in enumerate(names or default_names(n_columns))
     ]
-    return _Survey(sizes, names, columns, targets, totals)
+    return _Survey(sizes, n_given_rows, names, columns, targets, totals)
 
 
 def _survey_all(partitions: Partitions, settings: _Settings) -> _Survey:
-    client = partitions.cluster.client
+    cluster = partitions.cluster
     futures = partitions.submit(_survey, settings, [[i] for i in range(partitions.count)])
-    while len(futures) > 1:
-        futures = [
-            client.submit(_merge, settings.classify, *futures[i : i + _FAN_IN], pure=False)
-            for i in range(0, len(futures), _FAN_IN)
-        ]
-    survey: _Survey = partitions.cluster.result(futures[0])
+    merged = cluster.reduced(partial(_merge, settings.classify), futures)
+    survey: _Survey = cluster.result(merged)
     if not any(survey.sizes):
         raise ValueError("The table is empty, or every row has a weight of zero")
     training.check_shape(sum(survey.sizes), len(survey.columns))
@@ -169,6 +169,7 @@ class Reader:
     class_weight: Any
     starts: Ints  # The number in the whole table of each partition's first row, then the end.
     target_range: Floats
+    n_given_rows: int  # With those that have no weight.
     # The rows that text scores were learned from, ascending, and their out-of-fold values in the
     # last columns.
     learned_rows: Ints | None = None
@@ -192,7 +193,8 @@ class Reader:
     def read(self, partition: Partition) -> TrainingTable:
         with partition.blamed():
             table = training_table(
-                *partition[1:], classify=bool(self.classes), class_weight=self.class_weight,
+                partition.X, partition.y, partition.weights,
+                classify=bool(self.classes), class_weight=self.class_weight,
                 n_jobs=1, schema=self.schema, classes=self.classes,
             )  # fmt: skip
             start, stop = self.starts[partition.number :][:2]
@@ -233,13 +235,25 @@ def _agreed_schema(survey: _Survey, model: Any) -> Schema:
     return Schema(tuple(columns), survey.names is not None)
 
 
-def agree(partitions: Partitions, model: Any, earlier: Reader | None = None) -> Reader:
-    """With an `earlier` reader, these are validation rows, which are numbered after its own."""
-    classify, class_weight = is_classifier(model), getattr(model, "class_weight", None)
+def _settings(model: Any, categorical_features: Any) -> _Settings:
+    class_weight = getattr(model, "class_weight", None)
     if isinstance(class_weight, list) and len(class_weight) == 1:
         (class_weight,) = class_weight
-    declared = None if earlier else model.categorical_features
-    survey = _survey_all(partitions, _Settings(classify, declared, class_weight))
+    return _Settings(is_classifier(model), categorical_features, class_weight)
+
+
+def schema_of_originals(partitions: Partitions, model: Any) -> Schema:
+    """From the rows that are not copies, for partitions that know theirs."""
+    survey = _survey_all(partitions, _settings(model, model.categorical_features))
+    return _agreed_schema(survey, model)
+
+
+def agree(partitions: Partitions, model: Any, earlier: Reader | None = None) -> Reader:
+    """With an `earlier` reader, these are validation rows, which are numbered after its own."""
+    classify, _, class_weight = settings = _settings(
+        model, None if earlier else model.categorical_features
+    )
+    survey = _survey_all(partitions, settings)
     if class_weight == "balanced":
         factors = labels.balancing_weights(np.arange(len(survey.totals)), survey.totals)
         known = earlier.classes[0].tolist() if earlier else []
@@ -251,6 +265,7 @@ def agree(partitions: Partitions, model: Any, earlier: Reader | None = None) -> 
         None if class_weight == "balanced_subsample" else class_weight,
         np.cumsum([earlier.n_rows if earlier else 0, *survey.sizes]),
         np.zeros(1) if classify else survey.targets,
+        survey.n_given_rows,
     )
 
 

@@ -10,6 +10,7 @@ from quickwood.features.lookup_choice import (
     MAX_CLASSES,
     NATIVE_LEVELS,
     derive_columns,
+    statistic_classes,
     statistic_targets,
 )
 from quickwood.features.weighted_sum import choose_sums
@@ -35,15 +36,22 @@ def may_pair(rules: Rules, *columns: int) -> bool:
     return not groups or any(np.isin(columns, group).all() for group in groups)
 
 
+def thin_columns(n_levels: Ints, n_rows: int, n_outputs: int) -> tuple[int, ...]:
+    """Native splits on many thin levels overfit, and would crowd out the derived columns."""
+    is_thin = (n_levels > NATIVE_LEVELS) & (n_rows < THIN_ROWS * n_levels)
+    return tuple(np.flatnonzero(is_thin).tolist()) if n_outputs <= MAX_CLASSES else ()
+
+
 def _category_columns(
     problem: Problem, rows: Ints, folds: Ints, allows: Callable[[int, int], bool] | None, seed: int
 ) -> Extension:
     matrix, n_levels = problem.parts[0], problem.n_levels
+    targets, n_outputs = problem.targets[rows], problem.objective.n_outputs
     many_levels = np.flatnonzero(n_levels > NATIVE_LEVELS).tolist()
     columns, values = derive_columns(
         {column: matrix[:, column][rows] for column in np.flatnonzero(n_levels).tolist()},
         many_levels,
-        statistic_targets(problem.targets[rows], problem.objective.n_outputs),
+        statistic_targets(targets, statistic_classes(targets, n_outputs)),
         problem.weights[rows],
         folds,
         allows,
@@ -53,11 +61,7 @@ def _category_columns(
     for i, own in enumerate(values if len(rows) < len(matrix) else ()):
         values[i] = np.full(len(matrix), np.nan)
         values[i][rows] = own
-    # Native splits on many thin levels overfit, and would crowd out the derived columns.
-    thin = tuple(c for c in many_levels if len(rows) < THIN_ROWS * n_levels[c])
-    return Extension(
-        columns, tuple(values), thin if problem.objective.n_outputs <= MAX_CLASSES else ()
-    )
+    return Extension(columns, tuple(values), thin_columns(n_levels, len(rows), n_outputs))
 
 
 def _scout(

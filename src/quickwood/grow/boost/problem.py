@@ -26,7 +26,7 @@ class Features(NamedTuple):
     derived: tuple[CellFeature, ...]
 
 
-def _rules_with(rules: Rules, derived: tuple[CellFeature, ...], n_columns: int) -> Rules:
+def rules_with(rules: Rules, derived: tuple[CellFeature, ...], n_columns: int) -> Rules:
     """A derived column is unconstrained, and joins each group that has all its sources."""
     if len(rules.direction):
         rules = rules._replace(direction=np.pad(rules.direction, (0, len(derived))))
@@ -66,7 +66,9 @@ class Problem:
         limits = np.where(is_pair, min(PAIR_BINS, self.max_bins), self.max_bins)
         return choose_bins(sample, self.weights[rows], 0 * limits, limits, self.n_threads)
 
-    def _extended_bins(self, extension: Extension) -> Binning:
+    def binning(self, extension: Extension) -> Binning:
+        if not (extension.columns or extension.hidden or extension.coarse):
+            return self._own_bins
         both = [self._own_bins, *([self._derived_bins(extension)] if extension.columns else [])]
         marks = [own for bins in both for own in np.split(bins.marks, bins.start[1:-1])]
         for column in extension.hidden:
@@ -87,7 +89,7 @@ class Problem:
             return self._own_features
         parts = [Extended(self.parts[0], extension)]
         parts += [Extended(part, extension._replace(own=())) for part in self.parts[1:]]
-        binning = self._extended_bins(extension)
+        binning = self.binning(extension)
         return Features(binning, bin_table(binning, parts, self.n_threads), extension.columns)
 
     def booster(
@@ -99,5 +101,5 @@ class Problem:
         loss_rows = make_loss_rows(
             self.objective, self.targets, weights, held_out, scores, subsample
         )
-        rules = _rules_with(rules, features.derived, len(self.n_levels))
+        rules = rules_with(rules, features.derived, len(self.n_levels))
         return kind(features.table, self.objective, loss_rows, rules, n_threads)
