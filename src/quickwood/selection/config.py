@@ -40,6 +40,7 @@ class Config:
     subsample: float = 1.0
     max_features: float = 1.0
     max_bins: int = 255
+    random_cuts: bool = False
     shared_trees: bool = False
 
     derived_columns: bool = False  # Whether any of the next three may be on.
@@ -74,6 +75,7 @@ class Config:
             max_leaves=min(self.max_leaf_nodes or 2**30, 2**30),
             min_leaf_rows=min(self.min_samples_leaf, 2**30),
             l1=fixed.l1 / gradient_unit,
+            has_random_cuts=self.random_cuts,
             l2=float(self.l2_regularization),
             column_share_by_split=float(self.max_features),
             min_category_rows=min(max(self.min_samples_leaf, n_rows // 100), 10),

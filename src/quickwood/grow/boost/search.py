@@ -18,7 +18,7 @@ from quickwood.grow.boost.sums import (
 from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
 from quickwood.runtime.arrays import Ints, Record
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.random import draw
+from quickwood.runtime.random import draw, draw_below
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import (
@@ -292,20 +292,37 @@ def missing_sums(limits: Limits, line: Line) -> tuple[int, int, int]:
 
 
 @inline
-def _best_cut(tree: Tree, index: int, limits: Limits, line: Line) -> tuple[float, int, int]:
+def _bin_of_random_row(limits: Limits, line: Line, key: int) -> int:
+    """Drawn from the node's rows that are not missing."""
+    n_rows = sums_at(line.sums, limits.is_wide, line.slot + line.n_bins - 1)[2]
+    rank, low, size = draw_below(key, 0, n_rows), 0, line.n_bins - 1
+    while size > 0:
+        half = size >> 1
+        is_before = sums_at(line.sums, limits.is_wide, line.slot + low + half)[2] <= rank
+        low, size = where(is_before, low + size - half, low), half
+    return low
+
+
+@inline
+def _best_cut(
+    tree: Tree, node: Record, index: int, limits: Limits, line: Line
+) -> tuple[float, int, int]:
     """The score of the best cut of column `index`, its last bin on the left, and MISSING_LEFT or 0.
 
     Ties go to missing values on the right, and then to the lowest bin.
     """
     direction = tree.rules.direction[index] if len(tree.rules.direction) > 0 else 0
     missing, slot, n_bins = missing_sums(limits, line), line.slot, line.n_bins
+    if tree.rules.has_random_cuts and not tree.columns[index].is_category:
+        last = _bin_of_random_row(limits, line, draw(node.key, -2 - index))
+        slot, n_bins = slot + larger(last - 1, 0), smaller(last + 1, 2)
     score, bin_ = _scan(limits, line.sums, slot, n_bins, (0, 0, 0), direction)
     flags = 0
     if missing[2] > 0:
         other_score, other_bin = _scan(limits, line.sums, slot, n_bins, missing, direction)
         if other_score > score:
             score, bin_, flags = other_score, other_bin, MISSING_LEFT
-    return score, bin_, flags
+    return score, bin_ + slot - line.slot, flags
 
 
 @inline
@@ -368,7 +385,7 @@ def search_group(
             if n_bins == 0:
                 continue
         line = Line(sums, slot, n_bins)
-        score, bin_, flags = _best_cut(tree, index, limits, line)
+        score, bin_, flags = _best_cut(tree, node, index, limits, line)
         is_best = offer_cut(tree, node, index, limits, line, score - unsplit, bin_, flags, best)
         if is_best and column.is_category:
             left_bins = search.candidate_bins[(2 * group + side) * width :]

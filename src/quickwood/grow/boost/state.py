@@ -65,6 +65,7 @@ class Rules(NamedTuple):
     column_share_by_tree: float = 1.0
     column_share_by_split: float = 1.0
     min_category_rows: int = 10
+    has_random_cuts: bool = False  # A number column offers only the cuts beside one random row.
     direction: Int8s = np.zeros(0, np.int8)  # Monotonic constraints, if any.
     # A path's columns must be within one group, and no more than `max_path_columns`.
     group_start: Int64s = np.zeros(0, np.int64)
