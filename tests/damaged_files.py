@@ -7,7 +7,6 @@ each seed as it starts so that a crash can be repeated.
 import faulthandler
 import json
 import random
-import re
 import resource
 import sys
 import tempfile
@@ -22,8 +21,10 @@ from mixed_tables import scores
 from saved_models import FOLDER
 
 import quickwood as qw
-from quickwood.estimators.plain import Plain, load_plain
 from quickwood.model.files.container import read_document, write_document
+from quickwood.model.files.models import read_model
+from quickwood.model.fitted import fitted_model
+from quickwood.predict.answers import predictions
 
 NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
 JUNK = [*NUMBERS, None, True, "", "x", "sum", "vote", "median", "softmax", "fit", [], [0], {}]
@@ -72,26 +73,26 @@ def damage_part(document, rng):
 def rows_for(model):
     """Rows that fit whatever the schemas of the model and its members now are."""
     rng, choices = np.random.default_rng(0), {}
-    members = vars(model).get("estimators_") or vars(model).get("members_") or []
+    members = model.members
     for member in [*members, model]:
-        for name, kind, levels, *_ in member.schema_.columns if "schema_" in vars(member) else ():
+        for name, kind, levels, *_ in member.schema.columns if member.own_schema else ():
             values = list(levels) if kind != "number" else [-3.0, 0.0, 1.0, 1e300]
             if kind == "date":
                 values = [pd.Timestamp("1700-01-01"), pd.Timestamp("2023-03-26 01:30")]
             choices[name] = [value for value in choices.get(name, values) if value in values]
     table = {name: rng.choice(np.array([*v, None], object), 70) for name, v in choices.items()}
     for member in [*members, model]:  # An offset has no gaps, and an exposure is not negative.
-        for source in getattr(vars(member).get("ensemble_"), "offset_columns", ()):
-            table[member.schema_.names[source.column]] = np.ones(70)
-    names = (model if "schema_" in vars(model) else members[0]).schema_.names
+        for source in member.ensemble.offset_columns if member.has_trees else ():
+            table[member.schema.names[source.column]] = np.ones(70)
+    names = (model if model.own_schema else members[0]).schema.names
     return pd.DataFrame(table, dtype=object)[list(names)]
 
 
 def use(model):
     """Everything that trusts the file."""
-    table = rows_for(model)
+    table = rows_for(fitted_model(model))
     assert len(model.predict(table)) == len(scores(model, table)) == 70
-    if "ensemble_" in vars(model):
+    if fitted_model(model).has_trees:
         model.apply(table)
         if not model.ensemble_.combiner.endswith("median"):
             model.shap_values(table)
@@ -100,7 +101,7 @@ def use(model):
             assert qw.export_text(model, tree=0)
     if hasattr(model, "staged_predict"):
         list(model.staged_predict(table))
-    if "leaf_targets_" in vars(model):
+    if fitted_model(model).has_quantiles:
         model.predict_quantiles(table, [0.1, 0.9])
 
 
@@ -125,15 +126,13 @@ def try_damage(seed, sources, path):
         if way != "bytes":
             content = content[:-4] + zlib.crc32(content[:-4]).to_bytes(4, "little")
         path.write_bytes(content)
-    model, plain = opened(qw.load, path), opened(load_plain, path)
-    if isinstance(plain, Plain) and plain.ensemble_.needs_offset:
+    model, plain = opened(qw.load, path), opened(read_model, path)
+    if isinstance(plain, str):
+        assert isinstance(model, str)
+    elif plain.has_trees and plain.ensemble.needs_offset:
         return f"{way}: loaded"  # Soundly, as a model that predicts nothing without an offset.
-    if isinstance(plain, Plain):
-        # It reads neither the parameters of the fit nor what an estimator derives.
-        assert not isinstance(model, str) or re.search("parameter|argument|fitted attr", model)
-        assert len(plain.predict(rows_for(plain))) == 70
-    else:
-        assert isinstance(model, str) == isinstance(plain, str)
+    else:  # It reads neither the parameters nor the records of the fit, so `load` may refuse.
+        assert len(predictions(plain, rows_for(plain), 1)) == 70
     if isinstance(model, str):
         return f"{way}: refused"
     assert way != "bytes" or content == source.read_bytes()

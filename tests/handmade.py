@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from types import SimpleNamespace
 
 import numpy as np
 
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.fitted import FittedModel, Recipe
 from quickwood.model.nodes import node_table, trees_from_nodes
+from quickwood.model.tasks import supervised_task
 from quickwood.model.trees import join_trees
 
 
@@ -51,12 +52,11 @@ def tree(root, **per_tree):
 
 
 def model_of(ensemble, schema=None, classes=None):
-    model = SimpleNamespace(
-        ensemble_=ensemble, schema_=schema or Schema.numeric(ensemble.n_columns)
+    schema = schema or Schema.numeric(ensemble.n_columns)
+    classes = () if classes is None else (np.array(classes),)
+    return FittedModel(
+        supervised_task(bool(classes)), schema, ensemble, classes, Recipe("Model", {})
     )
-    if classes is not None:
-        model.classes_ = np.array(classes)
-    return model
 
 
 def random_node(rng, n_columns, depth, width):

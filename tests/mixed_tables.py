@@ -48,7 +48,7 @@ def as_codes(X):
 
 def on_thresholds(model, matrix, seed=0):
     """A copy with half its numbers on the model's thresholds or one step either side."""
-    model = vars(model).get("estimators_", [model])[0]
+    model = model if hasattr(model, "ensemble_") else model.estimators_[0]
     rng, trees, matrix = np.random.default_rng(seed), model.ensemble_.trees, matrix.copy()
     for index, column in enumerate(model.schema_.columns):
         thresholds = trees.threshold[(trees.column == index) & (np.abs(trees.threshold) < 1e38)]

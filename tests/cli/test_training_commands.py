@@ -12,7 +12,7 @@ from terminal import PENGUINS, ROOT, SMALL, noisy_table
 
 import quickwood as qw
 from quickwood.cli import validation
-from quickwood.cli.families import FAMILIES
+from quickwood.estimators.registry import FAMILIES
 
 
 def test_fit_says_what_it_read_and_matches_the_library(run):

@@ -11,8 +11,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import quickwood as qw
-from quickwood.estimators.plain import load_plain
 from quickwood.explain.wording import rounded
+from quickwood.model.files.models import read_model
+from quickwood.predict.answers import predictions
 
 
 def policies(n_rows=800, seed=0):
@@ -132,14 +133,17 @@ def test_a_search_scores_with_the_exposure():
     assert search.best_score_ > 0.6
 
 
-@pytest.mark.parametrize("load", [qw.load, load_plain])
-def test_a_file_keeps_the_column_and_the_need_for_an_array(load, tmp_path):
+@pytest.mark.parametrize(
+    "predict",
+    [lambda path: qw.load(path).predict(X), lambda path: predictions(read_model(path), X, 1)],
+)
+def test_a_file_keeps_the_column_and_the_need_for_an_array(predict, tmp_path):
     model, path = poisson(offset_column="power").fit(X, CLAIMS), tmp_path / "model.qw"
     model.save(path)
-    assert_array_equal(load(path).predict(X), model.predict(X))
+    assert_array_equal(predict(path), model.predict(X))
     poisson(exposure_column=None).fit(X, CLAIMS, offset=np.log(YEARS)).save(path)
     with pytest.raises(ValueError, match="needs offset="):
-        load(path).predict(X)
+        predict(path)
 
 
 @pytest.mark.parametrize(

@@ -160,9 +160,9 @@ def test_quantiles_match_weighted_quantiles_of_the_leaves(min_samples_leaf):
     shares = [0.9, 0, 0.33, 0.5, 1]
     together = (model.apply(new)[:, None] == model.apply(X)[None]) * weights[:, None]
     masses = (together / together.sum(1, keepdims=True)).sum(2)
-    levels = np.interp(shares, np.linspace(0, 1, 201), model.quantile_levels_)
+    levels = np.interp(shares, np.linspace(0, 1, 201), model._model.records["quantile_levels_"])
     expected = [np.quantile(VALUES, levels, weights=mass, method="inverted_cdf") for mass in masses]
-    shifts = np.interp(shares, np.linspace(0, 1, 201), model.quantile_shifts_)
+    shifts = np.interp(shares, np.linspace(0, 1, 201), model._model.records["quantile_shifts_"])
     expected = np.clip(expected + shifts, VALUES.min(), VALUES.max())
     assert_array_equal(model.predict_quantiles(new, shares), expected)
     assert_array_equal(model.predict_quantiles(new, 0.5), np.array(expected)[:, 3])

@@ -32,10 +32,10 @@ BAGGED = {"n_estimators": 6, "oob_score": True, "random_state": 0}
 )
 def test_sparse_leaves_give_what_full_ones_do(options, y, monkeypatch, tmp_path):
     monkeypatch.setattr("quickwood.explain.shap.class_trees._BATCH_SPLITS", 100)
-    monkeypatch.setattr("quickwood.estimators.fitted._BLOCK_SHARES", 1000)
+    monkeypatch.setattr("quickwood.predict.answers._BLOCK_SHARES", 1000)
     qw.RandomForestClassifier(**BAGGED, **options).fit(X, y).save(tmp_path / "model.qw")
     sparse = pickle.loads(pickle.dumps(qw.load(tmp_path / "model.qw")))
-    monkeypatch.setattr("quickwood.estimators.parameters._MOST_FULL_CLASSES", 1000)
+    monkeypatch.setattr("quickwood.estimators.tree_parameters._MOST_FULL_CLASSES", 1000)
     full = qw.RandomForestClassifier(**BAGGED, **options).fit(X, y)
     assert sparse.ensemble_.trees.is_sparse and not full.ensemble_.trees.is_sparse
     for same in (
@@ -62,7 +62,7 @@ def test_a_warm_start_keeps_the_form_of_the_earlier_trees(monkeypatch):
     for most_full in (32, 1000):
         warm = qw.RandomForestClassifier(2, random_state=0, warm_start=True)
         with monkeypatch.context() as patch:
-            patch.setattr("quickwood.estimators.parameters._MOST_FULL_CLASSES", most_full)
+            patch.setattr("quickwood.estimators.tree_parameters._MOST_FULL_CLASSES", most_full)
             warm.fit(X, Y)
         warm.set_params(n_estimators=4).fit(X, Y)
         assert_array_equal(warm.predict_proba(X), whole.predict_proba(X))

@@ -18,6 +18,7 @@ from sklearn.model_selection import KFold
 from sklearn.svm import SVC
 
 import quickwood as qw
+from quickwood.model.fitted import fitted_model
 from quickwood.model.nodes import trees_from_nodes
 
 X, TARGETS = mixed_table(200)
@@ -61,12 +62,12 @@ def test_a_loaded_model_is_the_saved_one(model, reloaded, tmp_path):
     model.metadata_ = {"target": "y", "$array": ["NA", None]}
     loaded = reloaded(model)
     assert type(loaded) is type(model)
-    assert vars(loaded).keys() == vars(model).keys()
+    assert fitted_model(loaded).records.keys() == fitted_model(model).records.keys()
     assert loaded.metadata_ == model.metadata_
     assert_array_equal(scores(loaded, X), scores(model, X), strict=True)
     if hasattr(model, "ensemble_"):
         assert_equal(tuple(loaded.ensemble_.trees), tuple(model.ensemble_.trees))
-    if hasattr(model, "leaf_targets_"):
+    if fitted_model(model).has_quantiles:
         assert_array_equal(loaded.predict_quantiles(X, 0.3), model.predict_quantiles(X, 0.3))
     loaded.save(tmp_path / "again.qw")
     assert (tmp_path / "again.qw").read_bytes() == (tmp_path / "model.qw").read_bytes()
@@ -166,7 +167,7 @@ def test_a_tree_of_70_000_levels(reloaded):
     numbers = np.arange(2 * n + 1.0)
     model = qw.DecisionTreeRegressor().fit([[0.0]], [0.0])
     trees = trees_from_nodes(left, right, 0, numbers, numbers)
-    model.ensemble_ = dataclasses.replace(model.ensemble_, trees=trees)
+    model._hold(model._model.replace(body=dataclasses.replace(model.ensemble_, trees=trees)))
     assert_array_equal(reloaded(model).predict([[5], [n - 1], [n]]), [n + 5, 2 * n - 1, 2 * n])
 
 

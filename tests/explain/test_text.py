@@ -116,7 +116,7 @@ def test_frame_lists_every_node(weather, backend):
 
 
 def test_a_multiway_node_is_one_split(weather):
-    assert split_counts(weather.ensemble_).tolist() == [1, 1, 1, 1]
+    assert split_counts(weather.ensemble).tolist() == [1, 1, 1, 1]
 
 
 def test_a_forests_trees_count_equally_and_a_boosters_by_gain():

@@ -8,12 +8,13 @@ import pytest
 from mixed_tables import scores
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FOLDER, rows_to_predict
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 
 import quickwood as qw
-from quickwood.estimators.plain import load_plain
 from quickwood.model.files.container import read_document, write_document
-from quickwood.model.outputs import outputs_of
+from quickwood.model.files.models import read_model, write_model
+from quickwood.model.fitted import fitted_model
+from quickwood.predict.answers import outputs
 
 FOREST = FOLDER / "v1-forest.qw"
 
@@ -28,11 +29,10 @@ def test_files_of_earlier_releases_predict_as_they_did(path):
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.qw")), ids=lambda path: path.stem)
-def test_a_plain_model_is_the_estimator_to_the_bit(path, tmp_path):
-    model, plain, rows = qw.load(path), load_plain(path), rows_to_predict()
-    assert isinstance(plain, BaseEstimator) != hasattr(model, "ensemble_")
-    assert_array_equal(outputs_of(plain, rows), outputs_of(model, rows), strict=True)
-    plain.save(tmp_path / "again.qw")
+def test_a_model_read_without_its_estimator_is_the_same(path, tmp_path):
+    model, plain, rows = qw.load(path), read_model(path), rows_to_predict()
+    assert_array_equal(outputs(plain, rows, 1), outputs(fitted_model(model), rows, 1), strict=True)
+    write_model(tmp_path / "again.qw", plain)
     assert repr(qw.load(tmp_path / "again.qw")) == repr(model)
 
 
@@ -60,7 +60,7 @@ def test_a_damaged_file_is_refused_or_loads_as_a_sound_model():
         (lambda content: content.replace(b'"version":"1"', b'"version":"9"'), "version 9.*newer"),
     ],
 )
-@pytest.mark.parametrize("load", [qw.load, load_plain])
+@pytest.mark.parametrize("load", [qw.load, read_model])
 def test_the_error_names_the_file_and_the_cause(load, change, cause, tmp_path):
     (tmp_path / "bad.qw").write_bytes(change(FOREST.read_bytes()))
     with pytest.raises(qw.ModelFileError, match=f"bad.qw.*{cause}"):

@@ -97,7 +97,9 @@ def test_derived_columns():
     column = ensemble.trees.column.copy()
     column[column == 0] = ensemble.n_columns + rng.integers(2, size=(column == 0).sum())
     trees = ensemble.trees._replace(column=column)
-    model.ensemble_ = dataclasses.replace(ensemble, trees=trees, derived=derived)
+    model._hold(
+        model._model.replace(body=dataclasses.replace(ensemble, trees=trees, derived=derived))
+    )
     assert_agrees(model, NEW)
 
 

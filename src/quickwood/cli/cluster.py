@@ -37,6 +37,7 @@ from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.top_columns import loss_rises, shares_of_rise
 from quickwood.cli.training import chosen_validation, describe_validation, save_model
 from quickwood.cli.validation import MOST_HELD_OUT
+from quickwood.model.fitted import fitted_model
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
 Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]
@@ -115,6 +116,7 @@ def _score(
     printer: Printer, model: Any, rows: Any, roles: Roles, label: str | None
 ) -> dict[str, Any]:
     """Print the scores and top columns on held-out rows. Gives what the model should remember."""
+    model = fitted_model(model)
     classes, y = classes_of(model), rows[roles.target].to_numpy()
     decision = decision_for(classes, label, None)
     weights = rows[roles.weight].to_numpy(np.float64) if roles.weight else np.ones(len(y))
@@ -133,7 +135,7 @@ def _score(
     lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
     lines += score_lines({"model": scores, "baseline": baseline})
     printer.add(lines, scored_by="held-out", scores=scores, baseline=baseline, scored_rows=len(y))
-    top = shares_of_rise(model.schema_.names, [rises])
+    top = shares_of_rise(model.schema.names, [rises])
     describe_top_columns(printer, top, held_out=True)
     return {"top_columns": top}
 
@@ -214,8 +216,8 @@ def fit(
             model, n_trained = judged, n_rows - len(held_out)
         else:  # The newest rows matter most, so the saved model is trained on them too.
             model = fit_on(frame)
-    describe_columns(printer, fitted_kinds(model))
-    describe_task(printer, target, classes_of(model))
+    describe_columns(printer, fitted_kinds(fitted_model(model)))
+    describe_task(printer, target, classes_of(fitted_model(model)))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     scored = {}
     if score:

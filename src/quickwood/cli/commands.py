@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import click
 from click import argument, option
 
-from quickwood.cli.families import COMPARED, FAMILIES
+from quickwood.cli.families import COMPARED
 from quickwood.cli.printing import Printer
+from quickwood.estimators.registry import FAMILIES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = TypeVar("Record")

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import quickwood
 from quickwood.cli.printing import Printer, counted, listed
-from quickwood.estimators.convert import convert_to
-from quickwood.estimators.plain import load_plain, plain_class
+from quickwood.estimators.convert import converted_model
+from quickwood.model.files.models import read_model, write_model
 from quickwood.runtime.files import atomic_write
 
 
 def export(printer: Printer, model: Path, output: Path) -> None:
     if output.suffix.lower() != ".onnx":
         raise ValueError("--output must end in .onnx")
-    graph = quickwood.to_onnx(load_plain(model))
+    graph = quickwood.to_onnx(read_model(model))
     with atomic_write(output) as file:
         file.write(graph.SerializeToString())
     inputs, outputs = (
@@ -23,7 +23,7 @@ def export(printer: Printer, model: Path, output: Path) -> None:
 
 
 def convert(printer: Printer, model: Path, output: Path) -> None:
-    converted = convert_to(plain_class, model)
-    converted.save(output)
-    n_trees = converted.ensemble_.n_trees
+    converted = converted_model(model)
+    write_model(output, converted)
+    n_trees = converted.ensemble.n_trees
     printer.add([f"Saved {counted(n_trees, 'tree')} as {output}"], trees=n_trees, output=output)

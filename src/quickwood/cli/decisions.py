@@ -7,7 +7,8 @@ import polars as pl
 
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.tables.table import spelling
-from quickwood.model.outputs import outputs_of
+from quickwood.model.fitted import FittedModel
+from quickwood.predict import answers
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.selection.metrics import Decision, Scorecard, leading_metric, positive_class
 
@@ -52,7 +53,7 @@ def positive_remark(classes: Sequence[Any], card: Scorecard) -> str:
     return f" (positive class: {label_text(classes[card.decision.positive])})"
 
 
-def outputs(model: Any, features: pl.DataFrame) -> Floats:
+def outputs(model: FittedModel, features: pl.DataFrame) -> Floats:
     """A number for each row, or its share of each of the model's classes."""
-    found = outputs_of(model, features)
-    return found if hasattr(model, "classes_") else found[:, 0]
+    found = answers.outputs(model, features, model.n_jobs)
+    return found if model.task.has_classes else found[:, 0]

@@ -15,11 +15,13 @@ from quickwood.cli.summaries import (
     classes_of,
 )
 from quickwood.cli.tables.table import ReadOptions
-from quickwood.estimators.plain import load_plain
-from quickwood.explain.subject import subject_of
+from quickwood.explain.shap.tables import base_values, table_shap
+from quickwood.explain.subject import UnexplainableError, subject_of
+from quickwood.model.files.models import read_model
+from quickwood.model.fitted import FittedModel, fitted_model
 
 
-def _explain_in_words(model: Any, row: int, file: str, options: ReadOptions) -> str:
+def _explain_in_words(model: FittedModel, row: int, file: str, options: ReadOptions) -> str:
     with open_for(model, file, options) as conventions:
         source, n_passed = ModelInput(model, conventions, []), 0
         for block in source.batches(1):
@@ -31,23 +33,26 @@ def _explain_in_words(model: Any, row: int, file: str, options: ReadOptions) -> 
 
 
 def explain(model: Path, label: str | None, row: int | None, **given: Any) -> None:
-    fitted = load_plain(model)
+    fitted = read_model(model)
     if row is not None:
         if label is not None or given["keep"] or given["output"] or given["as_json"]:
             raise ValueError("--row prints words; it takes no --label, --keep, --output or --json")
         print(printable(_explain_in_words(fitted, row, given["file"], given["options"]).rstrip()))
         return
-    classes, names = classes_of(fitted), fitted.schema_.names
+    classes, names = classes_of(fitted), fitted.schema.names
     if label is not None and not classes:
         raise ValueError("--label is for classes, not for regression")
-    if not hasattr(fitted, "expected_value_"):
-        raise ValueError(f"a {type(fitted).__name__} has no exact contributions; try report")
+    subject = subject_of(fitted)
+    try:
+        expected = base_values(subject)
+    except UnexplainableError:
+        raise ValueError(f"a {subject.kind} has no exact contributions; try report") from None
     wanted = None if label is None else find_label(label, classes)
     labels = pl.Series(classes, strict=False)
 
     def answer(features: pl.DataFrame) -> dict[str, Any]:
-        found, values = outputs(fitted, features), fitted.shap_values(features)
-        base = np.broadcast_to(fitted.expected_value_, (len(found), *values.shape[2:]))
+        found, values = outputs(fitted, features), table_shap(subject, features)
+        base = np.broadcast_to(expected, (len(found), *values.shape[2:]))
         columns: dict[str, Any] = {"prediction": found}
         if classes:
             chosen = found.argmax(1)
@@ -58,7 +63,7 @@ def explain(model: Path, label: str | None, row: int | None, **given: Any) -> No
             else:
                 about = np.full(len(found), len(classes) - 1 if wanted is None else wanted)
                 if wanted == 0 and len(classes) == 2:  # The library explains the second class.
-                    is_margin = subject_of(fitted).terms()[0][1].link == "logistic"
+                    is_margin = subject.terms()[0][1].link == "logistic"
                     values, base = 0 - values, (0 if is_margin else 1) - base
             columns = {"prediction": labels[chosen], "explained_class": labels[about]}
         parts = zip((f"contribution_{name}" for name in names), values.T, strict=True)
@@ -76,7 +81,8 @@ def report(
     output: Path,
     validation: Any,
 ) -> None:
-    fitted = quickwood.load(model)
+    estimator = quickwood.load(model)  # The report may fit a copy of it.
+    fitted = fitted_model(estimator)
     classes, frames, parts = classes_of(fitted), [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)
@@ -90,7 +96,7 @@ def report(
     y = pl.concat(parts).alias(target)
     rows: Any = "training" if is_training_file(fitted, file) else "auto"
     quickwood.report(
-        fitted,
+        estimator,
         pl.concat(frames, how="vertical_relaxed"),
         y,
         output,

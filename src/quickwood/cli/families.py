@@ -6,26 +6,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import quickwood
+from quickwood.estimators import registry
+from quickwood.estimators.registry import FAMILIES
 
-FAMILIES = {
-    "boosting": "GradientBoosting",
-    "forest": "RandomForest",
-    "tree": "DecisionTree",
-    "extra-trees": "ExtraTrees",
-    "bagging": "Bagging",
-    "adaboost": "AdaBoost",
-    "voting": "Voting",
-    "stacking": "Stacking",
-}
 COMPARED = [family for family in FAMILIES if family not in ("voting", "stacking")]
+_DEFAULT_MEMBERS = ("forest", "extra_trees", "boosting")  # Of voting and stacking.
 _LOSS_PARAMETERS = ("loss", "criterion")
 _CLASS_LOSSES = ("log_loss", "gini", "entropy")
 _TASK_OF_PARAMETER = {"class_weight": "classification", "quantiles": "regression"}
 
 
 def estimator_class(family: str, classify: bool) -> Any:
-    return getattr(quickwood, FAMILIES[family] + ("Classifier" if classify else "Regressor"))
+    return registry.estimator_class(family, "classification" if classify else "regression")
 
 
 def _parameter_value(text: str) -> Any:
@@ -81,12 +73,8 @@ def make_models(
 
     models = {family: estimator_class(family, classify)() for family in families}
     for model in models.values():  # Default members have no parameters until they exist.
-        members = getattr(model, "named_estimators", ())
-        if any("__" in name or name in members for name in parameters):
-            if hasattr(model, "estimator"):
-                model.estimator = model._tree()
-            elif hasattr(model, "estimators"):
-                model._spell_out_members()
+        if any("__" in name or name in _DEFAULT_MEMBERS for name in parameters):
+            model._spell_out_members()
     known = dict.fromkeys(name for model in models.values() for name in model.get_params())
     for name in parameters:
         if name not in known:

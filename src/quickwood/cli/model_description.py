@@ -11,36 +11,38 @@ from quickwood.cli.summaries import (
     describe_task,
     describe_top_columns,
     fitted_kinds,
-    metadata,
 )
-from quickwood.estimators.plain import load_plain
+from quickwood.model.files.models import read_model
+from quickwood.model.fitted import FittedModel, fitted_model
 from quickwood.runtime.files import atomic_write
 
 _PICTURES = (".png", ".svg", ".pdf")
 
 
-def _summarise(printer: Printer, model: Any) -> None:
-    line, facts = type(model).__name__, {}
-    if ensemble := getattr(model, "ensemble_", None):
+def _summarise(printer: Printer, estimator: Any) -> None:
+    model = fitted_model(estimator)
+    line, facts = model.recipe.name, {}
+    if model.has_trees:
+        ensemble = model.ensemble
         facts = {"trees": ensemble.n_trees, "leaves": len(ensemble.trees.leaf_value)}
         leaves = counted(facts["leaves"], "leaf", "leaves")
         line += f": {counted(ensemble.n_trees, 'tree')}, {leaves}"
-    if rows := metadata(model).get("rows"):
+    if rows := model.metadata.get("rows"):
         line += f", trained on {counted(rows, 'row')}"
-    printer.add([line], estimator=type(model).__name__, trained_rows=rows, **facts)
+    printer.add([line], estimator=model.recipe.name, trained_rows=rows, **facts)
     describe_columns(printer, fitted_kinds(model))
-    describe_task(printer, metadata(model).get("target"), classes_of(model))
-    parameters, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
+    describe_task(printer, model.metadata.get("target"), classes_of(model))
+    parameters, defaults = model.recipe.parameters, type(estimator)().get_params(deep=False)
     changed = [f"{n}={v!r}" for n, v in parameters.items() if repr(v) != repr(defaults[n])]
     printer.add([f"Parameters: {listed(changed, 50)}"] if changed else [], parameters=parameters)
-    if held_out := metadata(model).get("top_columns"):
+    if held_out := model.metadata.get("top_columns"):
         describe_top_columns(printer, held_out, held_out=True)
-    elif (gains := getattr(model, "feature_importances_", None)) is not None:
-        shares = dict(zip(model.schema_.names, gains, strict=True))
+    elif (gains := getattr(estimator, "feature_importances_", None)) is not None:
+        shares = dict(zip(model.schema.names, gains, strict=True))
         describe_top_columns(printer, shares, held_out=False)
 
 
-def _draw(model: Any, tree: int, limit: dict[str, Any], output: Path) -> None:
+def _draw(model: FittedModel, tree: int, limit: dict[str, Any], output: Path) -> None:
     suffix = output.suffix.lower()
     if suffix not in (*_PICTURES, ".dot"):
         raise ValueError(f"--output must end in {', '.join(_PICTURES)} or .dot")
@@ -61,11 +63,11 @@ def show(
     if tree is None and depth is None and output is None:
         _summarise(printer, quickwood.load(model))  # Only the estimator knows its defaults.
         return
-    fitted = load_plain(model)
-    if not hasattr(fitted, "ensemble_"):
-        raise ValueError(f"a {type(fitted).__name__} has no trees of its own to show")
-    if (index := (tree or 1) - 1) >= fitted.ensemble_.n_trees:
-        raise ValueError(f"no tree {tree}: the model has {fitted.ensemble_.n_trees:,}")
+    fitted = read_model(model)
+    if not fitted.has_trees:
+        raise ValueError(f"a {fitted.recipe.name} has no trees of its own to show")
+    if (index := (tree or 1) - 1) >= fitted.ensemble.n_trees:
+        raise ValueError(f"no tree {tree}: the model has {fitted.ensemble.n_trees:,}")
     limit: dict[str, Any] = {} if depth is None else {"max_depth": depth}
     if output:
         _draw(fitted, index, limit, output)

@@ -10,7 +10,7 @@ import polars as pl
 
 from quickwood.cli.dataset import finite, read_amounts
 from quickwood.cli.printing import label_text, listed
-from quickwood.cli.summaries import classes_of, metadata, offset_roles
+from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
 from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
@@ -19,6 +19,7 @@ from quickwood.data.schema import Column
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import unseen_notes
 from quickwood.model.convert.schema import holds_codes
+from quickwood.model.fitted import FittedModel
 
 BATCH_CELLS = 2**21  # Of output at a time.
 FEW_LEVELS = 30  # Among more, values that the model lacks are only noted if they are common.
@@ -55,13 +56,13 @@ class Levels:
 class ModelInput:
     """An open file, matched with a model. `extra` names columns that are wanted as written."""
 
-    def __init__(self, model: Any, conventions: Conventions, extra: Sequence[str]) -> None:
+    def __init__(self, model: FittedModel, conventions: Conventions, extra: Sequence[str]) -> None:
         self._model, self._conventions, self._extra = model, conventions, extra
-        self._columns: Sequence[Column] = model.schema_.columns
+        self._columns: Sequence[Column] = model.schema.columns
         self._sources = self._match_columns(conventions.table)
         self._levels = {c.name: Levels(c.levels) for c in self._columns if c.levels}
         self._roles = offset_roles(model)
-        self._free_text = {self._columns[index].name for index in model.schema_.text_sources}
+        self._free_text = {self._columns[index].name for index in model.schema.text_sources}
         self._notes: dict[str, str] = {}
         self._n_given: Counter[str] = Counter()  # Values so far, of each column of many levels.
         self._n_known: Counter[str] = Counter()
@@ -78,7 +79,7 @@ class ModelInput:
 
     def _match_columns(self, table: Table) -> list[str]:
         """The file's column for each of the model's."""
-        schema = self._model.schema_
+        schema = self._model.schema
         if aliases := positional_names(self._model, self._conventions):
             return [aliases[name] for name in schema.names]
         if table.has_header:
@@ -86,7 +87,7 @@ class ModelInput:
             absent = [name for name in schema.names if name not in found]
             if not absent:
                 return list(found.values())
-            if schema.has_names and metadata(self._model).get("header", True):
+            if schema.has_names and self._model.metadata.get("header", True):
                 unused = [name for name in table.names if name not in found.values()]
                 raise ValueError(
                     f"the file lacks {listed(map(repr, absent))}, which the model needs; "
@@ -182,19 +183,19 @@ class ModelInput:
             self._notes[""] = f"rows skipped for having no label: {n_skipped:,}"
 
 
-def positional_names(model: Any, conventions: Conventions) -> dict[str, str]:
+def positional_names(model: FittedModel, conventions: Conventions) -> dict[str, str]:
     """This file's name for each column of the training file, if they can only match in order."""
-    trained, names = metadata(model).get("columns", ()), conventions.table.names
-    both_named = metadata(model).get("header", True) and conventions.table.has_header
+    trained, names = model.metadata.get("columns", ()), conventions.table.names
+    both_named = model.metadata.get("header", True) and conventions.table.has_header
     return (
         {} if both_named or len(trained) != len(names) else dict(zip(trained, names, strict=True))
     )
 
 
-def find_target(model: Any, conventions: Conventions, given: str | None) -> str:
+def find_target(model: FittedModel, conventions: Conventions, given: str | None) -> str:
     if given is not None:
         return conventions.table.column(given)
-    trained = metadata(model).get("target")
+    trained = model.metadata.get("target")
     found = positional_names(model, conventions).get(trained or "")
     if trained and not found and conventions.table.has_header:
         found = conventions.table.find(trained)
@@ -207,9 +208,9 @@ def find_target(model: Any, conventions: Conventions, given: str | None) -> str:
 
 
 @contextlib.contextmanager
-def open_for(model: Any, file: str, options: ReadOptions) -> Iterator[Conventions]:
+def open_for(model: FittedModel, file: str, options: ReadOptions) -> Iterator[Conventions]:
     """Open a file as the model's training file was opened, unless the options say otherwise."""
-    remembered = metadata(model)
+    remembered = model.metadata
     options = dataclasses.replace(options, na=(*remembered.get("na", ()), *options.na))
     with open_table(file, options, remembered.get("header", True)) as table:
         yield Conventions(table, options, remembered.get("dates"))

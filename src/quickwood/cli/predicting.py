@@ -13,19 +13,22 @@ from quickwood.cli.dataset import read_weights
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.model_input import ModelInput, find_target, open_for
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
-from quickwood.cli.summaries import classes_of, metadata, offset_roles
+from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
-from quickwood.estimators.plain import load_plain
+from quickwood.model.files.models import read_model
+from quickwood.model.fitted import FittedModel
+from quickwood.predict.answers import offers
 from quickwood.predict.offsets import exposures_in
+from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Floats
 
 Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
 
 
 def answer_rows(
-    model: Any,
+    model: FittedModel,
     answer: Answer,
     width: int,
     file: str,
@@ -74,17 +77,16 @@ def predict(
 ) -> None:
     if device == "cuda" and quantiles:
         raise ValueError("--quantiles cannot be combined with --device cuda")
-    # Workers are sent the model as a pickle, which needs a class that they can import.
-    fitted = (quickwood.load if given["scheduler"] or device == "cuda" else load_plain)(model)
+    fitted = read_model(model)
     if device == "cuda":
         fitted = quickwood.on_gpu(fitted)
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
     if positive_label is not None and threshold is None:
         raise ValueError("--positive-label changes nothing without --threshold")
-    if threshold is not None and not hasattr(fitted, "predict_proba"):
+    if threshold is not None and not offers(fitted, "predict_proba"):
         raise ValueError("--threshold needs a model that gives probabilities")
-    if quantiles and not hasattr(fitted, "leaf_targets_"):
+    if quantiles and not fitted.has_quantiles:
         raise ValueError(
             "--quantiles needs a regression fitted with --model forest --set quantiles=true"
         )
@@ -93,27 +95,28 @@ def predict(
     def answer(features: pl.DataFrame) -> dict[str, Any]:
         found = outputs(fitted, features)
         columns = {"prediction": labels[decision.choose(found)] if classes else found}
-        if hasattr(fitted, "predict_proba"):
+        if offers(fitted, "predict_proba"):
             names = (f"probability_{label_text(label)}" for label in classes)
             columns.update(zip(names, found.T, strict=True))
         if quantiles:
             names = (f"quantile_{quantile}" for quantile in quantiles)
-            columns.update(zip(names, fitted.predict_quantiles(features, quantiles).T, strict=True))
+            values = model_quantiles(fitted, features, quantiles, fitted.n_jobs)
+            columns.update(zip(names, values.T, strict=True))
         return columns
 
     answer_rows(fitted, answer, len(classes) + len(quantiles or ()), **given)
 
 
-def exposures_of(model: Any, features: pl.DataFrame) -> Floats:
+def exposures_of(model: FittedModel, features: pl.DataFrame) -> Floats:
     """What multiplies each row's predicted rate, which is 1 for a model with no exposure."""
     found = None
     if offset_roles(model):
-        found = exposures_in(model.ensemble_, model.schema_.encode(features))
+        found = exposures_in(model.ensemble, model.schema.encode(features))
     return np.ones(features.height) if found is None else found
 
 
-def is_training_file(model: Any, file: str) -> bool:
-    known = metadata(model).get("fingerprint")  # A pipe or a folder has none.
+def is_training_file(model: FittedModel, file: str) -> bool:
+    known = model.metadata.get("fingerprint")  # A pipe or a folder has none.
     return known is not None and known == fingerprint(file)
 
 
@@ -127,7 +130,7 @@ def evaluate(
     threshold: float | None,
     positive_label: str | None,
 ) -> None:
-    fitted = load_plain(model)
+    fitted = read_model(model)
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
     parts = []

@@ -2,22 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from quickwood.data.schema import SPELLINGS
+from quickwood.model.fitted import FittedModel
 
 
-def teach_spellings(model: Any, spellings: Mapping[str, str]) -> None:
-    """Make the model, and any members, take the file's text as pandas or Polars would leave it."""
-    if not spellings:
-        return
-    if (schema := getattr(model, "schema_", None)) is not None:
-        columns = tuple(
-            column._replace(spelling=spellings[column.name])
-            if spellings.get(column.name) in SPELLINGS[column.kind]
-            else column
-            for column in schema.columns
-        )
-        model.schema_ = dataclasses.replace(schema, columns=columns)
-    for member in vars(model).get("estimators_", ()):
-        teach_spellings(member, spellings)
+def with_spellings(model: FittedModel, spellings: Mapping[str, str]) -> FittedModel:
+    """The model, and any members, taking the file's text as pandas or Polars would leave it."""
+    model = model.with_members(lambda member: with_spellings(member, spellings))
+    if model.own_schema is None or not spellings:
+        return model
+    columns = tuple(
+        column._replace(spelling=spellings[column.name])
+        if spellings.get(column.name) in SPELLINGS[column.kind]
+        else column
+        for column in model.schema.columns
+    )
+    return model.replace(own_schema=dataclasses.replace(model.schema, columns=columns))

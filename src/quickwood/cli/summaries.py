@@ -4,35 +4,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from quickwood.cli.printing import Printer, aligned, counted, listed
+from quickwood.model.fitted import FittedModel
 
 TOP_COLUMNS = 10
 
 
-def metadata(model: Any) -> dict[str, Any]:
-    """What `fit` left in the model; nothing if it came from Python."""
-    return getattr(model, "metadata_", {})
-
-
-def classes_of(model: Any) -> list[Any]:
+def classes_of(model: FittedModel) -> list[Any]:
     """Plain values; none for a regressor."""
-    classes = getattr(model, "classes_", None)
-    if isinstance(classes, list) or getattr(model, "n_outputs_", 1) > 1:
+    if model.n_targets > 1:
         raise ValueError("this model has several targets, which only the Python library handles")
-    return [] if classes is None else classes.tolist()
+    return model.classes[0].tolist() if model.classes else []
 
 
-def offset_roles(model: Any) -> dict[str, str]:
+def offset_roles(model: FittedModel) -> dict[str, str]:
     """By name, the model's columns that are an "exposure" or an "offset" rather than features."""
-    sources = model.ensemble_.offset_columns if hasattr(model, "ensemble_") else ()
-    names = model.schema_.names
+    sources = model.ensemble.offset_columns if model.has_trees else ()
+    names = model.schema.names
     return {names[one.column]: "exposure" if one.is_exposure else "offset" for one in sources}
 
 
-def fitted_kinds(model: Any) -> dict[str, str]:
+def fitted_kinds(model: FittedModel) -> dict[str, str]:
     words = {"category": "text"}
     return {
         name: "boolean" if levels and isinstance(levels[0], bool) else words.get(kind, kind)
-        for name, kind, levels, *_ in model.schema_.columns
+        for name, kind, levels, *_ in model.schema.columns
     } | offset_roles(model)
 
 

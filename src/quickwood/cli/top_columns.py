@@ -8,6 +8,7 @@ import numpy as np
 from quickwood.cli.summaries import classes_of
 from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
 from quickwood.explain.subject import keep_rows, subject_of, thinned_rows
+from quickwood.model.fitted import fitted_model
 from quickwood.runtime.arrays import Floats
 from quickwood.selection.metrics import SQUARED_ERROR
 
@@ -25,7 +26,9 @@ class LossRises(NamedTuple):
 
 def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = False) -> LossRises:
     """On rows that the model did not see or, with `out_of_bag`, on a forest's training table."""
-    if classes := classes_of(model):  # A class that only these rows have tells nothing of columns.
+    if classes := classes_of(
+        fitted_model(model)
+    ):  # A class that only these rows have tells nothing of columns.
         weights = weights * np.isin(np.asarray(y), classes)
     if not weights.any():
         return LossRises(0, {})

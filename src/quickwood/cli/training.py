@@ -21,12 +21,13 @@ from quickwood.cli.families import (
     set_known,
 )
 from quickwood.cli.printing import Printer, aligned, counted, score_lines
-from quickwood.cli.spelling import teach_spellings
+from quickwood.cli.spelling import with_spellings
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import feature_notes
+from quickwood.model.fitted import fitted_model
 from quickwood.selection.metrics import LABELS, SQUARED_ERROR, leading_metric
 
 if TYPE_CHECKING:
@@ -140,9 +141,10 @@ def fit(
     job = _prepare(printer, [family] if family else [], **given)
     (family,) = job.models
     model, validator = job.models[family], job.validator
+    parameters = model.get_params(deep=False)
     # scikit-learn's committees would print a line for each member to standard output.
-    has_bar = sys.stderr.isatty() and not hasattr(model, "estimators")
-    out_of_bag = score and getattr(model, "bootstrap", False) and validator.has_independent_rows
+    has_bar = sys.stderr.isatty() and "estimators" not in parameters
+    out_of_bag = score and parameters.get("bootstrap", False) and validator.has_independent_rows
     defaults = {"verbose": int(has_bar), "oob_score": out_of_bag}
     set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})
     unseen = validator.fit_and_examine(model) if score else None
@@ -176,7 +178,7 @@ def save_model(
     if output:
         set_known(model, {"verbose": 0})
         notes = dict(notes)
-        teach_spellings(model, notes.pop("spellings", {}))
+        model._hold(with_spellings(fitted_model(model), notes.pop("spellings", {})))
         model.metadata_ = {**notes, "fingerprint": fingerprint(file), "rows": rows}
         model.save(output)
     last = f"Saved the model as {output}" if output else "Add --output MODEL.qw to save the model."

@@ -15,6 +15,7 @@ from quickwood.cli.families import set_known
 from quickwood.cli.summaries import classes_of
 from quickwood.cli.top_columns import LossRises, loss_rises, shares_of_rise
 from quickwood.data.training import training_table
+from quickwood.model.fitted import fitted_model
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import run_tasks, thread_count
@@ -132,6 +133,7 @@ class Validator:
 
     def predict(self, model: Any, rows: Ints) -> Floats:
         """The model's output, with a share of 0 for any class that it never met."""
+        model = fitted_model(model)
         found = outputs(model, self._data.features[rows])
         if found.ndim == 1 or found.shape[1] == len(self.classes):
             return found
@@ -215,7 +217,7 @@ class Validator:
 
     def fit_and_examine(self, model: Any) -> Unseen | None:
         """Fit the model, and judge it on unseen rows unless there are too few."""
-        if getattr(model, "oob_score", False) and self.has_independent_rows:
+        if model.get_params(deep=False).get("oob_score") and self.has_independent_rows:
             return self._out_of_bag(self.fit(model))
         if not (folds := self._scoring_folds()):
             self.fit(model)

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import dask
+from sklearn.utils import get_tags
 
 from quickwood.backends.dask.cluster import Cluster
 from quickwood.backends.dask.copies import with_levels_of_originals
@@ -14,9 +15,10 @@ from quickwood.backends.dask.partitions import Partitions
 from quickwood.backends.dask.survey import Reader, agree
 from quickwood.dask import lazy
 from quickwood.dask.boosting_fit import fit_on_cluster
-from quickwood.estimators import boosting, forest
-from quickwood.estimators.base import TreeModel, draw_seeds
-from quickwood.estimators.parameters import wanted_features
+from quickwood.estimators import boosting, forest, members
+from quickwood.estimators.base import Estimator, draw_seeds
+from quickwood.estimators.declarations import check_parameters, described
+from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.runtime.files import FilePath
 from quickwood.selection.config import TRIAL_ROWS
 
@@ -24,7 +26,7 @@ from quickwood.selection.config import TRIAL_ROWS
 def _lazily(method: str) -> Callable[..., Any]:
     def answer(self: "_OnDask", X: Any, *others: Any, **options: Any) -> Any:
         if not dask.is_dask_collection(X):
-            return getattr(self._ordinary(), method)(self, X, *others, **options)
+            return getattr(self.to_local(), method)(X, *others, **options)
         return lazy.predict(self.to_local(), X, method, *others, **options)
 
     answer.__name__ = method
@@ -32,27 +34,50 @@ def _lazily(method: str) -> Callable[..., Any]:
     return answer
 
 
-class _OnDask(TreeModel):
+class _OnDask(Estimator):
+    """Has the parameters of an ordinary estimator, and leaves to that all but the cluster."""
+
+    _ordinary: ClassVar[Any]
+
     apply = _lazily("apply")
     predict = _lazily("predict")
     shap_values = _lazily("shap_values")
 
-    @classmethod
-    def _ordinary(cls) -> Any:
-        return next(kind for kind in cls.__mro__ if not issubclass(kind, _OnDask))
+    def __init_subclass__(cls, ordinary: Any = None) -> None:
+        if ordinary is not None:
+            cls._ordinary = ordinary
+            for name in ("__init__", "__dataclass_fields__", "_task", "score"):
+                setattr(cls, name, getattr(ordinary, name))
+        super().__init_subclass__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_model" or name.startswith("__") or not hasattr(self._ordinary, name):
+            return object.__getattribute__(self, name)  # Raises the right error.
+        return getattr(self.to_local(), name)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._ordinary())
 
     def to_local(self) -> Any:
-        """The same model as its class in `quickwood`, which needs no Dask."""
-        model = self._ordinary()()
+        """Give the same model as its class in `quickwood`, which needs no Dask.
+
+        Returns
+        -------
+        model : estimator
+        """
+        model = self._ordinary()
         vars(model).update(vars(self))
         return model
 
+    _on_one_machine = to_local
+
+    @described(path=("str or path", "The file to write."))
     def save(self, path: FilePath) -> None:
         """Write the model to a file, which loads as the ordinary model."""
         self.to_local().save(path)
 
     def _refuse(self, lacking: dict[str, Any]) -> None:
-        self._validate_params()
+        check_parameters(self)
         for name, is_asked in {"warm_start": self.warm_start, **lacking}.items():
             if is_asked:
                 raise ValueError(f"{name} is not supported on Dask")
@@ -69,16 +94,18 @@ class _Classifier(_OnDask):
 
 
 class _Forest(_OnDask):
+    __len__, __getitem__, __bool__ = members.count, members.at, members.is_true
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on Dask frames or arrays, with the workers of the active client."""
-        self._refuse({"oob_score": self.oob_score, "quantiles": getattr(self, "quantiles", False)})
+        self._refuse({"oob_score": self.oob_score, "quantiles": self._parameter("quantiles")})
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("max_samples cannot be set if bootstrap=False")
         partitions = Partitions(Cluster(self.n_jobs), X, y, sample_weight)
         reader = self._completed(partitions, agree(partitions, self))
         seeds = draw_seeds(self.random_state, self.n_estimators)
         state = ClusterForest(self, partitions, reader, seeds).run()
-        return self._set_fitted(reader.outline(), **state)
+        return self._set_fitted(reader.outline(), state.pop("ensemble_"), **state)
 
 
 class _Boosting(_OnDask):
@@ -120,33 +147,35 @@ class _Boosting(_OnDask):
                 "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val,
                 "offset_val": offset_val,
             })  # fmt: skip
-            return self._ordinary().fit(self, **given)
+            return self._hold(self.to_local().fit(**given)._model)
         tables[0] = partitions, (reader := self._completed(partitions, reader))
         state = fit_on_cluster(self, tables, offset is not None, started)
-        return self._set_fitted(reader.outline(), **state)
+        return self._set_fitted(reader.outline(), state.pop("ensemble_"), **state)
 
 
-class RandomForestClassifier(_Forest, _Classifier, forest.RandomForestClassifier):
+class RandomForestClassifier(_Forest, _Classifier, ordinary=forest.RandomForestClassifier):
     """`quickwood.RandomForestClassifier` on a cluster."""
 
 
-class RandomForestRegressor(_Forest, forest.RandomForestRegressor):
+class RandomForestRegressor(_Forest, ordinary=forest.RandomForestRegressor):
     """`quickwood.RandomForestRegressor` on a cluster."""
 
 
-class ExtraTreesClassifier(_Forest, _Classifier, forest.ExtraTreesClassifier):
+class ExtraTreesClassifier(_Forest, _Classifier, ordinary=forest.ExtraTreesClassifier):
     """`quickwood.ExtraTreesClassifier` on a cluster."""
 
 
-class ExtraTreesRegressor(_Forest, forest.ExtraTreesRegressor):
+class ExtraTreesRegressor(_Forest, ordinary=forest.ExtraTreesRegressor):
     """`quickwood.ExtraTreesRegressor` on a cluster."""
 
 
-class GradientBoostingClassifier(_Boosting, _Classifier, boosting.GradientBoostingClassifier):
+class GradientBoostingClassifier(
+    _Boosting, _Classifier, ordinary=boosting.GradientBoostingClassifier
+):
     """`quickwood.GradientBoostingClassifier` on a cluster."""
 
     decision_function = _lazily("decision_function")
 
 
-class GradientBoostingRegressor(_Boosting, boosting.GradientBoostingRegressor):
+class GradientBoostingRegressor(_Boosting, ordinary=boosting.GradientBoostingRegressor):
     """`quickwood.GradientBoostingRegressor` on a cluster."""

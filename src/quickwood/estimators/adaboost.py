@@ -1,54 +1,71 @@
 """AdaBoost of trees, or of any estimator."""
 
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.base import TreeClassifier, TreeRegressor, draw_seeds
-from quickwood.estimators.members import aligned, fit_member, foreign_data
-from quickwood.estimators.parameters import CONSTRAINTS
-from quickwood.estimators.wrapping import Wrapping
+from quickwood.estimators.any_estimator import OfAnyEstimator
+from quickwood.estimators.base import Classifier, Regressor, draw_seeds
+from quickwood.estimators.declarations import (
+    BOOL,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Recorded,
+    described,
+    estimator,
+    parameter,
+    same_as,
+)
+from quickwood.estimators.members import fit_member, foreign_data, member_model, member_trees
 from quickwood.grow import adaboost
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.files.checks import require_numbers
+from quickwood.model.files.container import require
+from quickwood.model.fitted import WeightedRounds
+from quickwood.predict import answers
 from quickwood.predict.leaves import first_leaves
-from quickwood.predict.links import inverse_link
-from quickwood.predict.scores import apply, predict_raw, weighted_median
+from quickwood.predict.links import vote_scores
+from quickwood.predict.scores import apply, weighted_median
 from quickwood.runtime.arrays import Array, Floats
 
 # Up to here every threshold is tried. Above, the forests' search costs no accuracy and is quicker.
 EXACT_ROWS = 20_000
 
 
-def _answers(member: Any, X: Any, classes: Array | None) -> Array:
-    predicted = np.ravel(member.predict(X))
-    return predicted if classes is None else np.searchsorted(classes, predicted)
+@estimator
+class AdaBoost(OfAnyEstimator):
+    """Members that are fitted in turn, each weighting the rows that the last one got wrong."""
 
+    _bodies = (Ensemble, WeightedRounds)
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class AdaBoost(Wrapping):
-    """Beyond scikit-learn's parameters:
+    n_estimators: int = parameter(
+        "The most rounds. Boosting stops sooner at one that is perfect, or no better than chance.",
+        COUNT, default=50,
+    )  # fmt: skip
+    learning_rate: float = parameter("Multiplies each round's weight.", POSITIVE, default=1.0)
+    resample: bool = parameter(
+        "Whether each round is fitted on rows drawn by their weights, not on the weighted rows.",
+        BOOL, default=False,
+    )  # fmt: skip
+    tol: float | None = parameter(
+        "Stop once the training error, the share misclassified or 1 - R², is at most this.",
+        NOT_NEGATIVE, None, default=None,
+    )  # fmt: skip
 
-    resample : bool
-        Fit each round on rows drawn by their weights, rather than on the weighted rows.
-    tol : float or None
-        Stop once the training error (the share misclassified, or 1 - R²) is at most this.
-    """
+    estimator_weights_ = Recorded("The weight of each of `n_estimators` rounds; 0 if not reached.")
+    estimator_errors_ = Recorded("The weighted error of each round; 1 if it was not reached.")
 
-    _parameter_constraints = CONSTRAINTS
-
-    n_estimators: int = 50
-    learning_rate: float = 1.0
-    resample: bool = False
-    tol: float | None = None
-    random_state: Any = None
-
+    @described()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit members in turn, each weighting the rows that the last one got wrong."""
+        """Fit members in turn, each weighting the rows that the last one got wrong.
+
+        Returns
+        -------
+        self
+        """
         self._check_parameters()
         if self._is_foreign():
             return self._fit_foreign(X, y, sample_weight)
@@ -57,12 +74,12 @@ class AdaBoost(Wrapping):
         best = "exact" if len(table.weights) <= EXACT_ROWS else "cells"
         splitter = best if tree.splitter == "best" else "random"
         learner = adaboost.TreeLearner(table, tree._rules(table, splitter, table.matrix.shape[1]))
-        n_rounds, state = self._boost(learner, table)
-        ensemble = learner.ensemble(state["estimator_weights_"][:n_rounds].copy())
+        n_rounds, records = self._boost(learner, table)
+        ensemble = learner.ensemble(records["estimator_weights_"][:n_rounds].copy())
         if table.classes:
-            state["leaf_shares_"] = ensemble.trees.values[ensemble.trees.leaf_value]
+            records["leaf_shares_"] = ensemble.trees.values[ensemble.trees.leaf_value]
             ensemble = adaboost.as_sum_of_votes(ensemble)
-        return self._set_fitted(table, ensemble_=ensemble, **state)
+        return self._set_fitted(table, ensemble, **records)
 
     def _fit_foreign(self, X: Any, y: Any, sample_weight: Any) -> Self:
         X, y, table = foreign_data(self, X, y, sample_weight)
@@ -70,10 +87,12 @@ class AdaBoost(Wrapping):
 
         def learner(weights: Floats, seed: int) -> Array:
             members.append(fit_member(self.estimator, X, y, weights, seed))
-            return _answers(members[-1], X, table.classes[0] if table.classes else None)
+            return answers.round_answer(member_model(members[-1]), X, table.classes)
 
-        n_rounds, state = self._boost(learner, table)
-        return self._set_fitted(table, members_=members[:n_rounds], **state)
+        n_rounds, records = self._boost(learner, table)
+        members, weights = members[:n_rounds], records["estimator_weights_"][:n_rounds]
+        body = WeightedRounds(list(map(member_model, members)), weights)
+        return self._set_fitted(table, body, members, **records)
 
     def _boost(self, learner: adaboost.Learner, table: TrainingTable) -> tuple[int, dict[str, Any]]:
         target = table.targets[:, 0]
@@ -82,7 +101,7 @@ class AdaBoost(Wrapping):
             target,
             table.weights,
             draw_seeds(self.random_state, self.n_estimators),
-            loss=getattr(self, "loss", None),
+            loss=self._parameter("loss"),
             learning_rate=self.learning_rate,
             resample=self.resample,
         )
@@ -95,110 +114,149 @@ class AdaBoost(Wrapping):
                 break
         return n_rounds, {"estimator_weights_": weights, "estimator_errors_": errors}
 
+    def _check_model(self) -> None:
+        n_rounds = len(self.estimator_weights_)
+        require(
+            n_rounds >= len(self._members or self.ensemble_.trees.weight), "a round has no weight"
+        )
+        require_numbers("estimator_weights_", self.estimator_weights_, (n_rounds,))
+        if self._model.has_trees and self._task.has_classes:
+            shares, n_leaves = (
+                self._model.records["leaf_shares_"],
+                len(self.ensemble_.trees.leaf_value),
+            )
+            require_numbers("leaf_shares_", shares, (n_leaves, *map(len, self._model.classes)))
+            require(shares.dtype == np.float64, "leaf_shares_ has the wrong type")
+        else:
+            require("leaf_shares_" not in self._model.records, "leaf_shares_ is out of place")
+
     @property
     def feature_importances_(self) -> Floats:
-        """As for any ensemble of trees; for other members, the weighted mean of theirs."""
-        if "members_" not in vars(self):
+        """Each column's share of the fall in impurity, or the weighted mean of other members'."""
+        if self._model.has_trees:
             return super().feature_importances_
-        theirs = [member.feature_importances_ for member in self.members_]
+        theirs = [member.feature_importances_ for member in self._members]
         return np.average(theirs, 0, self.estimator_weights_[: len(theirs)])
-
-    def _member_answers(self, X: Any) -> Array:
-        classes = getattr(self, "classes_", None)
-        return np.column_stack([_answers(member, X, classes) for member in self.members_])
 
     def _round_answers(self, X: Any) -> Array:
         """Each round's class number or value, of shape (rows, rounds)."""
-        if "members_" in vars(self):
-            return self._member_answers(aligned(self.schema_, X))
-        matrix, rounds = self._encode(X), self._member_trees()
-        leaves = apply(self.ensemble_, matrix) + first_leaves(rounds)[:-1]
-        return adaboost.leaf_answers(rounds.trees, is_classifier(self))[leaves]
+        model = self._model
+        if not model.has_trees:
+            return answers.round_answers(model, answers.members_input(model, X, None))
+        rounds = member_trees(model)
+        leaves = apply(model.ensemble, model.schema.encode(X)) + first_leaves(rounds)[:-1]
+        return adaboost.leaf_answers(rounds.trees, self._task.has_classes)[leaves]
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def _staged_outputs(self, X: Any) -> Iterator[Floats]:
         raise NotImplementedError
 
+    @described()
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Predict after each round.
+
+        Yields
+        ------
+        predictions : array of shape (rows,)
+        """
+        return (self._task.decide(found, self._model.classes) for found in self._staged_outputs(X))
+
+    @described()
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """The accuracy or R² after each round."""
+        """Measure the accuracy or R² after each round.
+
+        Yields
+        ------
+        score : float
+        """
         from sklearn.metrics import accuracy_score, r2_score  # Slow to import.
 
-        metric = accuracy_score if is_classifier(self) else r2_score
+        metric = accuracy_score if self._task.has_classes else r2_score
         for predicted in self.staged_predict(X):
             yield metric(y, predicted, sample_weight=sample_weight)
 
 
-class AdaBoostClassifier(AdaBoost, TreeClassifier):
-    """SAMME, by default on stumps. `AdaBoost` describes the parameters."""
+@estimator
+class AdaBoostClassifier(AdaBoost, Classifier):
+    """AdaBoost for classes (SAMME), by default on trees of one split.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scores = list(qw.AdaBoostClassifier(n_estimators=5).fit(X, y).staged_score(X, y))
+    >>> round(scores[0], 2), scores[-1] > 0.9
+    (0.67, True)
+    """
 
     _default_depth = 1
 
-    def _member_trees(self) -> Ensemble:
-        shares = self.leaf_shares_
-        trees = self.ensemble_.trees._replace(
-            leaf_value=np.arange(len(shares), dtype=np.int32), values=shares
-        )
-        return dataclasses.replace(
-            self.ensemble_,
-            trees=trees,
-            base_score=np.zeros(self.n_classes_),
-            link="identity",
-            output_sizes=(self.n_classes_,),
-        )
-
-    def _raw_stages(self, answers: Array) -> Iterator[Floats]:
-        scores = adaboost.vote_scores(self.n_classes_)
-        total, raw = 0.0, np.zeros((len(answers), scores.shape[1]))
-        for weight, votes in zip(self.estimator_weights_, answers.T, strict=False):
+    def _raw_stages(self, chosen: Array) -> Iterator[Floats]:
+        scores = vote_scores(self.n_classes_)
+        total, raw = 0.0, np.zeros((len(chosen), scores.shape[1]))
+        for weight, votes in zip(self.estimator_weights_, chosen.T, strict=False):
             raw += weight * scores[votes]
             total += weight
             yield raw / total
 
-    def _last_raw(self, X: Any) -> Floats:
-        answers = self._member_answers(X)
-        weights = self.estimator_weights_[: answers.shape[1]]
-        return np.average(adaboost.vote_scores(self.n_classes_)[answers], 1, weights)
+    def _staged_outputs(self, X: Any) -> Iterator[Floats]:
+        stages = self._raw_stages(self._round_answers(X))
+        return (answers.vote_shares(raw, self.n_classes_) for raw in stages)
 
-    def _shares(self, raw: Floats) -> Floats:
-        return inverse_link("softmax", raw * [0, 1] if self.n_classes_ == 2 else raw)
-
-    def _decision(self, raw: Floats) -> Floats:
-        return raw[:, 0] if self.n_classes_ == 2 else raw * (self.n_classes_ - 1)
-
-    def _predict_members(self, X: Any) -> Floats:
-        return self._shares(self._last_raw(X))
-
+    @described()
     def decision_function(self, X: Any) -> Floats:
-        """The weighted votes, as in scikit-learn: one column a class, or one in all for two."""
-        if "members_" in vars(self):
-            return self._decision(self._last_raw(aligned(self.schema_, X)))
-        matrix = self._encode(X)
-        return self._decision(predict_raw(self.ensemble_, matrix))
+        """Add up the weighted votes, as scikit-learn does.
 
+        Returns
+        -------
+        scores : array of shape (rows, classes)
+            Of shape (rows,) for two classes, and then positive for the second.
+        """
+        return answers.margins(self._model, X, None)
+
+    @described()
     def staged_decision_function(self, X: Any) -> Iterator[Floats]:
-        return map(self._decision, self._raw_stages(self._round_answers(X)))
+        """Give `decision_function` after each round.
 
+        Yields
+        ------
+        scores : array of shape (rows,) or (rows, classes)
+        """
+        return map(answers.vote_margins, self._raw_stages(self._round_answers(X)))
+
+    @described()
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
-        return map(self._shares, self._raw_stages(self._round_answers(X)))
+        """Predict each class's probability after each round.
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """The predictions after each round."""
-        return map(self._labels, self.staged_predict_proba(X))
+        Yields
+        ------
+        probabilities : array of shape (rows, classes)
+        """
+        return self._staged_outputs(X)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class AdaBoostRegressor(AdaBoost, TreeRegressor):
-    """AdaBoost.R2, by default on trees of depth 3. `AdaBoost` describes the parameters."""
+@estimator
+class AdaBoostRegressor(AdaBoost, Regressor):
+    """AdaBoost for numbers (AdaBoost.R2), by default on trees of depth 3.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> qw.AdaBoostRegressor(n_estimators=20, random_state=0).fit(X, y).score(X, y) > 0.5
+    True
+    """
 
     _default_depth = 3
 
-    loss: str = "linear"
-    resample: bool = True
+    loss: str = parameter(
+        "How a row's error, as a share of the largest, raises its weight for the next round.",
+        "linear", "square", "exponential", default="linear",
+    )  # fmt: skip
+    resample: bool = same_as(AdaBoost, "resample", default=True)
 
-    def _predict_members(self, X: Any) -> Floats:
-        return weighted_median(self._member_answers(X), self.estimator_weights_)[:, None]
-
-    def staged_predict(self, X: Any) -> Iterator[Floats]:
-        """The predictions after each round."""
-        answers = self._round_answers(X)
-        for n_rounds in range(1, answers.shape[1] + 1):
-            yield weighted_median(answers[:, :n_rounds], self.estimator_weights_)
+    def _staged_outputs(self, X: Any) -> Iterator[Floats]:
+        values = self._round_answers(X)
+        for n_rounds in range(1, values.shape[1] + 1):
+            yield weighted_median(values[:, :n_rounds], self.estimator_weights_)[:, None]

@@ -1,80 +1,105 @@
 """Bagging of trees, or of any estimator."""
 
-from dataclasses import dataclass, field
-from functools import reduce
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
-from sklearn.utils._param_validation import Interval, RealNotInt
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
+from quickwood.data.containers import aligned, take_columns
 from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, fit_schema
-from quickwood.estimators.bagged import Bagged
-from quickwood.estimators.base import TreeClassifier, TreeRegressor
+from quickwood.estimators import forest_fit
+from quickwood.estimators.any_estimator import OfAnyEstimator
+from quickwood.estimators.base import Classifier, Regressor
+from quickwood.estimators.declarations import (
+    BOOL,
+    COUNT,
+    SHARE,
+    described,
+    estimator,
+    parameter,
+    same_as,
+)
+from quickwood.estimators.forest import Forest
 from quickwood.estimators.members import (
     ForeignData,
     LazyList,
-    aligned,
     fit_member,
     foreign_data,
-    take_columns,
+    member_model,
 )
-from quickwood.estimators.parameters import CONSTRAINTS, count_of
-from quickwood.estimators.wrapping import Wrapping
-from quickwood.grow.bags import Bags
+from quickwood.estimators.tree_parameters import count_of
+from quickwood.grow.bags import Bags, member_seeds, stored_bags
 from quickwood.grow.out_of_bag import OutOfBag
-from quickwood.model.outputs import outputs_of
+from quickwood.model.ensemble import Ensemble
+from quickwood.model.fitted import SampleAverage
+from quickwood.predict.answers import margins, outputs_among
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Bagging(Bagged, Wrapping):
-    _parameter_constraints: ClassVar = {
-        **CONSTRAINTS,
-        "max_features": [
-            Interval(Integral, 1, None, closed="left"),
-            Interval(RealNotInt, 0, 1, closed="right"),
-        ],
-    }
+@estimator
+class Bagging(OfAnyEstimator):
+    """Members that are fitted apart, each on its own sample of the rows and columns."""
 
-    n_estimators: int = field(default=10, kw_only=False)
-    max_features: float = 1.0
-    bootstrap_features: bool = False
+    _bodies = (Ensemble, SampleAverage)
 
+    n_estimators: int = same_as(Forest, "n_estimators", default=10, kw_only=False)
+    bootstrap: bool = same_as(Forest, "bootstrap", default=True)
+    max_samples: float | None = same_as(Forest, "max_samples", default=None)
+    max_features: float = parameter(
+        "The columns that each member draws: a count, or a share.", COUNT, SHARE, default=1.0
+    )
+    bootstrap_features: bool = parameter(
+        "Whether columns are drawn with replacement.", BOOL, default=False
+    )
+    oob_score: Any = same_as(Forest, "oob_score", default=False)
+    warm_start: bool = same_as(Forest, "warm_start", default=False)
+    n_jobs: int | None = same_as(Forest, "n_jobs", default=None)
+    verbose: int = same_as(Forest, "verbose", default=0)
+
+    # Its bags are a forest's.
+    estimators_samples_, out_of_bag_rows = Forest.estimators_samples_, Forest.out_of_bag_rows
+    oob_score_, oob_prediction_ = Forest.oob_score_, Forest.oob_prediction_
+    oob_decision_function_ = Forest.oob_decision_function_
+    oob_brier_scores_, oob_curve = Forest.oob_brier_scores_, Forest.oob_curve
+
+    @described()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit each member on its own sample of the rows and columns."""
+        """Fit each member on its own sample of the rows and columns.
+
+        Returns
+        -------
+        self
+        """
         self._check_parameters()
-        if self._continues() and self._is_foreign() != ("members_" in vars(self)):
+        if (earlier := self._earlier_model()) and self._is_foreign() == earlier.has_trees:
             raise ValueError("A warm start cannot change between trees and other estimators")
         if self._is_foreign():
             return self._fit_foreign(X, y, sample_weight)
-        multi_output = not is_classifier(self)
-        table, state = self._grow(X, y, sample_weight, "mean", multi_output=multi_output)
-        return self._set_fitted(table, **state)
+        table, ensemble, records = forest_fit.grow(
+            self, X, y, sample_weight, "mean", multi_output=not self._task.has_classes
+        )
+        return self._set_fitted(table, ensemble, **records)
 
     def _bags(self, table: TrainingTable) -> Bags:
-        bags = super()._bags(table)
+        bags = forest_fit.row_bags(self, table)
         n_drawn = count_of(self.max_features, bags.n_columns)
         if n_drawn > bags.n_columns:
             raise ValueError(f"max_features must be at most the {bags.n_columns} columns")
         return bags._replace(n_drawn_columns=n_drawn, replace_columns=bool(self.bootstrap_features))
 
     def _fit_foreign(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        seeds = self._new_seeds()
-        earlier = vars(self) if self._continues() else {}
-        X = aligned(self.schema_, X) if earlier else X
-        data = foreign_data(self, X, y, sample_weight, self._known_classes())
+        seeds, earlier = forest_fit.new_seeds(self), self._earlier_model()
+        X = aligned(earlier.schema, X) if earlier else X
+        data = foreign_data(self, X, y, sample_weight, earlier.classes if earlier else ())
         bags = self._bags(data.table)
         if (matrix := _encoded(data.X, self.n_jobs)) is not None:
             bags = bags.with_copies(matrix, data.table.targets)
         bags = bags.with_weights(data.table.weights)
         draw_weights = bags.draw_weights(data.table.weights)
-        state = self._bag_state(data.table, bags)
+        records = forest_fit.bag_records(self, data.table, bags)
         columns = [bags.columns(seed) for seed in seeds]
         if columns and columns[0] is not None and (name := _column_role(self.estimator)):
             raise ValueError(
@@ -91,40 +116,28 @@ class Bagging(Bagged, Wrapping):
             )
             for seed, drawn in zip(seeds, columns, strict=True)
         )
-        for name, new in (("members_", members), ("columns_", columns), ("seeds_", seeds)):
-            state[name] = earlier.get(name, []) + new
+        if earlier and isinstance(earlier.body, SampleAverage):
+            members, columns = [*self._members, *members], [*earlier.body.columns, *columns]
+            seeds = earlier.records["seeds_"] + seeds
+        body = SampleAverage(list(map(member_model, members)), columns)
         if self.oob_score:
-            state |= self._oob_state(data.table, _foreign_out_of_bag(data, bags, state))
-        return self._set_fitted(data.table, **state)
-
-    def _with_inputs(self, X: Any) -> Any:
-        inputs = (take_columns(X, columns) for columns in self.columns_)
-        return zip(self.members_, inputs, strict=True)
-
-    def _predict_members(self, X: Any) -> Floats:
-        classes = getattr(self, "classes_", None)
-        outputs = Parallel(self.n_jobs, return_as="generator")(
-            delayed(outputs_of)(member, part, classes) for member, part in self._with_inputs(X)
-        )
-        return reduce(np.add, outputs) / len(self.members_)
-
-    def _member_seeds(self) -> Ints:
-        return np.array(self.seeds_) if "members_" in vars(self) else super()._member_seeds()
+            found = _foreign_out_of_bag(data, bags, body, seeds)
+            records |= forest_fit.out_of_bag_records(data.table, found, self.oob_score)
+        return self._set_fitted(data.table, body, members, seeds_=seeds, **records)
 
     @property
     def estimators_features_(self) -> LazyList:
         """The distinct columns that each member drew."""
-        self._check_fitted()
-        seeds = self._member_seeds()
+        model = self._model
 
         def drawn(index: int) -> Ints:
-            if "members_" in vars(self):
-                columns = self.columns_[index]
+            if isinstance(model.body, SampleAverage):
+                columns = model.body.columns[index]
             else:
-                columns = self._fitted_bags().columns(seeds[index])
+                columns = stored_bags(model).columns(member_seeds(model)[index])
             return np.arange(self.n_features_in_) if columns is None else columns
 
-        return LazyList(len(seeds), drawn)
+        return LazyList(len(self), drawn)
 
 
 def _encoded(X: Any, n_jobs: int | None) -> Matrix | None:
@@ -142,19 +155,19 @@ def _column_role(estimator: Any) -> str | None:
     return next((name for name, value in given if name.endswith(roles) and value is not None), None)
 
 
-def _foreign_out_of_bag(data: ForeignData, bags: Bags, state: dict[str, Any]) -> OutOfBag:
+def _foreign_out_of_bag(
+    data: ForeignData, bags: Bags, body: SampleAverage, seeds: list[int]
+) -> OutOfBag:
     """Like `out_of_bag`, for other libraries' estimators."""
     from sklearn.metrics import accuracy_score, r2_score  # Slow to import.
 
-    table, classes = data.table, data.table.classes[0] if data.table.classes else None
+    table = data.table
     total = np.zeros((bags.n_rows, sum(table.output_sizes) or table.targets.shape[1]))
     voters, curve, brier_scores = np.zeros((bags.n_rows, 1)), [], []
-    for member, columns, seed in zip(
-        state["members_"], state["columns_"], state["seeds_"], strict=True
-    ):
+    for member, columns, seed in zip(body.members, body.columns, seeds, strict=True):
         if len(rows := np.flatnonzero(bags.counts(seed) == 0)):
             left_out = take_columns(_safe_indexing(data.X, rows), columns)
-            total[rows] += outputs_of(member, left_out, classes)
+            total[rows] += outputs_among(member, left_out, table.classes)
             voters[rows] += 1
         scored = voters[:, 0] > 0
         truth, mean = table.targets[scored], total[scored] / voters[scored]
@@ -171,21 +184,46 @@ def _foreign_out_of_bag(data: ForeignData, bags: Bags, state: dict[str, Any]) ->
     return OutOfBag(predictions, np.array(curve), np.array(brier_scores))
 
 
-class BaggingClassifier(Bagging, TreeClassifier):
-    """The mean probabilities of `estimator`, by default a tree, over samples of the table."""
+@estimator
+class BaggingClassifier(Bagging, Classifier):
+    """The mean probabilities of `estimator`, by default a tree, over samples of the table.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> bagging = qw.BaggingClassifier(max_features=2, random_state=0).fit(X, y)
+    >>> len(bagging), len(bagging.estimators_features_[0])
+    (10, 2)
+    """
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
+    @described()
     def decision_function(self, X: Any) -> Floats:
-        """The mean of the members' decision functions."""
-        self._check_fitted()
-        if any(len(member.classes_) != self.n_classes_ for member in self.members_):
-            raise ValueError("decision_function needs every member to have seen every class")
-        inputs = self._with_inputs(aligned(self.schema_, X))
-        return np.mean([member.decision_function(part) for member, part in inputs], axis=0)
+        """Average the members' decision functions, if they have one.
+
+        Returns
+        -------
+        scores : array of shape (rows,) or (rows, classes)
+        """
+        return margins(self._model, X, self.n_jobs)
 
 
-class BaggingRegressor(Bagging, TreeRegressor):
-    """The mean prediction of `estimator`, by default a tree, over samples of the table."""
+@estimator
+class BaggingRegressor(Bagging, Regressor):
+    """The mean prediction of `estimator`, by default a tree, over samples of the table.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> bagging = qw.BaggingRegressor(LinearRegression(), oob_score=True, random_state=0)
+    >>> bagging.fit(X, y).oob_score_ > 0.4
+    True
+    """
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,18 +4,14 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from quickwood.backends.local import Part
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor
+from quickwood.estimators.base import Classifier, Regressor
 from quickwood.estimators.boosting_fit import fit_locally
 from quickwood.estimators.boosting_offsets import (
     check_same_offsets,
@@ -23,19 +19,33 @@ from quickwood.estimators.boosting_offsets import (
     split_off_offsets,
     trees_alone,
 )
-from quickwood.estimators.boosting_parameters import BOOSTING_CONSTRAINTS, BoostingParameters
-from quickwood.estimators.parameters import wanted_features
+from quickwood.estimators.boosting_parameters import BoostingParameters
+from quickwood.estimators.declarations import (
+    DICT,
+    FUNCTION,
+    POSITIVE,
+    Recorded,
+    check_parameters,
+    described,
+    estimator,
+    number,
+    parameter,
+)
+from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.files.container import require
+from quickwood.model.files.ensemble import within
 from quickwood.model.outputs import squeezed
 from quickwood.model.trees import slice_trees
 from quickwood.objectives.log_loss import log_loss
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.own_loss import OwnRegression, own_class_loss
 from quickwood.objectives.registry import REGRESSION_LOSSES
+from quickwood.predict.answers import outputs
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.offsets import row_offsets
-from quickwood.predict.scores import predict_raw, predict_shares
+from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.selection.config import Config
 from quickwood.selection.expansion import continued, expand, given_rows
@@ -70,8 +80,24 @@ def _read_groups(groups: Any, table: TrainingTable) -> Array:
     return _kept(np.asarray(groups), table)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoosting(BoostingParameters, TreeModel):
+@estimator
+class GradientBoosting(BoostingParameters):
+    """Trees that are grown in turn, each on the gradients that the earlier ones leave."""
+
+    params_ = Recorded('What each "auto" became, which rows were held out, and what is averaged.')
+    train_score_ = Recorded(
+        "The training rows' score before the first round and after each one tried, higher being "
+        "better. Empty without early stopping."
+    )
+    validation_score_ = Recorded("The held-out rows' score, laid out as `train_score_`.")
+
+    @described(
+        groups=("array of shape (rows,)", "Rows of one group are held out together or not at all."),
+        X_val=("frame, array or sparse matrix", "Rows for early stopping, in place of some of X."),
+        y_val=("array", "Their targets."),
+        sample_weight_val=("array", "Their weights."),
+        offset_val=("float or array", "Their offsets, which are needed if `offset` is given."),
+    )
     def fit(
         self,
         X: Any,
@@ -85,19 +111,19 @@ class GradientBoosting(BoostingParameters, TreeModel):
         sample_weight_val: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        """Fit on an array, sparse matrix or frame, which may hold text and gaps.
+        """Grow the trees, and first choose the settings that are left at "auto".
 
-        `offset` is added to each row's raw score, and predictions then need one too. Early stopping
-        uses `X_val` and `y_val` if they are given, and otherwise holds out rows of `X`: whole
-        `groups`, the latest rows if they are in time order, or a stratified sample.
+        Returns
+        -------
+        self
         """
         started = time.monotonic()
-        self._validate_params()
+        check_parameters(self)
         check_validation_rows(X_val, y_val, sample_weight_val, offset, offset_val)
         refuse_reordered(X=X, y=y, offset=offset, groups=groups)
         refuse_reordered(X_val=X_val, y_val=y_val, offset_val=offset_val)
-        earlier = self.ensemble_ if self.warm_start and self.__sklearn_is_fitted__() else None
-        known = {"schema": self.schema_, "classes": self._known_classes()} if earlier else {}
+        earlier = self.ensemble_ if self._earlier_model() else None
+        known = {"schema": self.schema_, "classes": self._model.classes} if earlier else {}
         table = self._read(X, y, sample_weight, **known)
         table = continued(table, self.n_jobs) if earlier else self._expand(table, groups)
         objective = self._objective(table)
@@ -108,7 +134,8 @@ class GradientBoosting(BoostingParameters, TreeModel):
             check_same_offsets(earlier, sources, offset is not None)
             earlier = trees_alone(earlier)
             if earlier.link == "exp":  # The total is made up afresh once the rounds are added.
-                earlier = shifted(earlier, -getattr(self, "params_", {}).get("score_shift", 0.0))
+                shift = self._model.records.get("params_", {}).get("score_shift", 0.0)
+                earlier = shifted(earlier, -shift)
         table, total, sources = split_off_offsets(table, sources, offset, objective)
         parts = [_part(table, total, objective)]
         if X_val is not None:
@@ -121,10 +148,10 @@ class GradientBoosting(BoostingParameters, TreeModel):
         if earlier is not None and not self._has_rounds_to_add(earlier, objective):
             return self
         state = fit_locally(self, request, table, parts, groups, earlier, started)
-        state["ensemble_"] = dataclasses.replace(
-            state["ensemble_"], offset_columns=sources, needs_offset=offset is not None
+        ensemble = dataclasses.replace(
+            state.pop("ensemble_"), offset_columns=sources, needs_offset=offset is not None
         )
-        return self._set_fitted(table, **state)
+        return self._set_fitted(table, ensemble, **state)
 
     @property
     def n_iter_(self) -> int:
@@ -135,6 +162,7 @@ class GradientBoosting(BoostingParameters, TreeModel):
 
     @property
     def n_trees_per_iteration_(self) -> int:
+        """The trees in a round: 1, or the number of classes if they do not share trees."""
         return self.ensemble_.n_trees // self.n_iter_
 
     def _has_rounds_to_add(self, earlier: Ensemble, objective: Objective) -> bool:
@@ -157,8 +185,9 @@ class GradientBoosting(BoostingParameters, TreeModel):
         groups = None if groups is None else _read_groups(groups, table)
         return expand(table, wanted, groups, self.n_jobs)
 
-    def _known_classes(self) -> tuple[Array, ...]:
-        return (self.classes_,) if is_classifier(self) else ()
+    def _check_model(self) -> None:
+        rounds = self.ensemble_.trees.round
+        require(within(rounds, 0, len(rounds) - 1), "it has more rounds than trees")
 
     def _objective(self, table: TrainingTable) -> Objective:
         raise NotImplementedError
@@ -168,9 +197,9 @@ class GradientBoosting(BoostingParameters, TreeModel):
             X,
             y,
             sample_weight,
-            classify=is_classifier(self),
+            classify=self._task.has_classes,
             categorical_features=self.categorical_features,
-            class_weight=getattr(self, "class_weight", None),
+            class_weight=self._parameter("class_weight"),
             min_category_rows=self.min_category_rows,
             n_jobs=self.n_jobs,
             **known,
@@ -179,12 +208,12 @@ class GradientBoosting(BoostingParameters, TreeModel):
     def _raw_scores(self, X: Any, offset: Any) -> Floats:
         if offset is not None:
             refuse_reordered(X=X, offset=offset)
-        matrix = self._encode(X)
-        return predict_raw(self.ensemble_, matrix, self.n_jobs, offset)
+        model = self._model
+        return predict_raw(model.ensemble, model.schema.encode(X, self.n_jobs), self.n_jobs, offset)
 
     def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
         refuse_reordered(X=X, offset=offset)
-        matrix, model = self._encode(X), trees_alone(self.ensemble_)
+        matrix, model = self._model.schema.encode(X, self.n_jobs), trees_alone(self.ensemble_)
         added = row_offsets(self.ensemble_, matrix, offset)
         matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
         total = zeros
@@ -198,97 +227,160 @@ class GradientBoosting(BoostingParameters, TreeModel):
             yield total + model.base_score + added
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
-    """Gradient-boosted trees for classes. Takes `BoostingParameters`, `class_weight`, and:
+@estimator
+class GradientBoostingClassifier(GradientBoosting, Classifier):
+    """Gradient-boosted trees for classes, which by default choose their own settings.
 
-    loss : "log_loss" or a function
-        `loss(y, raw)` gets class numbers and raw scores, and returns gradients and hessians.
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = qw.GradientBoostingClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
-    _parameter_constraints: ClassVar = {
-        **BOOSTING_CONSTRAINTS,
-        "loss": [StrOptions({"log_loss"}), callable],
-        "class_weight": [dict, StrOptions({"balanced"}), None],
-    }
-
-    loss: Any = "log_loss"
-    class_weight: Any = None
+    loss: Any = parameter(
+        "What is minimised. A function `loss(y, raw)` gets class numbers and raw scores, and "
+        "returns each row's gradients and hessians.",
+        "log_loss", FUNCTION, default="log_loss",
+    )  # fmt: skip
+    class_weight: Any = parameter(
+        'Multiplies each row\'s weight, by its label. "balanced" gives every class the same total.',
+        DICT, "balanced", None, default=None,
+    )  # fmt: skip
 
     def _objective(self, table: TrainingTable) -> Objective:
         n_classes = len(table.classes[0])
         return own_class_loss(self.loss, n_classes) if callable(self.loss) else log_loss(n_classes)
 
     def _shares(self, raw: Floats) -> Floats:
-        return class_shares(self.ensemble_.link, raw)
+        return class_shares(self._model.ensemble.link, raw)
 
     def _margins(self, raw: Floats) -> Floats:
         return squeezed(raw * self.ensemble_.margin_unit)
 
-    def _probabilities(self, X: Any, offset: Any) -> Floats:
-        if offset is not None:
-            return self._shares(self._raw_scores(X, offset))
-        matrix = self._encode(X)
-        return predict_shares(self.ensemble_, matrix, self.n_jobs)
+    def _labels(self, shares: Floats) -> Array:
+        return self._task.decide(shares, self._model.classes)
 
+    @described()
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
-        """Raw scores: the log odds of the second class, or a column for each of many classes."""
+        """Give the raw scores: the log odds of the second class, or a score for each of many.
+
+        Returns
+        -------
+        scores : array of shape (rows,) or (rows, classes)
+        """
         return self._margins(self._raw_scores(X, offset))
 
+    @described()
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        """Probabilities in the order of `classes_`."""
-        return self._probabilities(X, offset)
+        """Predict each class's probability, in the order of `classes_`.
 
+        Returns
+        -------
+        probabilities : array of shape (rows, classes)
+        """
+        if offset is not None:
+            return self._shares(self._raw_scores(X, offset))
+        return outputs(self._model, X, self.n_jobs)
+
+    @described()
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The likeliest class of each row."""
+        """Predict each row's likeliest class.
+
+        Returns
+        -------
+        labels : array of shape (rows,)
+        """
         return self._labels(self.predict_proba(X, offset))
 
+    @described()
     def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
-        """The logarithms of `predict_proba`."""
+        """Predict the logarithm of each class's probability.
+
+        Returns
+        -------
+        logarithms : array of shape (rows, classes)
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, offset))
 
+    @described()
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy of `predict(X, offset)`."""
+        """Measure the accuracy of the predictions.
+
+        Returns
+        -------
+        accuracy : float
+        """
         from sklearn.metrics import accuracy_score  # Slow to import.
 
         refuse_reordered(X=X, y=y, sample_weight=sample_weight)
         return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
+    @described()
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """Give the raw scores after each round.
+
+        Yields
+        ------
+        scores : array of shape (rows,) or (rows, classes)
+        """
         return map(self._margins, self._staged_raw_scores(X, offset))
 
+    @described()
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Floats]:
+        """Predict each class's probability after each round.
+
+        Yields
+        ------
+        probabilities : array of shape (rows, classes)
+        """
         return map(self._shares, self._staged_raw_scores(X, offset))
 
+    @described()
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
-        """The predictions after each round."""
+        """Predict after each round.
+
+        Yields
+        ------
+        predictions : array of shape (rows,)
+        """
         return map(self._labels, self.staged_predict_proba(X, offset))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
-    """Gradient-boosted trees for numbers. Takes `BoostingParameters`, and:
+@estimator
+class GradientBoostingRegressor(GradientBoosting, Regressor):
+    """Gradient-boosted trees for numbers, which by default choose their own settings.
 
-    loss : a name or a function
-        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie"; or
-        `loss(y, raw)`, which returns gradients and hessians.
-    quantile, huber_delta, tweedie_power : float
-        For the loss of that name. `huber_delta` is by default 1.345 robust deviations of y.
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = qw.GradientBoostingRegressor(random_state=0).fit(X[:300], y[:300])
+    >>> model.score(X[300:], y[300:]) > 0.3
+    True
     """
 
-    _parameter_constraints: ClassVar = {
-        **BOOSTING_CONSTRAINTS,
-        "loss": [StrOptions(set(REGRESSION_LOSSES)), callable],
-        "quantile": [Interval(Real, 0, 1, closed="neither"), None],
-        "huber_delta": [Interval(Real, 0, np.inf, closed="neither"), None],
-        "tweedie_power": [Interval(Real, 1, 2, closed="neither"), None],
-    }
-
-    loss: Any = "squared_error"
-    quantile: float | None = None
-    huber_delta: float | None = None
-    tweedie_power: float | None = None
+    loss: Any = parameter(
+        "What is minimised. A function `loss(y, raw)` gets targets and raw scores, and returns "
+        "each row's gradient and hessian.",
+        *REGRESSION_LOSSES, FUNCTION, default="squared_error",
+    )  # fmt: skip
+    quantile: float | None = parameter(
+        'The level that the loss "quantile" predicts.', number("(0, 1)"), None, default=None
+    )
+    huber_delta: float | None = parameter(
+        'The error above which the loss "huber" is linear; by default 1.345 robust deviations.',
+        POSITIVE, None, default=None,
+    )  # fmt: skip
+    tweedie_power: float | None = parameter(
+        'The power of the loss "tweedie", between Poisson\'s and the gamma\'s; by default 1.5.',
+        number("(1, 2)"), None, default=None,
+    )  # fmt: skip
 
     def _objective(self, table: TrainingTable) -> Objective:
         for kind in REGRESSION_LOSSES.values():
@@ -302,19 +394,37 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
         return kind.for_targets(given, table.targets[:, 0], table.weights)
 
     def _predictions(self, raw: Floats) -> Floats:
-        return squeezed(inverse_link(self.ensemble_.link, raw))
+        return squeezed(inverse_link(self._model.ensemble.link, raw))
 
+    @described()
     def predict(self, X: Any, offset: Any = None) -> Floats:
-        """One number for each row. `offset` is added to the raw score, as it was at fit."""
+        """Predict a number for each row.
+
+        Returns
+        -------
+        predictions : array of shape (rows,)
+        """
         return self._predictions(self._raw_scores(X, offset))
 
+    @described()
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The R² of `predict(X, offset)`."""
+        """Measure the R² of the predictions.
+
+        Returns
+        -------
+        r2 : float
+        """
         from sklearn.metrics import r2_score  # Slow to import.
 
         refuse_reordered(X=X, y=y, sample_weight=sample_weight)
         return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))
 
+    @described()
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Floats]:
-        """The predictions after each round."""
+        """Predict after each round.
+
+        Yields
+        ------
+        predictions : array of shape (rows,)
+        """
         return map(self._predictions, self._staged_raw_scores(X, offset))

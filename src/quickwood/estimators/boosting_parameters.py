@@ -1,128 +1,152 @@
 """A booster's parameters, and what they come to on a given table."""
 
 import dataclasses
-from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.parameters import CONSTRAINTS, monotonic_signs
+from quickwood.estimators.base import Estimator
+from quickwood.estimators.declarations import (
+    BOOL,
+    COUNT,
+    FUNCTION,
+    INT,
+    LIST,
+    NOT_NEGATIVE,
+    POSITIVE,
+    STR,
+    estimator,
+    number,
+    parameter,
+    same_as,
+    whole,
+)
+from quickwood.estimators.forest import Forest
+from quickwood.estimators.tree_parameters import monotonic_signs
 from quickwood.grow.boost.state import Rules
 from quickwood.objectives.objective import Objective
 from quickwood.selection.config import Config, Request
 from quickwood.selection.splits import VALIDATIONS
 
-_AUTO = StrOptions({"auto"})
-_COUNT = Interval(Integral, 1, None, closed="left")
-_SHARE = Interval(Real, 0, 1, closed="right")
-_POSITIVE = Interval(Real, 0, np.inf, closed="neither")
-_NOT_NEGATIVE = Interval(Real, 0, np.inf, closed="left")
-_SHARED = (
-    "max_depth", "monotonic_cst", "categorical_features", "min_category_rows", "random_state",
-    "n_jobs", "verbose", "warm_start", "date_features", "text_features",
-)  # fmt: skip
-
-BOOSTING_CONSTRAINTS: dict[str, Any] = {
-    **{name: CONSTRAINTS[name] for name in _SHARED},
-    "n_estimators": [_COUNT, _AUTO],
-    "learning_rate": [_POSITIVE, _AUTO],
-    "max_leaf_nodes": [*CONSTRAINTS["max_leaf_nodes"], _AUTO],
-    "min_samples_leaf": [_COUNT, _AUTO],
-    "min_child_weight": [_NOT_NEGATIVE],
-    "l1_regularization": [_NOT_NEGATIVE],
-    "l2_regularization": [_NOT_NEGATIVE, _AUTO],
-    "subsample": [_SHARE, _AUTO],
-    "max_features": [_SHARE, _AUTO],
-    "colsample_bytree": [_SHARE],
-    "max_bins": [Interval(Integral, 2, 65535, closed="both"), _AUTO],
-    "derived_columns": ["boolean", _AUTO],
-    "shared_trees": ["boolean", _AUTO],
-    "exposure_column": [str, Integral, None],
-    "offset_column": [str, Integral, list, tuple, None],
-    "interaction_cst": [list, tuple, StrOptions({"pairwise", "no_interactions"}), None],
-    "early_stopping": ["boolean", _AUTO],
-    "validation": [StrOptions(set(VALIDATIONS))],
-    "scoring": [str, callable, None],
-    "validation_fraction": [Interval(Real, 0, 1, closed="neither"), _COUNT, _AUTO],
-    "n_iter_no_change": [_COUNT, _AUTO],
-    "tol": [_NOT_NEGATIVE],
-    "max_time": [_POSITIVE, None],
-    "device": [StrOptions({"cpu", "cuda"})],
-}
+_SHARE = number("(0, 1]")
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class BoostingParameters:
-    """These mean what they do in scikit-learn's HistGradientBoosting, with `n_estimators` for
-    `max_iter`. "auto" is chosen from the data, and shown in `params_`. The additions are:
+@estimator
+class BoostingParameters(Estimator):
+    """The parameters of every booster. Each "auto" is chosen from the data; see `params_`."""
 
-    subsample, colsample_bytree : float
-        The share of the rows and of the columns that each tree may use.
-    min_child_weight : float
-        The smallest sum of hessians in a leaf.
-    l1_regularization : float
-        The penalty on the size of a leaf's value.
-    date_features, text_features : "auto", False, or names, positions or a mask
-        The dates whose hour, weekday and other parts are learned from; and likewise for the words
-        of free text.
-    derived_columns : bool
-        Whether to add counts and mean targets of categories, and combine pairs of columns.
-    shared_trees : bool
-        Whether three or more classes share one tree a round, rather than have one each.
-    min_category_rows : int
-        A category with fewer training rows is treated as missing.
-    exposure_column : str or int
-        The name or position of a column of X, such as years insured, that multiplies the
-        prediction and is not a feature. It needs the loss "poisson", "gamma" or "tweedie".
-    offset_column : str, int or list
-        The name or position of a column of X that is added to the raw score and is not a feature.
-        With three or more classes, a list of one column for each.
-    validation : "auto", "random" or "latest"
-        Which rows are held out. "auto" takes the latest if the rows are in time order.
-    max_time : float
-        Seconds after which no more rounds are added.
-    device : "cpu" or "cuda"
-        Where to fit. The model predicts on the CPU either way; see `on_gpu`.
-    """
-
-    n_estimators: int | str = "auto"
-    learning_rate: float | str = "auto"
-    max_leaf_nodes: int | str | None = "auto"
-    max_depth: int | None = None
-    min_samples_leaf: int | str = "auto"
-    min_child_weight: float = 1e-3
-    l1_regularization: float = 0.0
-    l2_regularization: float | str = "auto"
-    subsample: float | str = "auto"
-    max_features: float | str = "auto"
-    colsample_bytree: float = 1.0
-    max_bins: int | str = "auto"
-    categorical_features: Any = None
-    date_features: Any = "auto"
-    text_features: Any = "auto"
-    min_category_rows: int = 2
-    exposure_column: str | int | None = None
-    offset_column: Any = None
-    derived_columns: bool | str = "auto"
-    shared_trees: bool | str = "auto"
-    monotonic_cst: Any = None
-    interaction_cst: Any = None
-    early_stopping: bool | str = "auto"
-    validation: str = "auto"
-    scoring: Any = "loss"
-    validation_fraction: float | str = "auto"
-    n_iter_no_change: int | str = "auto"
-    tol: float = 0.0
-    warm_start: bool = False
-    max_time: float | None = None
-    n_jobs: int | None = None
-    device: str = "cpu"
-    verbose: int = 0
-    random_state: Any = None
+    n_estimators: int | str = parameter(
+        'The number of rounds. With "auto" the rounds, and every other "auto", are chosen on '
+        'held-out rows. A number asks for a plain booster, in which "auto" is the plain value that '
+        "is given below.",
+        COUNT, "auto", default="auto",
+    )  # fmt: skip
+    learning_rate: float | str = parameter(
+        "Multiplies each leaf. Plain: 0.1.", POSITIVE, "auto", default="auto"
+    )
+    max_leaf_nodes: int | str | None = parameter(
+        "The most leaves in a tree, which grows best split first. Plain: 31, or no limit if "
+        "`max_depth` is given.",
+        whole(2), None, "auto", default="auto",
+    )  # fmt: skip
+    max_depth: int | None = same_as(Forest, "max_depth", default=None)
+    min_samples_leaf: int | str = parameter(
+        "The fewest rows in a leaf. Plain: 20.", COUNT, "auto", default="auto"
+    )
+    min_child_weight: float = parameter(
+        "The smallest sum of hessians in a leaf.", NOT_NEGATIVE, default=1e-3
+    )
+    l1_regularization: float = parameter(
+        "The penalty on the size of a leaf's value.", NOT_NEGATIVE, default=0.0
+    )
+    l2_regularization: float | str = parameter(
+        "The penalty on the square of a leaf's value. Plain: 0.",
+        NOT_NEGATIVE, "auto", default="auto",
+    )  # fmt: skip
+    subsample: float | str = parameter(
+        "Each row's chance of being in a tree. Plain: 1.", _SHARE, "auto", default="auto"
+    )
+    max_features: float | str = parameter(
+        "The share of a tree's columns that each split may use. Plain: 1.",
+        _SHARE, "auto", default="auto",
+    )  # fmt: skip
+    colsample_bytree: float = parameter(
+        "The share of the columns that each tree may use.", _SHARE, default=1.0
+    )
+    max_bins: int | str = parameter(
+        "The most bins for a column; splits lie between bins. Plain: 255, or fewer above 2,056 "
+        "columns.",
+        whole(2, 65535), "auto", default="auto",
+    )  # fmt: skip
+    categorical_features: Any = same_as(Forest, "categorical_features", default=None)
+    date_features: Any = same_as(Forest, "date_features", default="auto")
+    text_features: Any = same_as(Forest, "text_features", default="auto")
+    min_category_rows: int = same_as(Forest, "min_category_rows", default=2)
+    exposure_column: str | int | None = parameter(
+        "The name or position of a column of X, such as years insured, that multiplies the "
+        'prediction and is not a feature. It needs the loss "poisson", "gamma" or "tweedie".',
+        STR, INT, None, default=None,
+    )  # fmt: skip
+    offset_column: Any = parameter(
+        "The name or position of a column of X that is added to the raw score and is not a "
+        "feature. With three or more classes, a list of one column for each.",
+        STR, INT, LIST, None, default=None,
+    )  # fmt: skip
+    derived_columns: bool | str = parameter(
+        "Whether to add counts and mean targets of categories, and combine pairs of columns. "
+        "Plain: False.",
+        BOOL, "auto", default="auto",
+    )  # fmt: skip
+    shared_trees: bool | str = parameter(
+        "Whether three or more classes share one tree a round, rather than have one each. "
+        "Plain: False.",
+        BOOL, "auto", default="auto",
+    )  # fmt: skip
+    monotonic_cst: Any = same_as(Forest, "monotonic_cst", default=None)
+    interaction_cst: Any = parameter(
+        "Groups of columns, by name or position; each path through a tree keeps within one. The "
+        'columns that no group names form one more. "pairwise" allows any two columns on a path, '
+        'and "no_interactions" one.',
+        LIST, "pairwise", "no_interactions", None, default=None,
+    )  # fmt: skip
+    early_stopping: bool | str = parameter(
+        "Whether to end at the round with the best held-out score. Plain: only with `X_val`.",
+        BOOL, "auto", default="auto",
+    )  # fmt: skip
+    validation: str = parameter(
+        'Which rows are held out. "auto" takes the latest if the rows are in time order.',
+        *VALIDATIONS, default="auto",
+    )  # fmt: skip
+    scoring: Any = parameter(
+        'What early stopping follows: "loss", a scikit-learn scorer or its name, or None for the '
+        "estimator's `score`.",
+        STR, FUNCTION, None, default="loss",
+    )  # fmt: skip
+    validation_fraction: float | str = parameter(
+        "The share of the rows that is held out, or their count. Plain: 0.1.",
+        number("(0, 1)"), COUNT, "auto", default="auto",
+    )  # fmt: skip
+    n_iter_no_change: int | str = parameter(
+        "How many rounds without a better held-out score end the fit. Plain: 10.",
+        COUNT, "auto", default="auto",
+    )  # fmt: skip
+    tol: float = parameter(
+        "How much the held-out score must rise to count as better.", NOT_NEGATIVE, default=0.0
+    )
+    warm_start: bool = same_as(Forest, "warm_start", default=False)
+    max_time: float | None = parameter(
+        "Seconds after which no round is started. There is always one round.",
+        POSITIVE, None, default=None,
+    )  # fmt: skip
+    n_jobs: int | None = same_as(Forest, "n_jobs", default=None)
+    device: str = parameter(
+        "Where to fit. The model predicts on the CPU either way; see `quickwood.on_gpu`.",
+        "cpu", "cuda", default="cpu",
+    )  # fmt: skip
+    verbose: int = same_as(Forest, "verbose", default=0)
+    random_state: Any = same_as(Forest, "random_state", default=None)
 
     def _may_share_trees(self, objective: Objective) -> bool:
         is_built_in = objective.link == "softmax" and objective.formula is not None

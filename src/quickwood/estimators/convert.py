@@ -1,50 +1,88 @@
 """Models in from other libraries, and out to ONNX."""
 
 import importlib.util
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import quickwood
-from quickwood.model.convert.sources import read_model
+from quickwood.estimators.registry import ESTIMATORS, class_named
+from quickwood.model.convert.sources import read_source
+from quickwood.model.fitted import FittedModel, Recipe, class_lists, fitted_model
+from quickwood.model.tasks import supervised_task
 
 if TYPE_CHECKING:
     import onnx
 
 
 def convert(model: Any, X: Any = None) -> Any:
-    """A fitted Quickwood estimator that predicts as `model` does.
+    """Turn another library's model into a Quickwood one that predicts the same.
 
-    `model` is a fitted XGBoost, LightGBM or scikit-learn tree model, or the path of an XGBoost or
-    LightGBM model file. `X`, the training frame or its head, is needed only when the model has not
-    kept what its category codes stand for; the error then says so.
+    Parameters
+    ----------
+    model : estimator, booster or path
+        A fitted XGBoost, LightGBM or scikit-learn tree model, or an XGBoost or LightGBM file.
+    X : frame, optional
+        The training frame or its head. It is needed only when the model has not kept what its
+        category codes stand for; the error then says so.
+
+    Returns
+    -------
+    model : estimator
+        Fitted, and of the matching family.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> qw.convert(DecisionTreeRegressor().fit([[0], [1]], [10, 20])).predict([[1]])
+    array([20.])
     """
-    return convert_to(partial(getattr, quickwood), model, X)
-
-
-def convert_to(class_named: Callable[[str], Any], model: Any, X: Any = None) -> Any:
-    ensemble, schema, classes, family = read_model(model, X)
-    kind = class_named(family + ("Regressor" if classes is None else "Classifier"))
-    if family == "GradientBoosting":
-        estimator = kind(n_estimators=len(np.unique(ensemble.trees.round)))
-    else:
-        estimator = kind()
+    converted = converted_model(model, X)
+    estimator = class_named(converted.recipe.name)(**converted.recipe.parameters)
+    if not converted.recipe.parameters:  # A tree or a forest keeps the parameters that we share.
         shared = model.get_params().keys() & estimator.get_params().keys()
         estimator.set_params(**{name: getattr(model, name) for name in shared - {"n_jobs"}})
-    state = {} if classes is None else {"classes_": classes}
-    return estimator._replace_state(ensemble_=ensemble, schema_=schema, **state)
+    return estimator._hold(converted)
+
+
+def converted_model(model: Any, X: Any = None) -> FittedModel:
+    """What `convert` puts in an estimator. For a file, this needs no scikit-learn."""
+    ensemble, schema, classes, family = read_source(model, X)
+    task = supervised_task(classes is not None)
+    rounds = {"n_estimators": len(np.unique(ensemble.trees.round))} if family == "boosting" else {}
+    recipe = Recipe(ESTIMATORS[family, task.name], rounds)
+    return FittedModel(task, schema, ensemble, class_lists(classes), recipe)
 
 
 def to_onnx(model: Any) -> "onnx.ModelProto":
-    """The model as an ONNX graph in double precision.
+    """Export a model as an ONNX graph in double precision.
 
-    A model of an array has one input, "X"; a model of a frame has one of shape (rows, 1) for each
-    column. The outputs are "label" and "probabilities", or else "prediction".
+    Parameters
+    ----------
+    model : estimator
+        A fitted Quickwood model.
+
+    Returns
+    -------
+    graph : onnx.ModelProto
+        A model of an array has one input, "X"; a model of a frame has one of shape (rows, 1) for
+        each column. The outputs are "label" and "probabilities", or else "prediction".
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> graph = qw.to_onnx(qw.DecisionTreeRegressor().fit([[0], [1]], [10, 20]))
+    >>> [output.name for output in graph.graph.output]
+    ['prediction']
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("Exporting to ONNX needs the onnx package: pip install onnx")
-    from quickwood.estimators.exporting import onnx_model
+    from quickwood.model.onnx.graph import ExportError
+    from quickwood.model.onnx.models import onnx_model
 
-    return onnx_model(model)
+    try:
+        fitted = fitted_model(model)
+    except TypeError:
+        name = type(model).__name__
+        raise ExportError(f"a {name} is not a Quickwood model; convert it first") from None
+    return onnx_model(fitted)

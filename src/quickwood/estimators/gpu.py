@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from quickwood.backends.cuda import require_gpu
 from quickwood.grow.boost.booster import MakeBooster
 from quickwood.model.convert.schema import ForeignSchema
+from quickwood.model.ensemble import Ensemble
+from quickwood.model.fitted import Average, FittedModel, Stack, fitted_model
 
 Model = TypeVar("Model")
 
@@ -17,32 +19,46 @@ def gpu_booster() -> MakeBooster:
     return GPUBooster
 
 
-def _moved(model: Any) -> Any:
+def _moved(model: FittedModel) -> FittedModel:
     from quickwood.backends.cuda.prediction import DeviceEnsemble, DeviceSchema
 
-    moved, state = copy.copy(model), vars(model)
-    if "ensemble_" in state:
-        moved.ensemble_ = DeviceEnsemble.of(model.ensemble_)
-    elif hasattr(model, "_takes_encoded"):
-        moved.estimators_ = list(map(_moved, model.estimators_))
+    if isinstance(model.body, Ensemble):
+        model = model.replace(body=DeviceEnsemble.of(model.body))
+    elif isinstance(model.body, Average | Stack):
+        model = model.with_members(_moved)
     else:
-        foreign = type(model.estimator if "members_" in state else model).__name__
+        foreign = (model.members or [model])[0].recipe.name
         raise ValueError(f"Only Quickwood's trees can predict on the GPU, not a {foreign}")
     # XGBoost's and LightGBM's ways of reading a table exist only on the host.
-    if "schema_" in state and not isinstance(model.schema_, ForeignSchema):
-        schema = model.schema_
-        moved.schema_ = DeviceSchema(schema.columns, schema.has_names, features=schema.features)
-    return moved
+    if (schema := model.own_schema) is None or isinstance(schema, ForeignSchema):
+        return model
+    schema = DeviceSchema(schema.columns, schema.has_names, features=schema.features)
+    return model.replace(own_schema=schema)
 
 
 def on_gpu(model: Model) -> Model:
-    """A copy of a fitted model that predicts on a CUDA GPU.
+    """Copy a model so that it predicts on a CUDA GPU.
 
-    It takes the tables that the model takes, and arrays with a `__cuda_array_interface__`, and
-    returns NumPy arrays. The model itself goes on predicting on the CPU.
+    Parameters
+    ----------
+    model : estimator
+        A fitted Quickwood model. It goes on predicting on the CPU.
+
+    Returns
+    -------
+    copy : estimator
+        It takes the tables that the model takes, and arrays with a `__cuda_array_interface__`, and
+        returns NumPy arrays. A model from XGBoost or LightGBM takes its table from the host.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> model = qw.DecisionTreeRegressor().fit([[0], [1]], [10, 20])
+    >>> qw.on_gpu(model).predict([[1]])  # doctest: +SKIP
+    array([20.])
     """
-    from sklearn.utils.validation import check_is_fitted
-
-    check_is_fitted(model)
+    fitted = fitted_model(model)
     require_gpu()
-    return _moved(model)
+    moved: Any = _moved(fitted)
+    estimator: Any = copy.copy(model)
+    return moved if isinstance(model, FittedModel) else estimator._hold(moved)

@@ -6,22 +6,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from quickwood.data.containers import names_only, native_table, take_columns
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.row_labels import row_label_columns
-from quickwood.data.schema import Encoded, Schema
-from quickwood.data.tables import SparseTable, open_table
+from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.estimators.base import TreeModel
-from quickwood.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from quickwood.estimators.registry import estimator_class, is_registered
+from quickwood.estimators.tree import DecisionTree
 from quickwood.grow.adaboost import resampled
 from quickwood.grow.bags import capped_weights
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.fitted import FittedModel, Foreign, Recipe, class_lists, fitted_model
+from quickwood.model.tasks import Task, supervised_task
 from quickwood.model.trees import slice_trees
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats
 
 
 class LazyList(Sequence[Any]):
@@ -41,45 +43,43 @@ class LazyList(Sequence[Any]):
         return list, (self[:],)
 
 
-class TreeCollection(TreeModel):
-    """An ensemble whose members can be seen as decision trees."""
+def member_model(member: Any) -> FittedModel:
+    """A fitted estimator from any library, as a member of a combination."""
+    if is_registered(member):
+        return fitted_model(member)
+    classes = class_lists(getattr(member, "classes_", None))
+    recipe = Recipe(type(member).__name__, {}, type(member).__module__)
+    return FittedModel(supervised_task(bool(classes)), None, Foreign(member), classes, recipe)
 
-    def _tree(self) -> DecisionTree:
-        """An unfitted tree with the members' parameters."""
-        raise NotImplementedError
 
-    @property
-    def estimator_(self) -> Any:
-        self._check_fitted()
-        return self._tree()
-
-    @property
-    def estimators_(self) -> Any:
-        """The fitted members. A tree takes the whole table; others, their own columns."""
-        self._check_fitted()
-        return vars(self).get("members_") or _tree_members(self)
-
-    def _member_trees(self) -> Ensemble:
-        return self.ensemble_
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __bool__(self) -> bool:
-        return True  # Also before it is fitted, when it has no length.
+def member_trees(model: FittedModel) -> Ensemble:
+    """The model's trees as they were grown. Only AdaBoost's for classes are stored another way."""
+    ensemble, shares = model.ensemble, model.records.get("leaf_shares_")
+    if shares is None:
+        return ensemble
+    return dataclasses.replace(
+        ensemble,
+        trees=ensemble.trees._replace(
+            leaf_value=np.arange(len(shares), dtype=np.int32), values=shares
+        ),
+        base_score=np.zeros(shares.shape[1]),
+        link="identity",
+        output_sizes=(shares.shape[1],),
+        margin_unit=1.0,
+    )
 
 
 def _built_members(_: Ensemble) -> dict[int, DecisionTree]:
     return {}
 
 
-def _tree_members(model: TreeCollection) -> LazyList:
-    built, template = model.ensemble_.layout(_built_members), model._tree()
-    ensemble = model._member_trees()
-    shared = {name: vars(model)[name] for name in ("schema_", "classes_") if name in vars(model)}
+def fitted_members(owner: Any) -> Sequence[Any]:
+    """The fitted members, which `len(model)` and `model[i]` also reach. The list is read-only."""
+    model = owner._model
+    if not model.has_trees:
+        return list(owner._members)
+    built, template = model.ensemble.layout(_built_members), owner._tree()
+    ensemble = member_trees(model)
 
     def member(index: int) -> DecisionTree:
         if index not in built:
@@ -87,20 +87,32 @@ def _tree_members(model: TreeCollection) -> LazyList:
             estimator = copy.copy(template)
             estimator.random_state = int(tree.seed[0])
             alone = dataclasses.replace(ensemble, trees=tree, combiner="mean")
-            built[index] = estimator._replace_state(ensemble_=alone, **shared)
+            built[index] = estimator._hold(model.replace(body=alone, records={}))
         return built[index]
 
     return LazyList(ensemble.n_trees, member)
 
 
-def tree_like(source: Any, classify: bool, **changes: Any) -> DecisionTree:
-    """An unfitted tree with those parameters of `source` that a tree has."""
-    kind = DecisionTreeClassifier if classify else DecisionTreeRegressor
-    names = {field.name for field in dataclasses.fields(kind)}
-    given = {
-        name: value for name, value in getattr(source, "__dict__", {}).items() if name in names
-    }
-    return kind(**given | changes)
+def count(owner: Any) -> int:
+    """The number of fitted members."""
+    return len(owner.estimators_)
+
+
+def at(owner: Any, index: Any) -> Any:
+    """One fitted member, or a slice of them."""
+    return owner.estimators_[index]
+
+
+def is_true(owner: Any) -> bool:
+    """An estimator is true, also before it is fitted and has a length."""
+    return True
+
+
+def tree_like(source: Any, task: Task, **changes: Any) -> DecisionTree:
+    """An unfitted tree with those parameters of `source`, which may be None, that a tree has."""
+    kind = estimator_class("tree", task.name)
+    given = {} if source is None else source.get_params(deep=False)
+    return kind(**{k: v for k, v in given.items() if k in kind.__dataclass_fields__} | changes)
 
 
 def inherit_input_tags(tags: Any, members: Sequence[Any]) -> Any:
@@ -108,38 +120,6 @@ def inherit_input_tags(tags: Any, members: Sequence[Any]) -> Any:
     tags.input_tags.allow_nan = all(member.allow_nan for member in theirs)
     tags.input_tags.sparse = all(member.sparse for member in theirs)
     return tags
-
-
-def native_table(X: Any) -> Any:
-    """X in a form that can be indexed. A frame stays a frame."""
-    table = open_table(X)
-    if isinstance(table, SparseTable):
-        return X if X.format == "csc" else X.tocsr()
-    if isinstance(table.source, dict):
-        raise TypeError("Other libraries' estimators need an array or a frame, not a dict")
-    return table.source
-
-
-def take_columns(X: Any, columns: Sequence[int] | Ints | None) -> Any:
-    if columns is None or isinstance(columns, range):
-        return X
-    return _safe_indexing(X, np.asarray(columns).tolist(), axis=1)
-
-
-def aligned(schema: Schema, X: Any) -> Any:
-    """X in its own container, with the fitted columns in the fitted order."""
-    if isinstance(X, Encoded):
-        if not schema.is_numeric:
-            raise ValueError("This model's members need the table itself: use predict on a frame")
-        return X.matrix
-    X = native_table(X)
-    return take_columns(X, schema.positions(open_table(X)))
-
-
-def names_only(X: Any) -> Schema:
-    """The schema of a model that leaves the reading of values to its members."""
-    table = open_table(X)
-    return Schema.numeric(table.shape[1], table.names())
 
 
 class ForeignData(NamedTuple):
@@ -163,7 +143,7 @@ def foreign_data(
         blank,
         y,
         sample_weight,
-        classify=is_classifier(owner),
+        classify=owner._task.has_classes,
         multi_output=get_tags(owner).target_tags.multi_output,
         classes=classes,
     )

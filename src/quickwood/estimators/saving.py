@@ -1,135 +1,150 @@
-"""`save` and `load`: an estimator is its class's name, its parameters and its fitted state."""
+"""Between estimators and the fitted models that files hold."""
 
-import importlib
+import dataclasses
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
-import quickwood
-from quickwood.model.files.container import read_document, require, write_document
-from quickwood.model.files.ensemble import pack_ensemble, unpack_ensemble
-from quickwood.model.files.features import pack_schema, unpack_schema
-from quickwood.model.files.values import NotSaved, pack_value, unpack_value
+from quickwood.data.limits import MAX_ROWS
+from quickwood.estimators.declarations import check_parameters
+from quickwood.estimators.registry import class_named, is_registered
+from quickwood.grow.bags import stored_bags
+from quickwood.model.files import models
+from quickwood.model.files.checks import require_numbers
+from quickwood.model.files.container import read_document, require
+from quickwood.model.files.ensemble import within
+from quickwood.model.files.values import NotSaved
+from quickwood.model.fitted import FittedModel, Foreign, Recipe, Stack, fitted_model
+from quickwood.predict.quantiles import LeafTargets, checked_lookup
 from quickwood.runtime.files import FilePath
 
-# scikit-learn's trees only carry parameters for bagging and AdaBoost, and its linear models are
-# only saved as stacking's final estimator. No other class of another library is ever built.
-_TEMPLATES = (
-    "DecisionTreeClassifier",
-    "DecisionTreeRegressor",
-    "ExtraTreeClassifier",
-    "ExtraTreeRegressor",
-)
-_LINEAR = ("LogisticRegression", "LinearRegression", "Ridge", "RidgeCV")
-_FOREIGN = {"sklearn.tree": _TEMPLATES, "sklearn.linear_model": _LINEAR}
-_LINEAR_STATE = ("coef_", "intercept_", "classes_", "n_features_in_")
-
-
-class Saving:
-    _is_plain = False  # See plain.py.
-
-    def save(self, path: FilePath) -> None:
-        """Write the fitted model to a file for `quickwood.load`. A failure leaves the old file."""
-        from quickwood.estimators.saving_checks import check_model
-
-        self._check_fitted()  # type: ignore[attr-defined]
-        packed = _pack_estimator(self, "the model", fitted=True)
-        check_model(self)
-        write_document(path, packed)
+# The parameters that are one estimator, and the other library from which each may come.
+_LIBRARY_OF = {"estimator": models.TEMPLATES, "final_estimator": models.LINEAR}
 
 
 def load(path: FilePath) -> Any:
-    """The model that `save` wrote. No code in the file is run; a bad one is a `ModelFileError`."""
-    return read_estimator(path, partial(getattr, quickwood))
+    """Read a model that `save` wrote. No code in the file is run.
 
+    Parameters
+    ----------
+    path : str or path
+        A `.qw` file of this or any earlier release.
 
-def read_estimator(path: FilePath, ensemble_class: Callable[[str], type]) -> Any:
-    """`ensemble_class` gives the class to build, by its name, if the model is one ensemble."""
-    from quickwood.estimators.saving_checks import check_model
+    Returns
+    -------
+    model : estimator
+        Fitted, and of the class that was saved.
 
+    Raises
+    ------
+    ModelFileError
+        If the file is damaged, of another kind, or from a newer release.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> qw.DecisionTreeRegressor().fit([[0], [1]], [10, 20]).save("model.qw")
+    >>> qw.load("model.qw").predict([[1]])
+    array([20.])
+    """
     with read_document(path) as packed:
-        is_ensemble = (
-            _is_ours(packed["library"], packed["class"]) and "ensemble_" in packed["state"]
-        )
-        model = _unpack_estimator(packed, ensemble_class(packed["class"]) if is_ensemble else None)
-        check_model(model)
-    return model
+        model = models.checked_model(packed)
+        _check_as_estimator(model)
+        return estimator_of(model)
 
 
-def _is_ours(library: str, name: str) -> bool:
-    is_public = library == "quickwood" and name in dir(quickwood)
-    return is_public and name.endswith(("Classifier", "Regressor"))
+def save(estimator: Any, path: FilePath) -> None:
+    """Write the estimator's model, after the checks that `load` will make."""
+    model = fitted_model(estimator)
+    if not is_registered(estimator):
+        models.refuse("the model", estimator)
+    model = _with_recipes(model)
+    _check_as_estimator(model)
+    models.write_model(path, model)
 
 
-def _class_named(library: str, name: str) -> Any:
-    is_known = _is_ours(library, name) or name in _FOREIGN.get(library, ())
-    return getattr(importlib.import_module(library), name) if is_known else None
+def estimator_of(model: FittedModel) -> Any:
+    """An estimator that holds the model."""
+    if isinstance(model.body, Foreign):
+        return model.body.estimator
+    return _built(model.recipe, "the model")._hold(model)
 
 
-def _refuse(role: str, value: Any) -> NoReturn:
-    kind = type(value)
-    raise ValueError(
-        f"Cannot save {role}, which is a {kind.__module__}.{kind.__qualname__}: a model file holds "
-        "no code, only Quickwood's own estimators and plain values. Use pickle or joblib instead"
+def _converted(parameters: dict[str, Any], convert: Callable[[Any, str], Any]) -> dict[str, Any]:
+    """The parameters, with `convert(estimator, its role)` in place of each estimator."""
+    changed = {n: convert(parameters[n], n) for n in _LIBRARY_OF if parameters.get(n) is not None}
+    if isinstance(named := parameters.get("estimators"), list):
+        changed["estimators"] = [
+            (name, member if member == "drop" else convert(member, f"the member {name!r}"))
+            for name, member in named
+        ]
+    return parameters | changed
+
+
+def _built(recipe: Any, role: str) -> Any:
+    if not isinstance(recipe, Recipe):
+        return recipe
+    is_ours = recipe.library == "quickwood"
+    kind = (
+        class_named(recipe.name) if is_ours else models.foreign_class(recipe.library, recipe.name)
     )
+    if kind is None:
+        raise models.unknown_class(recipe.name)
+    return kind(**_converted(recipe.parameters, _built))
 
 
-def _pack_other(name: str, fitted: bool, value: Any) -> Any:
-    if hasattr(value, "fit"):
-        return _pack_estimator(value, name, fitted)
-    if fitted:
-        _refuse(f"a value in {name}", value)
-    return pack_value(NotSaved(getattr(value, "__name__", type(value).__name__)), str)
+def _recipe_of(estimator: Any, role: str) -> Recipe:
+    if isinstance(estimator, Recipe):
+        return estimator
+    if is_registered(estimator):
+        recipe = estimator._recipe()
+        return Recipe(recipe.name, _converted(recipe.parameters, _recipe_of))
+    if role not in _LIBRARY_OF:
+        models.refuse(role, estimator)
+    return models.foreign_recipe(estimator, _LIBRARY_OF[role], role)
 
 
-def _pack_estimator(model: Any, role: str, fitted: bool) -> dict[str, Any]:
-    kind = type(model)
-    library = "quickwood"
-    if role.startswith("final_estimator") and kind.__name__ in _LINEAR:
-        library = "sklearn.linear_model"
-    elif role == "estimator" and kind.__module__.startswith("sklearn"):
-        library = "sklearn.tree"
-    if not getattr(kind, "_is_plain", False) and _class_named(library, kind.__name__) is not kind:
-        _refuse(role, model)
-    parameters = model.get_params(deep=False)
-    for name, member in parameters.get("estimators") or []:
-        if member != "drop":
-            _pack_estimator(member, f"the member {name!r}", fitted=False)
-    if library == "quickwood":
-        state = {name: value for name, value in vars(model).items() if _is_state(kind, name)}
-    else:
-        # Without the defaults, the file also loads under other versions of scikit-learn.
-        defaults = kind().get_params(deep=False)
-        parameters = {k: v for k, v in parameters.items() if repr(v) != repr(defaults[k])}
-        state = {name: value for name, value in vars(model).items() if name in _LINEAR_STATE}
-
-    def pack(name: str, value: Any, fitted: bool) -> Any:
-        if name == "ensemble_":
-            return pack_ensemble(value)
-        if name == "schema_":
-            return pack_schema(value)
-        return pack_value(value, partial(_pack_other, name, fitted))
-
-    return {
-        "type": "estimator",
-        "library": library,
-        "class": kind.__name__,
-        "parameters": {name: pack(name, value, False) for name, value in parameters.items()},
-        "state": {name: pack(name, value, True) for name, value in state.items() if fitted},
-    }
-
-
-def _is_state(kind: type, name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_") and not hasattr(kind, name)
-
-
-def _unpack_estimator(packed: dict[str, Any], kind: Any = None, may_be_fitted: bool = True) -> Any:
-    kind = kind or _class_named(packed["library"], packed["class"])
-    require(kind, f"it holds a {packed['class']}, which this version of Quickwood does not know")
-    unpack_parameter = partial(_unpack_estimator, may_be_fitted=False)
-    model = kind(**{k: unpack_value(v, unpack_parameter) for k, v in packed["parameters"].items()})
-    for name, value in packed["state"].items():
-        require(may_be_fitted and _is_state(kind, name), f"{name} is not a fitted attribute")
-        unpack = {"ensemble_": unpack_ensemble, "schema_": unpack_schema}.get(name)
-        vars(model)[name] = unpack(value) if unpack else unpack_value(value, _unpack_estimator)
+def _with_recipes(model: FittedModel) -> FittedModel:
+    """The model with a `Recipe` for each estimator among its own and its members' parameters."""
+    recipe = Recipe(model.recipe.name, _converted(model.recipe.parameters, _recipe_of))
+    model = model.replace(recipe=recipe).with_members(_with_recipes)
+    if isinstance(body := model.body, Stack):
+        final = _with_recipes(body.final)
+        return model.replace(body=dataclasses.replace(body, final=final))
     return model
+
+
+def _check_bags(model: FittedModel) -> None:
+    bags = stored_bags(model)
+    require(
+        all(isinstance(size, int) and 0 <= size <= MAX_ROWS for size in bags.sizes)
+        and bags.n_drawn_columns <= bags.n_columns == model.schema.width,
+        "the bags do not match the table",
+    )
+    if "kept_rows_" in model.records:
+        require_numbers("kept_rows_", model.records["kept_rows_"], (bags.n_rows,), "iu")
+    n_originals = bags.n_rows
+    if bags.originals is not None:
+        require_numbers("bag_originals_", bags.originals, (bags.n_rows,), "i")
+        require(within(bags.originals, 0, bags.n_rows - 1), "a row's original does not exist")
+        n_originals = int(bags.originals.max()) + 1
+    if bags.chances is not None:
+        require_numbers("bag_chances_", bags.chances, (n_originals,))
+        require(n_originals and within(bags.chances, 0, n_originals), "a chance is out of range")
+
+
+def _check_as_estimator(model: FittedModel) -> None:
+    """Check what predictions do not read: the parameters, and the records of the fit."""
+    if isinstance(model.body, Foreign):
+        return
+    estimator, name = estimator_of(model), model.recipe.name
+    is_its_own = model.task == estimator._task and isinstance(model.body, estimator._bodies)
+    require(is_its_own, f"the model is not that of a {name}")
+    not_saved = [k for k, v in model.recipe.parameters.items() if isinstance(v, NotSaved)]
+    check_parameters(estimator, not_saved)
+    estimator._check_model()
+    if model.has_bags:
+        _check_bags(model)
+    if model.has_quantiles:
+        checked_lookup(model.ensemble, LeafTargets(*model.records["leaf_targets_"]))
+    for member in [*model.members, *([model.body.final] if isinstance(model.body, Stack) else [])]:
+        _check_as_estimator(member)

@@ -1,22 +1,26 @@
 """Single decision trees."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
 from sklearn.utils import Bunch
 
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.base import TreeClassifier, TreeModel, TreeRegressor, draw_seeds
-from quickwood.estimators.parameters import (
-    CLASSIFIER_CONSTRAINTS,
-    REGRESSOR_CONSTRAINTS,
-    TreeParameters,
+from quickwood.estimators.base import Classifier, Regressor, draw_seeds
+from quickwood.estimators.declarations import (
+    DICT,
+    LIST,
+    check_parameters,
+    described,
+    estimator,
+    parameter,
 )
+from quickwood.estimators.tree_parameters import TreeParameters
 from quickwood.grow.cart.grower import TreeGrower, TreeRules
 from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.files.container import require
 from quickwood.model.nodes import Nodes, node_shapes, node_table
 from quickwood.model.trees import CHAINED
 from quickwood.predict.leaves import path_matrix
@@ -32,26 +36,35 @@ def _only_shape(ensemble: Ensemble) -> Nodes:
     return node_shapes(ensemble, 0)
 
 
-class SeveralTargets(MultiOutputMixin):
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_label = True
-        return tags
+@estimator
+class DecisionTree(TreeParameters):
+    """One tree, whose splits are searched exactly."""
 
+    splitter: str = parameter(
+        "Whether each column offers its best threshold, or one random one.",
+        "best", "random", default="best",
+    )  # fmt: skip
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
-    splitter: str = "best"
-
+    @described()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the tree on an array, sparse matrix or frame, which may hold text and gaps."""
-        table, rules, grower, seed = self._prepare(X, y, sample_weight)
-        tree = grower.grow(table.weights, seed)
-        return self._set_fitted(table, ensemble_=as_ensemble(tree, table, rules))
+        """Grow the tree.
 
+        Returns
+        -------
+        self
+        """
+        table, rules, grower, seed = self._prepare(X, y, sample_weight)
+        return self._set_fitted(table, as_ensemble(grower.grow(table.weights, seed), table, rules))
+
+    @described()
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
-        """The `ccp_alphas` at which the unpruned tree loses leaves, and its `impurities` then."""
+        """Find the values of `ccp_alpha` at which the unpruned tree loses leaves.
+
+        Returns
+        -------
+        path : Bunch
+            `ccp_alphas`, and the `impurities` of the trees that they leave.
+        """
         table, _, grower, seed = self._prepare(X, y, sample_weight)
         alphas, impurities = grower.pruning_path(table.weights, seed)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
@@ -59,7 +72,7 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[TrainingTable, TreeRules, TreeGrower, int]:
-        self._validate_params()
+        check_parameters(self)
         table = self._read_table(X, y, sample_weight, reads_text=False, multi_output=True)
         splitter = "exact" if self.splitter == "best" else "random"
         rules = self._rules(table, splitter, table.matrix.shape[1])
@@ -67,28 +80,47 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
         [grower] = make_growers(table, rules, 1, thread_count())
         return table, rules, grower, draw_seeds(self.random_state, 1)[0]
 
+    def _check_model(self) -> None:
+        require(self.ensemble_.n_trees == 1, "it is not one tree")
+
     @property
     def tree_(self) -> Nodes:
         """A read-only view of the nodes, under scikit-learn's array names."""
-        self._check_fitted()
         return self.ensemble_.layout(_only_tree)
 
     @property
     def max_features_(self) -> int:
+        """The number of columns that are tried at a split."""
         return self._columns_per_split(self.schema_.width)
 
+    @described()
     def apply(self, X: Any) -> Ints:
-        """The number in `tree_` of the leaf that each row reaches."""
+        """Find the leaf that each row reaches.
+
+        Returns
+        -------
+        nodes : array of shape (rows,)
+            The leaves' numbers in `tree_`.
+        """
         return super().apply(X)[:, 0]
 
+    @described()
     def decision_path(self, X: Any) -> Any:
-        """A sparse matrix that marks the nodes that each row passes through."""
-        reached = self.apply(X)
-        return path_matrix(self.ensemble_.layout(_only_shape), reached)
+        """Mark the nodes that each row passes through.
+
+        Returns
+        -------
+        paths : sparse matrix of shape (rows, nodes)
+        """
+        return path_matrix(self.ensemble_.layout(_only_shape), self.apply(X))
 
     def get_depth(self) -> int:
-        """The most questions on any path. A multiway node asks one."""
-        self._check_fitted()
+        """Count the most questions on any path. A multiway node asks one.
+
+        Returns
+        -------
+        depth : int
+        """
         nodes = self.ensemble_.layout(_only_shape)
         if not (nodes.flags & CHAINED).any():
             return nodes.max_depth
@@ -99,25 +131,53 @@ class DecisionTree(TreeParameters, SeveralTargets, TreeModel):
         return int(depth.max())
 
     def get_n_leaves(self) -> int:
-        """The leaves that hold training rows."""
-        self._check_fitted()
+        """Count the leaves that hold training rows.
+
+        Returns
+        -------
+        n_leaves : int
+        """
         return int(np.count_nonzero(self.ensemble_.trees.leaf_weight))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class DecisionTreeClassifier(DecisionTree, TreeClassifier):
-    """An exact CART or ID3 tree for classes. `TreeParameters` describes the parameters."""
+@estimator
+class DecisionTreeClassifier(DecisionTree, Classifier):
+    """An exact CART or ID3 tree for classes.
 
-    _parameter_constraints = CLASSIFIER_CONSTRAINTS
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> days = {"sky": ["sun", "sun", "rain", "rain"], "wind": [2, 9, 1, 8]}
+    >>> tree = qw.DecisionTreeClassifier().fit(days, ["walk", "sail", "read", "read"])
+    >>> tree.predict_one({"sky": "sun", "wind": 7})
+    'sail'
+    """
 
-    criterion: str = "gini"
-    class_weight: Any = None
+    criterion: str = parameter(
+        'The impurity that splits reduce. "log_loss" is "entropy".',
+        "gini", "entropy", "log_loss", default="gini",
+    )  # fmt: skip
+    class_weight: Any = parameter(
+        "Multiplies each row's weight, by its label. Several targets take a list of dicts. "
+        '"balanced" gives every class the same total.',
+        DICT, LIST, "balanced", None, default=None,
+    )  # fmt: skip
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class DecisionTreeRegressor(DecisionTree, TreeRegressor):
-    """An exact CART tree for numbers. `TreeParameters` describes the parameters."""
+@estimator
+class DecisionTreeRegressor(DecisionTree, Regressor):
+    """An exact CART tree for numbers.
 
-    _parameter_constraints = REGRESSOR_CONSTRAINTS
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 12, 30, 34])
+    >>> tree.predict([[0], [7]])
+    array([11., 32.])
+    """
 
-    criterion: str = "squared_error"
+    criterion: str = parameter(
+        'The error that splits reduce. Under "absolute_error" a leaf holds a median, and otherwise '
+        'a mean. "friedman_mse" is "squared_error".',
+        "squared_error", "friedman_mse", "absolute_error", "poisson", default="squared_error",
+    )  # fmt: skip

@@ -35,15 +35,15 @@ def _loss_axis(label: str) -> str:
 
 def fitted_curves(subject: Subject) -> list[Curve]:
     """The curves that the model recorded while it was fitted."""
-    model = subject.model
-    if hasattr(model, "oob_scores_"):
-        scores, measure = model.oob_scores_, "Accuracy" if subject.classes else "R²"
-        if hasattr(model, "oob_brier_scores_"):
-            scores, measure = model.oob_brier_scores_, _loss_axis("Brier score")
+    records = subject.model.records
+    if "oob_scores_" in records:
+        scores, measure = records["oob_scores_"], "Accuracy" if subject.classes else "R²"
+        if "oob_brier_scores_" in records:
+            scores, measure = records["oob_brier_scores_"], _loss_axis("Brier score")
             scores = scores / 2 if subject.is_binary else scores  # It sums both classes' errors.
         return [Curve("Out of bag", measure, np.arange(len(scores)) + 1, scores)]
     recorded = {"Training": "train_score_", "Validation": "validation_score_"}
-    found = {label: getattr(model, name, ()) for label, name in recorded.items()}
+    found = {label: records.get(name, ()) for label, name in recorded.items()}
     # A booster's first score is that of no tree.
     return [
         Curve(label, "Score (higher is better)", np.arange(len(scores)), np.asarray(scores))

@@ -11,6 +11,7 @@ import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import Subject, keep_rows
+from quickwood.grow.bags import drawn_rows, left_out_rows
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
@@ -61,15 +62,15 @@ def given_rows(data: TrainingTable) -> Ints:
 def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     """Why out-of-bag figures cannot be had from this table, or None if they can."""
     model = subject.model
-    if not (subject.has_trees and hasattr(model, "estimators_samples_")):
+    if not (subject.has_trees and model.has_bags):
         return f"this {subject.kind} has no bags of rows; use permutation_importance on new rows"
     if learned_columns(subject.schema) and not is_training_table(data):
         return _NOT_TRAINING_TABLE
     given = given_rows(data)
     for tree in _some_trees(subject, 3):
-        drawn, left_out = np.unique(model.estimators_samples_[tree]), model.out_of_bag_rows(tree)
+        drawn, left_out = np.unique(drawn_rows(model, tree)), left_out_rows(model, tree)
         n_fitted = len(drawn) + len(left_out)
-        if n_fitted != data.n_given_rows and not hasattr(model, "kept_rows_"):
+        if n_fitted != data.n_given_rows and "kept_rows_" not in model.records:
             return f"the model was fitted on {n_fitted:,} rows, but X has {data.n_given_rows:,}"
         is_drawn = np.isin(given, drawn, kind="table")
         fitted, found = _leaf_counts(
@@ -77,7 +78,7 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
         )
         if (fitted != found).any():
             return _NOT_TRAINING_TABLE
-    if not any(len(model.out_of_bag_rows(tree)) for tree in range(subject.ensemble.n_trees)):
+    if not any(len(left_out_rows(model, tree)) for tree in range(subject.ensemble.n_trees)):
         return "every tree saw every row; fit with bootstrap=True"
     return None
 
@@ -116,7 +117,7 @@ def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, A
     given, seen = given_rows(data), []
     for tree in range(subject.ensemble.n_trees):
         saw = np.ones(data.n_given_rows, bool)
-        saw[subject.model.out_of_bag_rows(tree)] = False
+        saw[left_out_rows(subject.model, tree)] = False
         seen.append(np.packbits(saw[given], bitorder="little"))
 
     def unpacked(bits: Array) -> Array:

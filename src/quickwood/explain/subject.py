@@ -1,4 +1,4 @@
-"""What the explanations need to know about an estimator."""
+"""What the explanations need to know about a model."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.data.schema import Column, Schema
+from quickwood.data.schema import Column, Encoded, Schema
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.explain.wording import cell_text, counted, exact
 from quickwood.features.feature import Feature
 from quickwood.features.text import Text
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.outputs import outputs_of
+from quickwood.model.fitted import Average, FittedModel, fitted_model
+from quickwood.predict.answers import outputs
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.selection.expansion import as_in_training
 
@@ -25,30 +26,31 @@ class UnexplainableError(ValueError, AttributeError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Subject:
-    """A fitted estimator. It has `schema_`, and `ensemble_` unless it is built of other models."""
+    """A fitted model, under the names that the explanation is to use."""
 
-    model: Any
+    model: FittedModel
     schema: Schema
     classes: tuple[Array, ...]  # Of each target. Empty for regression.
+    estimator: Any = None  # That holds the model, if one does. It can be cloned and fitted again.
     decode: Callable[[Floats], Any] | None = None  # From codes to a table, if it needs one.
 
     @property
     def kind(self) -> str:
-        return type(self.model).__name__
+        return self.model.recipe.name
 
     @property
     def n_jobs(self) -> int | None:
-        return getattr(self.model, "n_jobs", None)
+        return self.model.n_jobs
 
     @property
     def has_trees(self) -> bool:
-        return hasattr(self.model, "ensemble_")
+        return self.model.has_trees
 
     @property
     def ensemble(self) -> Ensemble:
         if not self.has_trees:
             raise UnexplainableError(f"This {self.kind} has no trees of its own. {_ADVICE}")
-        return self.model.ensemble_
+        return self.model.ensemble
 
     @property
     def is_additive(self) -> bool:
@@ -58,10 +60,10 @@ class Subject:
         """The sums of trees, with their weights, that add up to the model's raw score."""
         if self.is_additive:
             return [(1.0, self.ensemble)]
-        if self._votes_by_mean:
-            members = self.model.named_estimators_.values()
-            given = [1.0] * len(members) if self.model.weights is None else self.model.weights
-            parts = [(w, subject_of(m)) for w, m in zip(given, members, strict=True) if m != "drop"]
+        body = self.model.body
+        if isinstance(body, Average) and not body.is_vote and self.model.takes_encoded:
+            given = [1.0] * len(body.members) if body.weights is None else body.weights
+            parts = list(zip(given, map(subject_of, body.members), strict=True))
             if all(part.is_additive and part.ensemble.link == "identity" for _, part in parts):
                 total = sum(weight for weight, _ in parts)
                 return [(weight / total, part.ensemble) for weight, part in parts]
@@ -70,23 +72,12 @@ class Subject:
         )
 
     @property
-    def _votes_by_mean(self) -> bool:
-        is_voting = hasattr(self.model, "named_estimators_") and hasattr(self.model, "weights")
-        is_soft = not self.classes or hasattr(self.model, "predict_proba")
-        return is_voting and is_soft and self.is_encoded_once
-
-    @property
-    def is_encoded_once(self) -> bool:
-        """Whether `schema` describes the columns, and not just their names."""
-        return self.has_trees or getattr(self.model, "_takes_encoded", bool)()
-
-    @property
     def is_binary(self) -> bool:
         return list(map(len, self.classes)) == [2]
 
     def reading(self, X: Any) -> "Subject":
         """The subject, ready to encode X and predict from the codes."""
-        if self.is_encoded_once:
+        if self.model.takes_encoded:
             return self
         from quickwood.explain.reversible_encoding import reversible_encoding
 
@@ -156,20 +147,19 @@ class Subject:
             classes=classes,
             n_jobs=self.n_jobs,
         )
-        n_targets = self.ensemble.n_outputs if self.has_trees else 1
+        n_targets = self.model.n_targets
         if not classify and data.targets.shape[1] != n_targets:
             raise ValueError(
                 f"y has {data.targets.shape[1]} targets, but the model has {n_targets}"
             )
-        if hasattr(self.model, "bags_"):  # Out of bag, no score may have seen the row's target.
+        if self.model.has_bags:  # Out of bag, no score may have seen the row's target.
             return as_in_training(data, self.n_jobs)
         return data
 
     def predict(self, matrix: Matrix) -> Floats:
         """A column for each class's probability, or for each target."""
-        if self.decode is None:
-            return self.model._predict_matrix(matrix)
-        return outputs_of(self.model, self.decode(take_rows(matrix, slice(None))))
+        X = self.decode(take_rows(matrix, slice(None))) if self.decode else Encoded(matrix)
+        return outputs(self.model, X, self.n_jobs)
 
     def output_names(self, n_outputs: int) -> list[str]:
         """The class or target of each output. A lone output of two classes is the second."""
@@ -193,17 +183,11 @@ class Subject:
 def subject_of(
     model: Any, feature_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None
 ) -> Subject:
-    if not hasattr(model, "schema_"):
-        if not any(base.__module__.startswith("quickwood.") for base in type(model).__mro__):
-            raise TypeError(
-                f"Expected a Quickwood model, not a {type(model).__name__}. "
-                "quickwood.convert reads the models of other libraries"
-            )
-        from sklearn.exceptions import NotFittedError
-
-        raise NotFittedError(f"This {type(model).__name__} is not fitted yet; call fit first")
-    schema, classes = model.schema_, getattr(model, "classes_", [])
-    classes = tuple(classes) if isinstance(classes, list | tuple) else (classes,)
+    """The subject of a fitted estimator or a `FittedModel`, perhaps under other names."""
+    fitted = fitted_model(model)
+    if fitted.own_schema is None:
+        raise UnexplainableError(f"This {fitted.recipe.name} was not fitted on a table")
+    schema, classes = fitted.schema, fitted.classes
     if feature_names is not None:
         names = _checked_names("feature_names", feature_names, len(schema.columns))
         renamed = [old._replace(name=name) for old, name in zip(schema.columns, names, strict=True)]
@@ -212,7 +196,7 @@ def subject_of(
         if len(classes) != 1:
             raise ValueError("class_names needs a classifier with one target")
         classes = (np.array(_checked_names("class_names", class_names, len(classes[0]))),)
-    return Subject(model, schema, classes)
+    return Subject(fitted, schema, classes, None if model is fitted else model)
 
 
 def _checked_names(argument: str, names: Sequence[str], expected: int) -> list[str]:

@@ -31,16 +31,16 @@ class Evidence(NamedTuple):
 
 def _can_be_refitted(subject: Subject) -> bool:
     """Whether the parameters and the table are all that went into the model."""
-    if not subject.has_trees or subject.ensemble.needs_offset:
+    if subject.estimator is None or not subject.has_trees or subject.ensemble.needs_offset:
         return False
     # A converted booster has not kept its source's settings.
-    return subject.ensemble.combiner != "sum" or hasattr(subject.model, "params_")
+    return subject.ensemble.combiner != "sum" or "params_" in subject.model.records
 
 
 def _unfitted_copy(model: Any, validation: str) -> Any:
     from sklearn import clone
 
-    copy = clone(model.to_local() if hasattr(model, "to_local") else model)
+    copy = clone(model._on_one_machine())
     parameters = copy.get_params(deep=False)
     wanted = {"verbose": 0, "oob_score": False, "device": "cpu", "validation": validation}
     if parameters.get("random_state") is None:
@@ -58,7 +58,7 @@ def evidence_for(
     if origin in ("new", "unknown") or n_rows < _FEWEST_ROWS or not _can_be_refitted(subject):
         return as_given
     if validation == "auto":
-        validation = subject.model.get_params(deep=False).get("validation", "auto")
+        validation = subject.model.recipe.parameters.get("validation", "auto")
     splitter = plan_splits(data, validation)
     if origin == "out_of_bag" and splitter.kind == "random":
         return as_given
@@ -74,7 +74,7 @@ def evidence_for(
 
     train, held_out = folds[0]
     try:
-        copy = subject_of(_unfitted_copy(subject.model, validation).fit(*part(train)))
+        copy = subject_of(_unfitted_copy(subject.estimator, validation).fit(*part(train)))
         unseen = copy.read(*part(held_out))
     except ValueError:  # A file does not keep a custom loss, and a part may lack a class.
         return as_given

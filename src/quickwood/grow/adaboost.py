@@ -13,6 +13,7 @@ from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Combiner, Ensemble
 from quickwood.model.nodes import node_table
 from quickwood.model.trees import Trees, join_trees
+from quickwood.predict.links import vote_scores
 from quickwood.predict.scores import apply, weighted_median
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.threads import thread_count
@@ -123,14 +124,6 @@ class TreeLearner:
         return as_ensemble(trees, self._table, self._rules, combiner)
 
 
-def vote_scores(n_classes: int) -> Floats:
-    """The raw score of a vote for each class: log odds for two classes, else softmax inputs."""
-    if n_classes == 2:
-        return np.array([[-2.0], [2.0]])
-    others = max(n_classes - 1, 1)
-    return np.where(np.eye(n_classes), n_classes > 1, -1 / others) / others
-
-
 def as_sum_of_votes(voting: Ensemble) -> Ensemble:
     """SAMME as a weighted sum and a link, which predicts, explains and exports like any booster."""
     trees, scores = voting.trees, vote_scores(voting.n_outputs)
@@ -149,4 +142,5 @@ def as_sum_of_votes(voting: Ensemble) -> Ensemble:
         combiner="sum",
         link="logistic" if voting.n_outputs == 2 else "softmax",
         output_sizes=(),
+        margin_unit=float(max(voting.n_outputs - 1, 1)),
     )

@@ -1,12 +1,12 @@
 """The rows and columns that each member of an ensemble is given, as a function of its seed."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from quickwood.data.copies import find_copies
+from quickwood.model.fitted import FittedModel
 from quickwood.runtime.arrays import Floats, Int32s, Ints, Matrix, for_kernel
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.random import draw, draw_below, draw_fraction
@@ -145,8 +145,33 @@ class Bags(NamedTuple):
         return np.unique(drawn).astype(np.int32)
 
 
-def stored_bags(state: Mapping[str, Any]) -> Bags:
-    """The bags that a model's fitted attributes describe."""
-    return Bags(*state["bags_"]["sizes"])._replace(
-        originals=state.get("bag_originals_"), chances=state.get("bag_chances_")
+def stored_bags(model: FittedModel) -> Bags:
+    """The bags that a model's records describe."""
+    if not model.has_bags:
+        raise AttributeError("The members' bags are unknown: they were not fitted on one table")
+    return Bags(*model.records["bags_"]["sizes"])._replace(
+        originals=model.records.get("bag_originals_"), chances=model.records.get("bag_chances_")
     )
+
+
+def member_seeds(model: FittedModel) -> Ints:
+    """The seed from which each member's bag was drawn."""
+    stored_bags(model)  # Without the bags, the seeds tell nothing.
+    return model.ensemble.trees.seed if model.has_trees else np.array(model.records["seeds_"])
+
+
+def _as_given(model: FittedModel, rows: Ints) -> Ints:
+    kept = model.records.get("kept_rows_")
+    return rows if kept is None else kept[rows]
+
+
+def drawn_rows(model: FittedModel, member: int) -> Ints:
+    """The rows that a member drew, with repeats, numbered as they were given to `fit`."""
+    counts = stored_bags(model).counts(member_seeds(model)[member])
+    return _as_given(model, np.repeat(np.arange(len(counts)), counts))
+
+
+def left_out_rows(model: FittedModel, member: int) -> Ints:
+    """The rows with weight that a member did not draw, numbered likewise."""
+    counts = stored_bags(model).counts(member_seeds(model)[member])
+    return _as_given(model, np.flatnonzero(counts == 0))

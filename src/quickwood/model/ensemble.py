@@ -53,9 +53,9 @@ class Ensemble:
     derived: tuple[CellFeature, ...] = ()
     offset_columns: tuple[OffsetColumn, ...] = ()
     needs_offset: bool = False  # It was fitted on an `offset` array, so predictions need one too.
-    # These two keep a converted model's ways. XGBoost's margin takes the place of `base_score`.
+    # In a model from XGBoost, the offset takes the place of `base_score`.
     offset_replaces_base: bool = False
-    margin_unit: float = 1.0  # The source's raw score, and its offset, over ours.
+    margin_unit: float = 1.0  # What users see as the raw score, and give as offset, over ours.
     _layouts: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property

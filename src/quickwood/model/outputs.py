@@ -1,30 +1,10 @@
 """A model's outputs as one array: a column for each target, or for each class of each target."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from quickwood.runtime.arrays import Array, Floats
-
-
-def outputs_of(estimator: Any, X: Any, classes: Array | None = None) -> Floats:
-    """Any estimator's outputs, over its own classes or over `classes`, of which it may know some.
-
-    A classifier that has no probabilities gives its predicted class a share of 1.
-    """
-    own = getattr(estimator, "classes_", None)
-    classes = own if classes is None else classes
-    if classes is None or not hasattr(estimator, "predict_proba"):
-        predicted = np.asarray(estimator.predict(X))
-        predicted = predicted[:, None] if predicted.ndim == 1 else predicted
-        return predicted if classes is None else (predicted == classes).astype(np.float64)
-    known = estimator.predict_proba(X)
-    if classes is own:
-        return known
-    shares = np.zeros((len(known), len(classes)))
-    shares[:, np.searchsorted(classes, estimator.classes_)] = known
-    return shares
 
 
 def by_target(shares: Floats, sizes: Sequence[int]) -> list[Floats]:

@@ -94,3 +94,11 @@ def inverse_link(link: Link, raw: Floats) -> Floats:
         return np.exp(raw)
     shares = class_shares(link, raw)
     return (shares[:, 1] if link == "logistic" else shares).reshape(raw.shape)
+
+
+def vote_scores(n_classes: int) -> Floats:
+    """AdaBoost's raw score for each class's vote: log odds for two classes, else softmax inputs."""
+    if n_classes == 2:
+        return np.array([[-2.0], [2.0]])
+    others = max(n_classes - 1, 1)
+    return np.where(np.eye(n_classes), n_classes > 1, -1 / others) / others

@@ -9,14 +9,16 @@ prediction, which is monotone, plus an amount that those columns do not change.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from quickwood.data.training import TrainingTable
 from quickwood.model.ensemble import Ensemble
+from quickwood.model.fitted import FittedModel
 from quickwood.model.trees import CHAINED, MISSING_LEFT, Trees
 from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
+from quickwood.predict.scores import predict
 from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, Matrix
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import prefetch, trailing_zeros
@@ -217,6 +219,28 @@ def predict_quantiles(
     for start, leaves in leaf_blocks(blind or ensemble, matrix, n_jobs):
         out[start : start + len(leaves)] = leaf_quantiles(lookup, leaves, shares, n_jobs)
     return out
+
+
+def model_quantiles(model: FittedModel, X: Any, quantiles: Any, n_jobs: int | None) -> Floats:
+    """The target's corrected quantiles: of shape (rows, quantiles), or (rows,) for a scalar."""
+    matrix, records = model.schema.encode(X, n_jobs), model.records
+    if not model.has_quantiles:
+        raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True")
+    shares = np.array(quantiles, np.float64, ndmin=1)
+    if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
+    # Files before version 3 have no correction.
+    levels = records.get("quantile_levels_", (0, 1))
+    shifts, grid = records.get("quantile_shifts_", (0, 0)), np.linspace(0, 1, len(levels))
+    signs, looked_up = records.get("monotonic_signs_"), np.interp(shares, grid, levels)
+    stored = LeafTargets(*records["leaf_targets_"])
+    predicted = predict_quantiles(model.ensemble, stored, signs, matrix, looked_up, n_jobs)
+    with np.errstate(over="ignore"):  # The range of the targets brings the sums back.
+        predicted += np.interp(shares, grid, shifts)
+        if signs is not None:  # Then the stored targets are residuals.
+            predicted += predict(model.ensemble, matrix, n_jobs)
+    predicted = predicted.clip(*records.get("target_range_", (-np.inf, np.inf)))
+    return predicted if np.ndim(quantiles) else predicted[:, 0]
 
 
 def leaf_quantiles(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, class_numbers
 from quickwood.runtime.arrays import Array, Floats, Ints
 
@@ -140,11 +141,14 @@ _METRIC_OF_LOSS: dict[str, Callable[[Mapping[str, Any]], Metric]] = {
 
 
 def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
-    """The metric that suits a model's task and loss, whether or not it is fitted.
+    """The metric that suits the task and loss of a `FittedModel` or an unfitted estimator.
 
     `n_classes` has a count for each target, and is empty for regression.
     """
-    parameters, ensemble = model.get_params(deep=False), getattr(model, "ensemble_", None)
+    ensemble = None
+    if isinstance(model, FittedModel):
+        model, ensemble = model.recipe, model.ensemble if model.has_trees else None
+    parameters = model.get_params(deep=False)
     if len(n_classes):
         # A tree or a forest may give a class a share of 0, and one such row would decide log loss.
         is_boosted = ensemble.combiner == "sum" if ensemble else "loss" in parameters
@@ -152,7 +156,7 @@ def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
     loss = str(parameters.get("loss") or parameters.get("criterion"))
     if loss in _METRIC_OF_LOSS:
         return _METRIC_OF_LOSS[loss](parameters)
-    if (member := parameters.get("estimator")) is not None and not isinstance(member, dict):
+    if (member := parameters.get("estimator")) is not None:
         return leading_metric(member, n_classes)
     # A converted model has no loss, but its link tells that it predicts positive means.
     return deviance(1) if ensemble and ensemble.link == "exp" else SQUARED_ERROR

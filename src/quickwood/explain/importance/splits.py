@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quickwood.explain.subject import by_source
+from quickwood.explain.subject import Subject, by_source, by_user_column
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.nodes import split_gains
 from quickwood.model.trees import CHAINED
@@ -33,3 +33,8 @@ def impurity_importances(ensemble: Ensemble) -> Floats:
 def split_counts(ensemble: Ensemble) -> Floats:
     """How many splits use each column. A multiway node counts once."""
     return _by_column(ensemble, (ensemble.trees.flags & CHAINED == 0).astype(np.float64))
+
+
+def column_gains(subject: Subject) -> Floats:
+    """`impurity_importances` for the user's own columns."""
+    return by_user_column(subject.schema, subject.ensemble.layout(impurity_importances).copy())

@@ -172,7 +172,7 @@ def _contents(subject: Subject, data: TrainingTable, evidence: Evidence) -> dict
     return {
         "title": subject.kind,
         "facts": _facts(subject, data),
-        "parameters": one_line(" ".join(repr(subject.model).split())),
+        "parameters": one_line(" ".join(repr(subject.estimator or subject.model.recipe).split())),
         "origin": evidence.origin,
         "held_out": evidence.held_out,
         "n_rows": len(data.targets),

@@ -15,7 +15,7 @@ class Converted(NamedTuple):
     ensemble: Ensemble
     schema: Schema
     classes: Array | list[Array] | None  # None for a regressor.
-    family: str = "GradientBoosting"
+    family: str = "boosting"  # As the registry of estimators names it.
 
 
 class ConversionError(ValueError):

@@ -32,6 +32,7 @@ _LINKS: dict[str, tuple[Link, float]] = {
     "MultinomialLogit": ("softmax", 1),
 }
 _BITSET_SPLIT, _HASH_SPLIT = 1, 2
+_FAMILIES = {"DecisionTree": "tree", "RandomForest": "forest", "ExtraTrees": "extra-trees"}
 
 
 def from_sklearn(model: Any) -> Converted:
@@ -52,7 +53,7 @@ def from_sklearn(model: Any) -> Converted:
     schema = _schema(model)
     ensemble = _booster(model, schema) if "Boosting" in family else _forest(model, schema)
     return Converted(
-        ensemble, schema, getattr(model, "classes_", None), family.removeprefix("Hist")
+        ensemble, schema, getattr(model, "classes_", None), _FAMILIES.get(family, "boosting")
     )
 
 

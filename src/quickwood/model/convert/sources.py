@@ -39,7 +39,7 @@ def _checked(converted: Converted) -> Converted:
     return converted
 
 
-def read_model(model: Any, X: Any) -> Converted:
+def read_source(model: Any, X: Any) -> Converted:
     if isinstance(model, str | os.PathLike):
         try:
             return _checked(_from_file(Path(model), X))

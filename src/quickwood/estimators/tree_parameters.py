@@ -1,74 +1,35 @@
-"""The parameters of trees and their ensembles: each is declared and checked here, once."""
+"""How a tree is grown: the parameters of trees and forests, and what they come to on a table."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils._param_validation import HasMethods, Interval, RealNotInt, StrOptions
 
-from quickwood.data.limits import MAX_ROWS
 from quickwood.data.training import TrainingTable, training_table
+from quickwood.estimators.base import Estimator
+from quickwood.estimators.declarations import (
+    ARRAY,
+    BOOL,
+    COUNT,
+    DICT,
+    NOT_NEGATIVE,
+    SHARE,
+    estimator,
+    instance,
+    number,
+    parameter,
+    whole,
+)
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.runtime.arrays import Ints
 from quickwood.selection.expansion import Wanted, continued, expand, is_automatic
 
-_COUNT = Interval(Integral, 1, None, closed="left")
-_FRACTION = Interval(RealNotInt, 0, 1, closed="right")
-_NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 # Up to here, a leaf holds a share for every class, and vector instructions add them all at once.
 _MOST_FULL_CLASSES = 32
 _SAME_CRITERION = {"log_loss": "entropy", "friedman_mse": "squared_error"}
-
-CONSTRAINTS: dict[str, Any] = {
-    "splitter": [StrOptions({"best", "random"})],
-    "max_depth": [_COUNT, None],
-    "min_samples_split": [Interval(Integral, 2, None, closed="left"), _FRACTION],
-    "min_samples_leaf": [_COUNT, Interval(RealNotInt, 0, 1, closed="neither")],
-    "min_weight_fraction_leaf": [Interval(Real, 0, 0.5, closed="both")],
-    "max_features": [_COUNT, _FRACTION, StrOptions({"sqrt", "log2"}), None],
-    "max_leaf_nodes": [Interval(Integral, 2, None, closed="left"), None],
-    "min_impurity_decrease": [_NOT_NEGATIVE],
-    "ccp_alpha": [_NOT_NEGATIVE],
-    "monotonic_cst": ["array-like", dict, None],
-    "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
-    "date_features": ["array-like", "boolean", StrOptions({"auto"})],
-    "text_features": ["array-like", "boolean", StrOptions({"auto"})],
-    "categorical_split": [StrOptions({"binary", "multiway"})],
-    "min_category_rows": [_COUNT],
-    "random_state": ["random_state"],
-    "estimator": [HasMethods(["fit", "predict"]), None],
-    "n_estimators": [_COUNT],
-    "max_samples": [
-        Interval(Integral, 1, MAX_ROWS, closed="both"),
-        Interval(RealNotInt, 0, None, closed="neither"),
-        None,
-    ],
-    "oob_score": ["boolean", callable],
-    "n_jobs": [Integral, None],
-    "verbose": ["verbose"],
-    "learning_rate": [Interval(Real, 0, None, closed="neither")],
-    "loss": [StrOptions({"linear", "square", "exponential"})],
-    "tol": [_NOT_NEGATIVE, None],
-    **{
-        name: ["boolean"]
-        for name in ("bootstrap", "bootstrap_features", "warm_start", "quantiles", "resample")
-    },
-}
-CLASSIFIER_CONSTRAINTS = {
-    **CONSTRAINTS,
-    "criterion": [StrOptions({"gini", "entropy", "log_loss"})],
-    "class_weight": [dict, list, StrOptions({"balanced"}), None],
-    "aggregation": [StrOptions({"mean", "vote"})],
-}
-REGRESSOR_CONSTRAINTS = {
-    **CONSTRAINTS,
-    "criterion": [StrOptions({"squared_error", "friedman_mse", "absolute_error", "poisson"})],
-    "aggregation": [StrOptions({"mean", "median"})],
-}
+SEEDS = whole(0, 2**32 - 1), instance("RandomState", np.random.RandomState), None
 
 
 def count_of(given: float, total: int) -> int:
@@ -76,49 +37,91 @@ def count_of(given: float, total: int) -> int:
     return int(given) if isinstance(given, Integral) else max(1, int(given * total))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class TreeParameters:
-    """How one tree is grown. These mean what they do in scikit-learn, and add:
+@estimator
+class TreeParameters(Estimator):
+    """What a single tree and a forest share."""
 
-    categorical_features : names, positions or a mask
-        Number columns to treat as categories. Text and categorical columns always are.
-    date_features : "auto", False, or names, positions or a mask
-        The date columns whose hour, weekday and other parts, and differences, are learned from.
-    text_features : "auto", False, or names, positions or a mask
-        The columns whose words are learned from. "auto" is off for a single tree.
-    categorical_split : "binary" or "multiway"
-        Two sets of categories at a split, or one branch for each, as in ID3.
-    min_category_rows : int
-        A category with fewer training rows is treated as missing.
-    """
+    max_depth: int | None = parameter(
+        "The most splits on the way from the root to a leaf.", COUNT, None, default=None
+    )
+    min_samples_split: float = parameter(
+        "The fewest rows in a node that is split: a count, or a share of the table.",
+        whole(2), SHARE, default=2,
+    )  # fmt: skip
+    min_samples_leaf: float = parameter(
+        "The fewest rows in a leaf: a count, or a share of the table.",
+        COUNT, number("(0, 1)"), default=1,
+    )  # fmt: skip
+    min_weight_fraction_leaf: float = parameter(
+        "The smallest share of the total weight in a leaf.", number("[0, 0.5]"), default=0.0
+    )
+    max_features: float | str | None = parameter(
+        "The columns that are tried at each split: a count, a share, a function of their number, "
+        "or None for all.",
+        COUNT, SHARE, "sqrt", "log2", None, default=None,
+    )  # fmt: skip
+    max_leaf_nodes: int | None = parameter(
+        "The most leaves. With a limit, the best split is made first.", whole(2), None, default=None
+    )
+    min_impurity_decrease: float = parameter(
+        "The least fall in impurity, times the node's share of the weight, that a split must give.",
+        NOT_NEGATIVE, default=0.0,
+    )  # fmt: skip
+    ccp_alpha: float = parameter(
+        "The cost of a leaf. Once a tree is grown, branches that gain less are pruned.",
+        NOT_NEGATIVE, default=0.0,
+    )  # fmt: skip
+    monotonic_cst: Any = parameter(
+        "1, -1 or 0 for each column, or a dict by name: whether the prediction may only rise with "
+        "it, only fall, or is free. Of two classes it constrains the second's probability. Not "
+        "with more classes, several targets or unordered categories.",
+        ARRAY, DICT, None, default=None,
+    )  # fmt: skip
+    categorical_features: Any = parameter(
+        "The names, positions or mask of number columns to treat as categories. Text and "
+        "categorical columns always are.",
+        ARRAY, "from_dtype", None, default=None,
+    )  # fmt: skip
+    date_features: Any = parameter(
+        "The names, positions or mask of the date columns whose hour, weekday and other parts, and "
+        "differences, are learned from. False turns this off.",
+        ARRAY, BOOL, "auto", default="auto",
+    )  # fmt: skip
+    text_features: Any = parameter(
+        "The names, positions or mask of the columns whose words are learned from. False turns "
+        'this off. "auto" finds free text, except for a single tree or with `warm_start`.',
+        ARRAY, BOOL, "auto", default="auto",
+    )  # fmt: skip
+    categorical_split: str = parameter(
+        "Two sets of categories at a split, or one branch for each, as in ID3. The latter excludes "
+        "`max_leaf_nodes`, pruning, `monotonic_cst`, and the absolute and Poisson criteria.",
+        "binary", "multiway", default="binary",
+    )  # fmt: skip
+    min_category_rows: int = parameter(
+        "A category with fewer training rows is treated as missing.", COUNT, default=2
+    )
+    random_state: Any = parameter(
+        "Seeds every random choice. The same seed and data give the same model.",
+        *SEEDS, default=None,
+    )  # fmt: skip
 
-    criterion: str
-    max_depth: int | None = None
-    min_samples_split: float = 2
-    min_samples_leaf: float = 1
-    min_weight_fraction_leaf: float = 0.0
-    max_features: float | str | None = None
-    max_leaf_nodes: int | None = None
-    min_impurity_decrease: float = 0.0
-    ccp_alpha: float = 0.0
-    monotonic_cst: Any = None
-    categorical_features: Any = None
-    date_features: Any = "auto"
-    text_features: Any = "auto"
-    categorical_split: str = "binary"
-    min_category_rows: int = 2
-    random_state: Any = None
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
+        return tags
 
     def _read_table(
         self, X: Any, y: Any, sample_weight: Any, reads_text: bool = True, **options: Any
     ) -> TrainingTable:
         """`options` go to `training_table`. `reads_text` is what `text_features="auto"` means."""
-        class_weight = getattr(self, "class_weight", None)
+        class_weight = self._parameter("class_weight")
         table = training_table(
             X,
             y,
             sample_weight,
-            classify=is_classifier(self),
+            classify=self._task.has_classes,
             categorical_features=self.categorical_features,
             class_weight=None if class_weight == "balanced_subsample" else class_weight,
             min_category_rows=self.min_category_rows,
@@ -136,8 +139,8 @@ class TreeParameters:
 
     def _rules(self, table: TrainingTable, splitter: str, n_columns: int) -> TreeRules:
         """The rules for a tree that may use `n_columns` of the table's columns."""
-        n_rows = len(table.weights)
-        if self.criterion == "poisson" and (table.targets.min() < 0 or table.targets.max() == 0):
+        n_rows, criterion = len(table.weights), self._parameter("criterion")
+        if criterion == "poisson" and (table.targets.min() < 0 or table.targets.max() == 0):
             raise ValueError("criterion='poisson' needs y to be nowhere negative and not all zero")
 
         def rows(given: float) -> int:
@@ -145,7 +148,7 @@ class TreeParameters:
             return min(count, n_rows + 1)
 
         return TreeRules(
-            criterion=_SAME_CRITERION.get(self.criterion, self.criterion),
+            criterion=_SAME_CRITERION.get(criterion, criterion),
             splitter=splitter,
             max_depth=self.max_depth and rows(self.max_depth),
             min_samples_split=max(2, rows(self.min_samples_split)),
@@ -196,5 +199,5 @@ def wanted_features(model: Any, table: TrainingTable, reads_text: bool = True) -
         model.text_features if reads_text or not is_automatic(model.text_features) else False,
         model.categorical_features,
         () if signs is None else np.flatnonzero(signs).tolist(),
-        may_pair=getattr(model, "interaction_cst", None) is None,
+        may_pair=model._parameter("interaction_cst") is None,
     )

@@ -1,0 +1,43 @@
+"""What a model may be for. A new task is one entry of `TASKS`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from quickwood.model.ensemble import Link
+from quickwood.model.outputs import class_labels, class_numbers, squeezed
+from quickwood.runtime.arrays import Array, Floats
+
+
+class Task(NamedTuple):
+    """What a model's outputs mean."""
+
+    name: str  # As files, the registry of estimators and the command line spell it.
+    has_classes: bool  # Then the outputs are the shares of every target's classes, side by side.
+    links: tuple[Link, ...]  # Those that its ensembles may have.
+    # From the outputs and each target's classes, to what `predict` returns.
+    decide: Callable[[Floats, Sequence[Array]], Array]
+
+
+def _likeliest_classes(shares: Floats, classes: Sequence[Array]) -> Array:
+    if len(classes) > 1:
+        return class_labels(class_numbers(shares, list(map(len, classes))), classes)
+    is_pair = shares.shape[1] == 2  # Where argmax would take longer than most models.
+    return classes[0].take(shares[:, 1] > shares[:, 0] if is_pair else shares.argmax(1))
+
+
+def _numbers(outputs: Floats, _: Sequence[Array]) -> Array:
+    return squeezed(outputs)
+
+
+TASKS = {
+    task.name: task
+    for task in [
+        Task("classification", True, ("identity", "logistic", "softmax"), _likeliest_classes),
+        Task("regression", False, ("identity", "logistic", "exp"), _numbers),
+    ]
+}
+
+
+def supervised_task(has_classes: bool) -> Task:
+    """The task of a model whose source says only whether it has classes."""
+    return TASKS["classification" if has_classes else "regression"]
