@@ -8,6 +8,7 @@ from mixed_tables import onnx_outputs
 import quickwood as qw
 from quickwood.features.feature import ColumnFeature
 from quickwood.features.kinds import KINDS
+from quickwood.model.fitted import fitted_model
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,8 +41,8 @@ def test_a_registered_kind_works_everywhere(monkeypatch, tmp_path):
     wide = np.column_stack([X, np.abs(X[:, 1])])
     model = qw.DecisionTreeRegressor(max_depth=3).fit(wide, wide[:, 2])
     expected, schema = model.predict(wide), model.schema_
-    model.schema_ = dataclasses.replace(schema, columns=schema.columns[:2], features=(Size((1,)),))
-    model.save(tmp_path / "model.qw")
+    schema = dataclasses.replace(schema, columns=tuple(schema.columns)[:2], features=(Size((1,)),))
+    model._hold(fitted_model(model).replace(own_schema=schema)).save(tmp_path / "model.qw")
     model = qw.load(tmp_path / "model.qw")
     np.testing.assert_array_equal(model.predict(X), expected)
     np.testing.assert_array_equal(onnx_outputs(qw.to_onnx(model), X)[0], expected)

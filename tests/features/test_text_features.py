@@ -186,6 +186,23 @@ def test_shuffling_a_column_shuffles_its_features(forest, name):
     assert found == pytest.approx(model.score(X, y) - model.score(shuffled, y))
 
 
+def test_members_with_and_without_text_share_one_encoding(forest, tmp_path):
+    X, y, _ = forest
+    members = [
+        ("tree", qw.DecisionTreeRegressor(max_depth=3)),
+        ("booster", qw.GradientBoostingRegressor(learning_rate=0.5, text_features=False)),
+        ("forest", qw.RandomForestRegressor(3)),
+    ]
+    model = qw.VotingRegressor(members, random_state=0).fit(X, y)
+    expected = np.mean([member.predict(X[:40]) for member in model.estimators_], axis=0)
+    model.save(tmp_path / "model.qw")
+    model = qw.load(tmp_path / "model.qw")
+    np.testing.assert_allclose(model.predict(X[:40]), expected)
+    assert model.predict_one(dict(X.iloc[0])) == pytest.approx(expected[0])
+    values = np.mean([member.shap_values(X[:40]) for member in model.estimators_], axis=0)
+    np.testing.assert_allclose(model.shap_values(X[:40]), values, atol=1e-12)
+
+
 def test_a_warm_start_goes_on_only_with_the_same_rows(forest):
     X, y, whole = forest
     model = qw.RandomForestRegressor(10, random_state=0).fit(X, y)

@@ -121,6 +121,12 @@ class Schema:
         """The columns that are read as free text, and not only as categories."""
         return {source for one in self.features if one.reads_text for source in one.sources}
 
+    def starts_with(self, other: "Schema | None") -> bool:
+        """Whether it encodes a table as the other does, but for any further features at the end."""
+        if other is None:
+            return False
+        return dataclasses.replace(self, features=self.features[: len(other.features)]) == other
+
     def with_features_of(self, columns: Sequence[int] | Ints) -> list[int]:
         """These columns, and the encoded columns that are made from them alone."""
         given = set(map(int, columns))
@@ -156,8 +162,8 @@ class Schema:
             and X.flags.aligned
         ):
             return X
-        if type(X) is Encoded:
-            return X.matrix
+        if type(X) is Encoded:  # Perhaps by a schema that `starts_with` this one.
+            return X.matrix[:, : self.width] if X.matrix.shape[1] > self.width else X.matrix
         table = open_table(X)
         positions = self.positions(table)
         n_rows, n_columns = table.shape[0], len(positions)

@@ -112,8 +112,9 @@ class Committee(TransformerMixin, Estimator):
         self, X: Any, classes: tuple[Array, ...], body: Combination, members: list[Any]
     ) -> Self:
         """Take on a finished fit. The schema is the members' own, if they agree on one."""
-        schema = body.members[0].own_schema
-        if schema is None or any(member.own_schema != schema for member in body.members):
+        schemas = [member.own_schema for member in body.members]
+        schema = max(schemas, key=lambda own: len(own.features) if own else 0)
+        if schema is None or not all(map(schema.starts_with, schemas)):
             schema = names_only(X) if len(getattr(X, "shape", ())) == 2 else None
         return self._hold(FittedModel(self._task, schema, body, classes, self._recipe()), members)
 

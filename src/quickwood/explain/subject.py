@@ -66,7 +66,8 @@ class Subject:
             parts = list(zip(given, map(subject_of, body.members), strict=True))
             if all(part.is_additive and part.ensemble.link == "identity" for _, part in parts):
                 total = sum(weight for weight, _ in parts)
-                return [(weight / total, part.ensemble) for weight, part in parts]
+                width = self.schema.width
+                return [(weight / total, part.ensemble.widened(width)) for weight, part in parts]
         raise UnexplainableError(
             f"SHAP values need a weighted sum of trees, which this {self.kind} is not. {_ADVICE}"
         )

@@ -85,6 +85,15 @@ class Ensemble:
             return trees.values
         return self.added_entries.table(np.arange(trees.n_value_rows), trees.values.shape[1])
 
+    def widened(self, n_columns: int) -> "Ensemble":
+        """The same model for a table with further columns at its end, which it does not read."""
+        if n_columns == self.n_columns:
+            return self
+        columns = self.trees.column.copy()
+        columns[columns >= self.n_columns] += n_columns - self.n_columns
+        trees = self.trees._replace(column=columns)
+        return dataclasses.replace(self, trees=trees, n_columns=n_columns)
+
     def layout(self, build: Callable[["Ensemble"], Layout]) -> Layout:
         """`build(self)`, kept for later calls but never saved or pickled."""
         if build not in self._layouts:

@@ -148,7 +148,11 @@ class FittedModel:
         if isinstance(self.body, Average) or (
             isinstance(self.body, Stack) and not self.body.passthrough
         ):
-            return all(m.takes_encoded and m.own_schema == self.own_schema for m in self.members)
+            schema = self.own_schema
+            return schema is not None and all(
+                member.takes_encoded and schema.starts_with(member.own_schema)
+                for member in self.members
+            )
         return False
 
     def replace(self, **changes: Any) -> "FittedModel":

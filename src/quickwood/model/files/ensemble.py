@@ -72,7 +72,7 @@ def unpack_ensemble(packed: dict[str, Any]) -> Ensemble:
         fields["leaf_value"] = np.arange(n_splits + n_trees, dtype=np.int32)
     else:
         fields["leaf_value"] = unpack_array(packed["leaf_value"], np.int32)
-    derived = [unpack_feature(one, CellFeature) for one in packed["derived"]]
+    derived = [unpack_feature(one, CellFeature) for one in packed["derived"]]  # type: ignore[type-abstract]
     counts = [packed["n_columns"], *packed["output_sizes"]]
     require(all(type(count) is int for count in counts), "a count is not a whole number")
     return Ensemble(

@@ -48,7 +48,7 @@ def pack_schema(schema: Schema) -> dict[str, Any]:
 def unpack_schema(packed: dict[str, Any]) -> Schema:
     """The schema, with its features checked against its columns."""
     schema = schema_from_json(packed)
-    features = [unpack_feature(one, ColumnFeature) for one in packed.get("features", [])]
+    features = [unpack_feature(one, ColumnFeature) for one in packed.get("features", [])]  # type: ignore[type-abstract]
     for feature in features:
         check_sources(feature, len(schema.columns))
         if problem := feature.problem([schema.columns[source] for source in feature.sources]):
