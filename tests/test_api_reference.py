@@ -1,59 +1,64 @@
-"""docs/api.md names everything that is public, with its true signature and defaults."""
+"""Every public name has full help, its examples run, and docs/api.md is made from it."""
 
+import doctest
 import inspect
 import re
-from pathlib import Path
 
+import numpy as np
 import pytest
-from sklearn import base
+from api_reference import PAGE, entries, methods, page, sections
+from matplotlib import pyplot
 
 import quickwood as qw
+import quickwood.dask
+from quickwood.estimators.registry import ESTIMATORS
 
-PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")
-SECTIONS = re.findall(r"^#+ (.*)\n((?:[^#\n].*\n|\n)*)", PAGE, re.MULTILINE)
-ESTIMATORS = [name for name in qw.__all__ if name.endswith(("Classifier", "Regressor"))]
-INHERITED = (base.BaseEstimator, base.ClassifierMixin, base.TransformerMixin)
-
-
-def listed(*headings):
-    """The code spans under the headings that name one of these."""
-    texts = (text for heading, text in SECTIONS if set(headings) & set(heading.split(", ")))
-    return set(re.findall(r"`([^`]+)`", "".join(texts)))
+PUBLIC = [getattr(module, name) for module in (qw, quickwood.dask) for name in module.__all__]
+CLASSES = [one for one in PUBLIC if one.__name__ in ESTIMATORS.values()]
+FUNCTIONS = list(filter(inspect.isfunction, PUBLIC))
 
 
-def as_written(name, function):
-    parameters = inspect.signature(function).parameters.values()
-    plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    return f"{name}{inspect.Signature(plain)}".replace("'", '"')
+def each(things):
+    return pytest.mark.parametrize("thing", things, ids=lambda t: f"{t.__module__}.{t.__name__}")
 
 
-def public_parts(name):
-    model = getattr(qw, name)()
-    parameters = model.get_params(deep=False)
-    parts = {name, *(f"{key}={value!r}".replace("'", '"') for key, value in parameters.items())}
-    for key, value in inspect.getmembers(type(model)):
-        if re.match(r"_|set_\w+_request", key) or any(hasattr(kind, key) for kind in INHERITED):
-            continue
-        if isinstance(value, property):
-            parts.add(key)
-        elif inspect.isfunction(value):
-            parts.add(as_written(key, value.__get__(model)))
-    return parts
+def described(thing, section):
+    return [name.lstrip("*") for name, _, text in entries(sections(thing).get(section, "")) if text]
 
 
-@pytest.mark.parametrize("family", sorted({re.sub("[A-Z][a-z]+$", "", n) for n in ESTIMATORS}))
-def test_a_family_is_listed_exactly(family):
-    true = public_parts(f"{family}Classifier") | public_parts(f"{family}Regressor")
-    written = listed("Every estimator", family)
-    assert true - written == set()
-    defaults = {span for span in written if re.match(r"\w+=", span)}
-    assert defaults - true == {"out_of_bag=True"}
+def assert_arguments_described(thing):
+    arguments = [name for name in inspect.signature(thing).parameters if name != "self"]
+    assert sections(thing)[""], thing
+    assert described(thing, "Parameters") == arguments, thing
 
 
-def test_every_other_name_is_listed():
-    import quickwood.dask
+def test_the_reference_is_fresh():
+    assert PAGE.read_text(encoding="utf-8") == page(), "run: python tests/api_reference.py"
 
-    for module, heading in [(qw, "Functions"), (quickwood.dask, "quickwood.dask")]:
-        for name in set(module.__all__) - set(ESTIMATORS if module is qw else ()):
-            value = getattr(module, name)
-            assert (name if inspect.isclass(value) else as_written(name, value)) in listed(heading)
+
+@each(CLASSES + FUNCTIONS)
+def test_every_parameter_is_described(thing):
+    assert_arguments_described(thing)
+
+
+@each([getattr(qw, name) for name in ESTIMATORS.values()])
+def test_every_method_and_fitted_attribute_is_described(thing):
+    for method in methods(thing).values():
+        assert_arguments_described(method)
+        gives_nothing = inspect.signature(method).return_annotation is None
+        assert gives_nothing or sections(method).keys() & {"Returns", "Yields"}, method
+    assert "Self" in str(inspect.signature(thing.fit).return_annotation)
+    model = thing()
+    if thing._task.name in ("classification", "regression") and "estimators" not in vars(model):
+        model.fit(np.arange(12)[:, None], np.arange(12) % 2)
+    fitted = {name for name in [*dir(thing), *vars(model)] if re.fullmatch(r"[a-z]\w*_", name)}
+    assert fitted == set(described(thing, "Attributes"))
+
+
+@each(CLASSES + FUNCTIONS)
+def test_the_example_runs(thing, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    request.addfinalizer(lambda: pyplot.close("all"))
+    test = doctest.DocTestParser().get_doctest(sections(thing)["Examples"], {}, "", None, None)
+    outcome = doctest.DocTestRunner().run(test)
+    assert outcome.attempted and not outcome.failed

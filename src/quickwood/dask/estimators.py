@@ -17,10 +17,21 @@ from quickwood.dask import lazy
 from quickwood.dask.boosting_fit import fit_on_cluster
 from quickwood.estimators import boosting, forest, members
 from quickwood.estimators.base import Estimator, draw_seeds
-from quickwood.estimators.declarations import check_parameters, described
+from quickwood.estimators.declarations import check_parameters
 from quickwood.estimators.tree_parameters import wanted_features
+from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
 from quickwood.selection.config import TRIAL_ROWS
+
+_EXAMPLE = """Examples
+--------
+>>> import dask.dataframe as dd
+>>> from distributed import Client
+>>> from quickwood.dask import {0}
+>>> with Client():  # doctest: +SKIP
+...     rows = dd.read_parquet("rows/*.parquet")
+...     model = {0}().fit(rows.drop(columns="target"), rows["target"])
+"""
 
 
 def _lazily(method: str) -> Callable[..., Any]:
@@ -48,6 +59,9 @@ class _OnDask(Estimator):
             cls._ordinary = ordinary
             for name in ("__init__", "__dataclass_fields__", "_task", "score"):
                 setattr(cls, name, getattr(ordinary, name))
+            cls.__doc__ = (ordinary.__doc__ or "").replace(
+                "\n\nParameters\n", f"\n\n{cls.__doc__}\n\nParameters\n", 1
+            ).partition("Examples\n")[0] + _EXAMPLE.format(cls.__name__)
         super().__init_subclass__()
 
     def __getattr__(self, name: str) -> Any:
@@ -154,28 +168,28 @@ class _Boosting(_OnDask):
 
 
 class RandomForestClassifier(_Forest, _Classifier, ordinary=forest.RandomForestClassifier):
-    """`quickwood.RandomForestClassifier` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""
 
 
 class RandomForestRegressor(_Forest, ordinary=forest.RandomForestRegressor):
-    """`quickwood.RandomForestRegressor` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""
 
 
 class ExtraTreesClassifier(_Forest, _Classifier, ordinary=forest.ExtraTreesClassifier):
-    """`quickwood.ExtraTreesClassifier` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""
 
 
 class ExtraTreesRegressor(_Forest, ordinary=forest.ExtraTreesRegressor):
-    """`quickwood.ExtraTreesRegressor` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""
 
 
 class GradientBoostingClassifier(
     _Boosting, _Classifier, ordinary=boosting.GradientBoostingClassifier
 ):
-    """`quickwood.GradientBoostingClassifier` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""
 
     decision_function = _lazily("decision_function")
 
 
 class GradientBoostingRegressor(_Boosting, ordinary=boosting.GradientBoostingRegressor):
-    """`quickwood.GradientBoostingRegressor` on a cluster."""
+    """It fits on a Dask cluster, and predicts lazily on Dask frames and arrays."""

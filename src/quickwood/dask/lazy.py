@@ -12,6 +12,7 @@ from quickwood.backends.dask.partitions import by_rows, partitioned_like
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import open_table
 from quickwood.runtime.arrays import Array
+from quickwood.runtime.docstrings import described
 
 
 def _answer(X: Any, model: Any, *offset: Any, method: str, empty: Array) -> Array:
@@ -43,11 +44,28 @@ def single_threaded(model: Any) -> Any:
     return model
 
 
+@described(
+    X=("Dask frame or array", "The rows."),
+    method=("str", "The name of the model's method to call on each partition."),
+    offset=("float or Dask collection", "For a booster: one number, or partitioned like X."),
+)
 def predict(model: Any, X: Any, method: str = "predict", offset: Any = None) -> Any:
-    """`model.method(X)` for any fitted model and a Dask frame or array, computed when asked for.
+    """Apply any fitted model to a Dask frame or array, when the result is computed.
 
-    An array gives an array. A frame gives a series or a frame with its index, or an array where
-    the result has three axes. A booster's `offset` is one number, or is partitioned like `X`.
+    Returns
+    -------
+    answers : Dask array, series or frame
+        An array gives an array. A frame gives a series or a frame with its index, or an array where
+        the result has three axes.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import quickwood as qw
+    >>> import quickwood.dask
+    >>> tree = qw.DecisionTreeRegressor().fit([[0], [1]], [10, 20])
+    >>> qw.dask.predict(tree, da.ones((2, 1))).compute(scheduler="sync")
+    array([20., 20.])
     """
     X, model = by_rows(X, "X"), single_threaded(model)
     is_array = isinstance(X, da.Array)

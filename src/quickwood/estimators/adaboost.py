@@ -14,7 +14,6 @@ from quickwood.estimators.declarations import (
     NOT_NEGATIVE,
     POSITIVE,
     Recorded,
-    described,
     estimator,
     parameter,
     same_as,
@@ -30,6 +29,7 @@ from quickwood.predict.leaves import first_leaves
 from quickwood.predict.links import vote_scores
 from quickwood.predict.scores import apply, weighted_median
 from quickwood.runtime.arrays import Array, Floats
+from quickwood.runtime.docstrings import described
 
 # Up to here every threshold is tried. Above, the forests' search costs no accuracy and is quicker.
 EXACT_ROWS = 20_000

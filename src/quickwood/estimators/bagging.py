@@ -17,7 +17,6 @@ from quickwood.estimators.declarations import (
     BOOL,
     COUNT,
     SHARE,
-    described,
     estimator,
     parameter,
     same_as,
@@ -37,6 +36,7 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import SampleAverage
 from quickwood.predict.answers import margins, outputs_among
 from quickwood.runtime.arrays import Floats, Ints, Matrix
+from quickwood.runtime.docstrings import described
 
 
 @estimator

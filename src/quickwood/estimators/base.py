@@ -14,7 +14,7 @@ from quickwood.data.pairing import refuse_reordered
 from quickwood.data.schema import Encoded, Schema
 from quickwood.data.training import TrainingTable
 from quickwood.estimators import saving
-from quickwood.estimators.declarations import Recorded, described
+from quickwood.estimators.declarations import Recorded
 from quickwood.explain.importance.splits import column_gains
 from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.subject import subject_of
@@ -25,6 +25,7 @@ from quickwood.predict.answers import predictions, probabilities
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.cached import cached_property
+from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
 
 

@@ -26,7 +26,6 @@ from quickwood.estimators.declarations import (
     POSITIVE,
     Recorded,
     check_parameters,
-    described,
     estimator,
     number,
     parameter,
@@ -47,6 +46,7 @@ from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats
+from quickwood.runtime.docstrings import described
 from quickwood.selection.config import Config
 from quickwood.selection.expansion import continued, expand, given_rows
 from quickwood.selection.procedure import shifted

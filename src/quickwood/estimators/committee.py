@@ -17,7 +17,6 @@ from quickwood.estimators.declarations import (
     BOOL,
     INT,
     check_parameters,
-    described,
     estimator,
     instance,
     parameter,
@@ -29,6 +28,7 @@ from quickwood.estimators.tree_parameters import SEEDS
 from quickwood.model.files.container import require
 from quickwood.model.fitted import Combination, FittedModel
 from quickwood.runtime.arrays import Array
+from quickwood.runtime.docstrings import described
 
 Members = list[tuple[str, Any]]
 

@@ -1,19 +1,16 @@
 """Declares a parameter or a fitted attribute once. Its checks and its help both come from there."""
 
 import dataclasses
-import functools
-import inspect
 import math
-import re
-import textwrap
 from collections.abc import Callable, Collection, Iterable, Sized
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from quickwood.runtime.docstrings import entry, with_sections
+
 Class = TypeVar("Class", bound=type)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Values(NamedTuple):
@@ -128,64 +125,19 @@ class Recorded:
         return model._model.records[self._name]
 
 
-# The arguments that several methods take: what each is, and what it means.
-_ARGUMENTS = {
-    "X": (
-        "frame, array or sparse matrix",
-        "A row for each case. It may hold text, dates and gaps. After the fit, a frame's columns "
-        "are matched by name.",
-    ),
-    "y": ("array or frame", "Each row's label or number, in a column for each target."),
-    "sample_weight": ("array of shape (rows,)", "How much each row counts; 0 leaves it out."),
-    "offset": (
-        "float, or array of shape (rows,) or (rows, classes)",
-        "Added to each row's raw score. A model that was fitted with one needs one to predict.",
-    ),
-}
-
-
-@functools.cache
-def _entry(heading: str, description: str) -> str:
-    text = textwrap.fill(description, 88, initial_indent="    ", subsequent_indent="    ")
-    return f"{heading}\n{text}"
-
-
-def _with_sections(docstring: str | None, **sections: list[str]) -> str:
-    """The docstring with more numpydoc sections, which go before its own."""
-    summary, *rest = re.split(r"\n\n(?=\w+\n-+\n)", inspect.cleandoc(docstring or ""), maxsplit=1)
-    added = ["\n".join([name, "-" * len(name), *lines]) for name, lines in sections.items()]
-    return "\n\n".join([summary, *added, *rest])
-
-
-def described(**own: tuple[str, str]) -> Callable[[Function], Function]:
-    """Give a method its Parameters section. `own` has the arguments that only it takes."""
-
-    def describe(method: Function) -> Function:
-        entries = []
-        for argument in list(inspect.signature(method).parameters.values())[1:]:
-            kind, text = own.get(argument.name) or _ARGUMENTS[argument.name]
-            stars = "**" if argument.kind is argument.VAR_KEYWORD else ""
-            optional = "" if argument.default is argument.empty else ", optional"
-            entries.append(_entry(f"{stars}{argument.name} : {kind}{optional}", text))
-        method.__doc__ = _with_sections(method.__doc__, Parameters=entries)
-        return method
-
-    return describe
-
-
 def document(kind: Any) -> None:
     """Add Parameters and Attributes to the docstring of an estimator's class."""
     parameters = []
     for field in sorted(dataclasses.fields(kind), key=lambda field: field.kw_only is True):
         declared, default = field.metadata[Parameter], repr(field.default).replace("'", '"')
         heading = f"{field.name} : {declared.valid_text}, default={default}"
-        parameters.append(_entry(heading, declared.description))
+        parameters.append(entry(heading, declared.description))
     attributes = [
-        _entry(name, " ".join((getattr(kind, name).__doc__ or "").split()))
+        entry(name, " ".join((getattr(kind, name).__doc__ or "").split()))
         for name in dir(kind)
         if name.endswith("_") and not name.startswith("_")
     ]
-    kind.__doc__ = _with_sections(kind.__doc__, Parameters=parameters, Attributes=attributes)
+    kind.__doc__ = with_sections(kind.__doc__, Parameters=parameters, Attributes=attributes)
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(parameter, same_as))

@@ -16,7 +16,6 @@ from quickwood.estimators.declarations import (
     LIST,
     Recorded,
     check_parameters,
-    described,
     estimator,
     number,
     parameter,
@@ -30,6 +29,7 @@ from quickwood.model.nodes import node_shapes
 from quickwood.predict.leaves import path_matrix
 from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.docstrings import described
 
 
 @estimator

@@ -22,7 +22,6 @@ from quickwood.estimators.committee import FIT_PARAMS, Committee
 from quickwood.estimators.declarations import (
     BOOL,
     ITERABLE,
-    described,
     estimator,
     having,
     parameter,
@@ -35,6 +34,7 @@ from quickwood.model.files.container import require
 from quickwood.model.fitted import Stack
 from quickwood.predict import answers
 from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.docstrings import described
 from quickwood.selection.splits import VALIDATIONS, Fold, Splitter, plan_splits
 
 # A member with so few trees that more rows than this are in every bag is cross-validated instead.

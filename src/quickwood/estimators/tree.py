@@ -12,7 +12,6 @@ from quickwood.estimators.declarations import (
     DICT,
     LIST,
     check_parameters,
-    described,
     estimator,
     parameter,
 )
@@ -25,6 +24,7 @@ from quickwood.model.nodes import Nodes, node_shapes, node_table
 from quickwood.model.trees import CHAINED
 from quickwood.predict.leaves import path_matrix
 from quickwood.runtime.arrays import Ints
+from quickwood.runtime.docstrings import described
 from quickwood.runtime.threads import thread_count
 
 

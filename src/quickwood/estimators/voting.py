@@ -8,12 +8,13 @@ from sklearn.utils.metaestimators import available_if
 from quickwood.data.pairing import refuse_reordered
 from quickwood.estimators.base import Classifier, Regressor
 from quickwood.estimators.committee import FIT_PARAMS, Committee
-from quickwood.estimators.declarations import ARRAY, BOOL, described, estimator, parameter, same_as
+from quickwood.estimators.declarations import ARRAY, BOOL, estimator, parameter, same_as
 from quickwood.estimators.members import member_model
 from quickwood.model.files.checks import check_model
 from quickwood.model.fitted import Average, FittedModel
 from quickwood.predict.answers import member_answer, members_input, predictions, probabilities
 from quickwood.runtime.arrays import Array, Floats
+from quickwood.runtime.docstrings import described
 
 
 @estimator

@@ -9,6 +9,7 @@ from quickwood.data.schema import Column, Schema
 from quickwood.data.values import Values
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.runtime.arrays import Array, Floats, Matrix
+from quickwood.runtime.docstrings import described
 
 _BLOCK_CELLS = 1 << 22
 
@@ -27,12 +28,31 @@ class Dependence(NamedTuple):
     outputs: list[str]
 
 
+@described(
+    grid=(
+        "int or list",
+        "The values to try, or how many: quantiles of a number, or the commonest categories.",
+    )
+)
 def partial_dependence(
     model: Any, X: Any, column: str | int, *, grid: int | Sequence[Any] = 20, max_rows: int = 1000
 ) -> Dependence:
-    """How the prediction moves with one column, for a sample of the rows of X.
+    """Find how the prediction moves with one column, for a sample of the rows.
 
-    `grid` is the values to try, or how many: quantiles of a number, or the commonest categories.
+    Returns
+    -------
+    dependence : named tuple
+        The `column`, the `values` tried, the `average` prediction at each and every row's own,
+        `individual`. With several classes or targets, `outputs` names their last axis.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> qw.partial_dependence(model, X, "bmi", grid=5).individual.shape
+    (442, 5)
     """
     subject = subject_of(model).reading(X)
     check_count("max_rows", max_rows, 1)

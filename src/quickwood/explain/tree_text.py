@@ -10,6 +10,7 @@ from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.outline import Outline
 from quickwood.explain.subject import check_count, subject_of
 from quickwood.explain.wording import exact
+from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import atomic_write
 
 
@@ -28,6 +29,7 @@ def _outlines(
         yield Outline(subject, number, threshold_text)
 
 
+@described(tree=("int or None", "The tree's position in the model, or None for every tree."))
 def export_text(
     model: Any,
     tree: int | None = 0,
@@ -37,9 +39,18 @@ def export_text(
     class_names: Sequence[str] | None = None,
     decimals: int | None = None,
 ) -> str:
-    """The rules of one tree, or of every tree if `tree` is None.
+    """Write a tree's rules as text.
 
-    Thresholds are exact unless `decimals` is given.
+    Returns
+    -------
+    text : str
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor().fit({"age": [20, 60]}, [300, 100])
+    >>> "age <= 40" in qw.export_text(tree)
+    True
     """
     lines = []
     for outline in _outlines(model, tree, feature_names, class_names, decimals):
@@ -62,6 +73,7 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(line.translate(escapes) for line in lines if line) + '"'
 
 
+@described(out_file=("str or path", "A file to write it to as well."))
 def export_graphviz(
     model: Any,
     out_file: str | os.PathLike[str] | None = None,
@@ -72,7 +84,19 @@ def export_graphviz(
     class_names: Sequence[str] | None = None,
     decimals: int | None = None,
 ) -> str:
-    """One tree in Graphviz's DOT language. It is also written to `out_file`, if that is given."""
+    """Write one tree in Graphviz's DOT language.
+
+    Returns
+    -------
+    dot : str
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor().fit({"age": [20, 60]}, [300, 100])
+    >>> qw.export_graphviz(tree).startswith("digraph")
+    True
+    """
     check_count("tree", tree, 0)
     (outline,) = _outlines(model, tree, feature_names, class_names, decimals)
     lines = [
@@ -101,8 +125,25 @@ def export_graphviz(
     return graph
 
 
+@described(
+    tree=("int", "The position of one tree; by default all."),
+    backend=('"pandas", "polars" or "pyarrow"', "The library of the frame."),
+)
 def to_frame(model: Any, tree: int | None = None, *, backend: str = "pandas") -> Any:
-    """A row for every node, of every tree or of one, as a "pandas", "polars" or "pyarrow" frame."""
+    """List the nodes of a model's trees.
+
+    Returns
+    -------
+    nodes : frame
+        A row for each node.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor().fit({"age": [20, 60]}, [300, 100])
+    >>> len(qw.to_frame(tree))
+    3
+    """
     parts = [_node_columns(outline) for outline in _outlines(model, tree)]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return NamedArrays(columns).to_frame(backend)

@@ -22,6 +22,7 @@ from quickwood.explain.subject import Subject, by_rows, by_user_column, check_co
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.docstrings import described
 from quickwood.selection import metrics
 from quickwood.selection.metrics import Metric, RowLoss
 from quickwood.selection.splits import Validation
@@ -30,6 +31,7 @@ Groups = Mapping[str, Sequence[str | int]] | None
 _HELD_PREDICTIONS = 1 << 24  # Numbers in memory for one pass over the rows.
 
 
+@described()
 def importances(
     model: Any,
     X: Any = None,
@@ -48,31 +50,20 @@ def importances(
     table, a forest is judged out of bag. Any other model, and a forest of rows in time order, is
     judged by a copy that is fitted on three quarters of the table.
 
-    Parameters
-    ----------
-    model : estimator
-        A fitted Quickwood model.
-    X, y : table and targets, optional
-        Without them, only the figures that the trees hold are given.
-    groups : mapping of names to lists of columns, optional
-        Columns to shuffle together.
-    scoring : str or scorer, optional
-        A scikit-learn scorer. By default, the score that suits the model's loss.
-    n_repeats : int, default=5
-        How many times each column is shuffled.
-    random_state : int, RandomState or None, default=0
-        Seeds the shuffles.
-    sample_weight : array of shape (rows,), optional
-        Weights in the score, and in the fit of a copy.
-    validation : {"auto", "random", "latest"}, default="auto"
-        Which rows of a training table are held out. "auto" takes the latest if the rows are in
-        time order.
-
     Returns
     -------
     table : dict of arrays
-        "column", "impurity" and "splits"; with X, also "permutation" or "oob_permutation", and
-        "standard_error". `to_frame()` makes a data frame of it.
+        "column", "impurity" and "splits"; with X and y, also "permutation" or "oob_permutation",
+        and "standard_error". `to_frame()` makes a data frame of it.
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> sorted(qw.importances(model, X[300:], y[300:])["column"][:2].tolist())
+    ['bmi', 's5']
     """
     subject = subject_of(model)
     named = named_groups(subject, groups)
@@ -90,6 +81,13 @@ def importances(
     return permuted(subject, data, named, out_of_bag, scoring, n_repeats, random_state, table)
 
 
+@described(
+    out_of_bag=(
+        "bool",
+        "If so, X and y are a forest's training table, and each row is predicted only by "
+        "the trees that did not see it.",
+    )
+)
 def permutation_importance(
     model: Any,
     X: Any,
@@ -102,10 +100,21 @@ def permutation_importance(
     sample_weight: Any = None,
     out_of_bag: bool = False,
 ) -> NamedArrays:
-    """How far the score falls when each column, or group of columns, is shuffled.
+    """Measure how far the score falls when each column, or group of columns, is shuffled.
 
-    With `out_of_bag`, X and y are a forest's training table, and each row is predicted only by the
-    trees that did not see it.
+    Returns
+    -------
+    table : dict of arrays
+        "column", "permutation" or "oob_permutation", and "standard_error".
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> list(qw.permutation_importance(model, X[300:], y[300:]))
+    ['column', 'permutation', 'standard_error']
     """
     subject = subject_of(model).reading(X)
     named, data = named_groups(subject, groups), subject.read(X, y, sample_weight)

@@ -25,6 +25,7 @@ from quickwood.explain.plots.figures import (
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import Subject, check_count, subject_of, thinned_rows
 from quickwood.explain.unseen_rows import evidence_for
+from quickwood.runtime.docstrings import described
 from quickwood.selection.splits import Validation
 
 _MEASURES = {
@@ -43,6 +44,10 @@ _MOST_OUTPUTS = 5
 _MOST_CURVES = 40
 
 
+@described(
+    model=("estimator or table", "A fitted Quickwood model, or a table from `importances`."),
+    measure=("str", "Which kind of importance; by default the most trustworthy that there is."),
+)
 def plot_importances(
     model: Any,
     X: Any = None,
@@ -52,7 +57,20 @@ def plot_importances(
     top: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """Bars for a model, or for a table from `importances`. Whiskers are two standard errors."""
+    """Plot the columns' importances as bars, with whiskers of two standard errors.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> ax = qw.plot_importances(model, X[300:], y[300:])
+    """
     check_count("top", top, 1)
     table = model if isinstance(model, NamedArrays) else importances(model, X, y)
     offered = [name for name in _MEASURES if name in table]
@@ -69,6 +87,7 @@ def plot_importances(
     return finished(ax)
 
 
+@described(individual=("bool", "Whether to draw some rows' own curves."))
 def plot_dependence(
     model: Any,
     X: Any,
@@ -78,9 +97,21 @@ def plot_dependence(
     individual: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """The average prediction against one column, over some rows' own curves.
+    """Plot the average prediction against one column, over some rows' own curves.
 
     With many classes, it shows the five that move most, unless `output` names one.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> ax = qw.plot_dependence(model, X, "bmi")
     """
     return draw_dependence(
         subject_of(model), partial_dependence(model, X, column), output, individual, ax
@@ -145,6 +176,7 @@ def draw_dependence(
     return finished(ax)
 
 
+@described()
 def plot_learning_curve(
     model: Any,
     X: Any = None,
@@ -155,20 +187,19 @@ def plot_learning_curve(
 ) -> Axes:
     """Plot the score that suits the model's loss against the number of trees.
 
-    Parameters
-    ----------
-    model : estimator
-        A fitted Quickwood model.
-    X, y : table and targets, optional
-        The rows to score. Without them, the scores that the fit recorded are shown.
-    validation : {"auto", "random", "latest"}, default="auto"
-        Which rows are held out if X is the model's training table, as in `importances`.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw.
+    Without X and y, the scores that the fit recorded are shown.
 
     Returns
     -------
     ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> ax = qw.plot_learning_curve(model, X[300:], y[300:])
     """
     subject = subject_of(model)
     if X is not None:

@@ -23,6 +23,7 @@ from quickwood.explain.shap.values import model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.explain.wording import running_sum
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.docstrings import described
 
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list(
     "low to high", [BLUE, "#b794c4", ORANGE]
@@ -30,6 +31,7 @@ _LOW_TO_HIGH = LinearSegmentedColormap.from_list(
 _MOST_OUTPUTS = 40
 
 
+@described()
 def plot_shap_summary(
     model: Any,
     X: Any,
@@ -39,7 +41,22 @@ def plot_shap_summary(
     max_rows: int = 1000,
     ax: Axes | None = None,
 ) -> Axes:
-    """A dot for each sampled row and column. For many classes, a grid, unless `output` is one."""
+    """Plot a SHAP value for each sampled row and column.
+
+    For many classes it draws a grid, unless `output` names one.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> ax = qw.plot_shap_summary(model, X)
+    """
     check_count("top", top, 1)
     check_count("max_rows", max_rows, 1)
     subject = subject_of(model)
@@ -123,10 +140,24 @@ def draw_summary(
     return finished(ax)
 
 
+@described()
 def plot_waterfall(
     model: Any, row: Any, *, output: Any = None, top: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """The steps from the average prediction to one row's. `output` defaults to its class."""
+    """Plot the steps from the average prediction to one row's, by default for its own class.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> ax = qw.plot_waterfall(model, X[:1])
+    """
     subject = subject_of(model)
     scale, expected, labels, amounts = contributions(subject, encode_row(subject, row), output, top)
     marks = expected + np.append(0, np.cumsum(amounts))

@@ -14,6 +14,7 @@ from quickwood.explain.outline import Branch, Outline
 from quickwood.explain.plots.figures import BLUE, GREY, INK, ORANGE, axes_or_new, finished, literal
 from quickwood.explain.subject import check_count, subject_of
 from quickwood.explain.wording import one_line, rounded
+from quickwood.runtime.docstrings import described
 
 _LEGIBLE_ENDS, _LEGIBLE_DEPTH = 48, 6
 _MOST_ENDS, _MOST_DEPTH = 1024, 64
@@ -114,6 +115,7 @@ def _colours(outline: Outline, nodes: list[int]) -> Any:
     return 1 - (1 - hues) * 0.5 * strength[:, None]
 
 
+@described(filled=("bool", "Whether boxes are coloured by what they predict."))
 def plot_tree(
     model: Any,
     tree: int = 0,
@@ -128,6 +130,16 @@ def plot_tree(
 
     A line's thickness is its share of the training weight. Missing values follow the thicker line,
     unless a box says otherwise.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor().fit({"age": [20, 60]}, [300, 100])
+    >>> ax = qw.plot_tree(tree)
     """
     subject = subject_of(model, feature_names, class_names)
     outline = Outline(subject, tree, _threshold_text, 3, rounded)

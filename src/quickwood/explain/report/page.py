@@ -42,6 +42,7 @@ from quickwood.explain.usage import unseen_notes, unseen_shares, unused_notes
 from quickwood.explain.wording import cell_text, counted, one_line, rounded
 from quickwood.predict.offsets import exposures_in
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import atomic_write
 from quickwood.selection.metrics import SQUARED_ERROR, true_shares
 from quickwood.selection.splits import Validation
@@ -53,6 +54,11 @@ _WORST_ROWS = 10
 _SHAP_STEPS = 300_000_000  # Splits times rows: about a second.
 
 
+@described(
+    model=("estimator", "A fitted Quickwood model with one target."),
+    path=("str or path", "Where to write the page."),
+    rows=('"auto", "training" or "new"', 'Whether the model was fitted on X, which "auto" infers.'),
+)
 def report(
     model: Any,
     X: Any,
@@ -67,19 +73,13 @@ def report(
     Given its training table, a forest is scored out of bag. Any other model, and a forest of rows
     in time order, is scored by a copy that is fitted on three quarters of the table.
 
-    Parameters
-    ----------
-    model : estimator
-        A fitted Quickwood model with one target.
-    X, y : table and targets
-        The rows to describe it on.
-    path : str or path, default="report.html"
-        Where to write the page.
-    rows : {"auto", "training", "new"}, default="auto"
-        Whether the model was fitted on X, which "auto" infers.
-    validation : {"auto", "random", "latest"}, default="auto"
-        Which rows of a training table are held out. "auto" takes the latest if the rows are in
-        time order.
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = qw.GradientBoostingRegressor(n_estimators=20).fit(X[:300], y[:300])
+    >>> qw.report(model, X[300:], y[300:], "report.html")
     """
     if rows not in ("auto", "training", "new"):
         raise ValueError(f"rows must be 'auto', 'training' or 'new', not {rows!r}")

@@ -13,6 +13,7 @@ from quickwood.explain.wording import counted, one_line, rounded, running_sum
 from quickwood.model.outputs import by_target
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.docstrings import described
 
 
 class Contributions(NamedTuple):
@@ -96,8 +97,21 @@ def _path_lines(subject: Subject, cells: Floats) -> list[str]:
     return lines
 
 
+@described()
 def explain_prediction(model: Any, row: Any, *, output: Any = None, top: int = 8) -> str:
-    """The path that a row takes in a tree, or its `top` largest SHAP values in an ensemble."""
+    """Tell one prediction in words: its path in a tree, or its largest SHAP values in an ensemble.
+
+    Returns
+    -------
+    text : str
+
+    Examples
+    --------
+    >>> import quickwood as qw
+    >>> tree = qw.DecisionTreeRegressor().fit({"age": [20, 60]}, [300, 100])
+    >>> qw.explain_prediction(tree, {"age": 30}).splitlines()[0]
+    'Prediction: 300'
+    """
     subject = subject_of(model)
     cells = encode_row(subject, row)
     predicted = subject.predict(cells)[0]
