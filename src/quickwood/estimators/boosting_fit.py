@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quickwood.backends.large_targets import fit_with_large_targets
 from quickwood.backends.local import LocalBackend, Part
+from quickwood.backends.sparse_columns import fit_on_splittable_columns
 from quickwood.data.copies import are_worth_merging
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
@@ -122,5 +122,5 @@ def fit_locally(
         gpu_booster() if model.device == "cuda" else None,
     )
     return fitted_state(
-        fit_with_large_targets(backend, request, config, started), request, config, splits
+        fit_on_splittable_columns(backend, request, config, started), request, config, splits
     )
