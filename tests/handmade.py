@@ -109,8 +109,8 @@ def _expectation(nodes, values, rows, known, node=0):
     return share[:, None] * low + (1 - share[:, None]) * high
 
 
-def brute_force_shap(ensemble, rows):
-    """Shapley values by their definition, for every column of `rows`, and the expected value."""
+def coalition_worths(ensemble, rows):
+    """For each set of known columns, the expected raw scores of shape (rows, outputs)."""
     trees, n_columns = ensemble.trees, rows.shape[1]
     scales = trees.weight / (1 if ensemble.combiner == "sum" else trees.weight.sum())
     tables = [node_table(ensemble, number) for number in range(ensemble.n_trees)]
@@ -125,12 +125,23 @@ def brute_force_shap(ensemble, rows):
                 worth[known][:, first : first + width] += scale * _expectation(
                     nodes, values, rows, known
                 )
-    shap = np.zeros((len(rows), n_columns, ensemble.n_outputs))
+    return worth
+
+
+def shapley_values(worth, n_columns):
+    """From the worth of each set of columns, to values of shape (rows, columns, outputs)."""
+    values = np.zeros((n_columns, *worth[frozenset()].shape))
     for known in worth:
         for column in set(range(n_columns)) - known:
             gain = worth[known | {column}] - worth[known]
-            shap[:, column] += gain / (n_columns * math.comb(n_columns - 1, len(known)))
-    return shap, worth[frozenset()][0]
+            values[column] += gain / (n_columns * math.comb(n_columns - 1, len(known)))
+    return values.swapaxes(0, 1)
+
+
+def brute_force_shap(ensemble, rows):
+    """Shapley values by their definition, for every column of `rows`, and the expected value."""
+    worth = coalition_worths(ensemble, rows)
+    return shapley_values(worth, rows.shape[1]), worth[frozenset()][0]
 
 
 def shop_table(n_rows, seed):

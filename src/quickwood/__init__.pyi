@@ -50,6 +50,8 @@ from quickwood.explain.plots.shap import (
 from quickwood.explain.plots.tree import plot_tree as plot_tree
 from quickwood.explain.report.page import report as report
 from quickwood.explain.shap.account import explain_prediction as explain_prediction
+from quickwood.explain.shap.interactions import interactions as interactions
+from quickwood.explain.shap.tables import shap_explanation as shap_explanation
 from quickwood.explain.tree_text import (
     export_graphviz as export_graphviz,
     export_text as export_text,

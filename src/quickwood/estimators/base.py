@@ -189,8 +189,14 @@ class Estimator(BaseEstimator):
         """
         return apply_nodes(self.ensemble_, self.schema_.encode(X, self.n_jobs), self.n_jobs)
 
-    @described()
-    def shap_values(self, X: Any) -> Floats:
+    @described(
+        background=(
+            "table",
+            "Rows that stand in for unknown values. The values are then interventional, and start "
+            "from the mean over these rows in place of `expected_value_`. About 100 rows serve.",
+        )
+    )
+    def shap_values(self, X: Any, *, background: Any = None) -> Floats:
         """Compute exact TreeSHAP values, if the model is a weighted sum of trees.
 
         With `expected_value_`, a row's values add up to a forest's prediction or probability, and
@@ -202,7 +208,22 @@ class Estimator(BaseEstimator):
         """
         from quickwood.explain.shap.tables import table_shap
 
-        return table_shap(subject_of(self), X)
+        return table_shap(subject_of(self), X, background)
+
+    @described()
+    def shap_interaction_values(self, X: Any) -> Floats:
+        """Divide each SHAP value between the column alone and its pair with each other column.
+
+        A pair's joint effect is shared equally by its two cells, so each row's matrix is symmetric,
+        and its sums over one axis are `shap_values`.
+
+        Returns
+        -------
+        values : array of shape (rows, columns, columns), with a last axis as in `shap_values`
+        """
+        from quickwood.explain.shap.interactions import table_interactions
+
+        return table_interactions(subject_of(self), X)
 
     @described(options=("keywords", "Passed to `quickwood.permutation_importance`."))
     def oob_permutation_importance(self, X: Any, y: Any, **options: Any) -> NamedArrays:

@@ -149,6 +149,15 @@ def class_trees(ensemble: Ensemble, number: int) -> Iterator[tuple[Ints, Ensembl
         n_done += n_trees
 
 
+def dense_parts(ensemble: Ensemble) -> Iterator[tuple[Ints | slice, Ensemble]]:
+    """Ensembles that are not sparse and add up to this one, each with the outputs that it gives."""
+    if not ensemble.trees.is_sparse:
+        yield slice(None), ensemble
+        return
+    for number in range(ensemble.n_trees):
+        yield from class_trees(ensemble, number)
+
+
 def mean_shares(ensemble: Ensemble) -> Floats:
     """Each class's share in the predictions for the training rows, as the leaves record them."""
     trees, entries = ensemble.trees, ensemble.added_entries

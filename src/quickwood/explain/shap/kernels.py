@@ -12,6 +12,11 @@ row at an earlier split on that column (it is no longer `agreed`). The split add
 
     pull * integral of (d known / dt) * reach * (left child's mean - right child's mean).
 
+An interaction is the integral of a second derivative. So the split adds the same integrand to its
+pair with each column above it, times that column's slope of the logarithm of the reach:
+
+    (agreed / (t + prior * (1 - t)) - 1) / (1 - t),    as they are below its last split.
+
 Reaches and means are products and averages of probabilities, so no error grows with depth.
 """
 
@@ -39,7 +44,7 @@ from quickwood.explain.shap.layout import (
 )
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, goes_left
 from quickwood.runtime.arrays import Floats, Int64s
-from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.vectors import (
     Vector,
     load,
@@ -65,6 +70,17 @@ class BlockScratch(NamedTuple):
     known: Floats  # (depths, points)
     slope: Floats
     path: Int64s  # (depths,)
+
+
+class PairScratch(NamedTuple):
+    """What interactions need. With no players, none are computed."""
+
+    player: Int64s  # By column: its number among the players. Several columns may be one player.
+    n_players: int
+    inverse: Floats  # (depths, points): 1 / (t + prior * (1 - t)), for the parent's column.
+    terms: Floats  # (points, ROW_LANES)
+    is_hidden: Int64s  # By depth: whether the parent's column is split on again further down.
+    out: Floats  # (blocks, outputs, players, players, rows). A pair's two cells are to be added.
 
 
 class RowScratch(NamedTuple):
@@ -166,9 +182,73 @@ def _leave(part: Part, size: int, split: int, rows: int, work: BlockScratch, out
         store(credit, row, multiply_add(pull, total, load(credit, row, ROW_LANES)))
 
 
+@subroutine
+def _pair_up(
+    part: Part,
+    tree: int,
+    depth: int,
+    rows: int,
+    work: BlockScratch,
+    pairs: PairScratch,
+    out: Floats,
+) -> None:
+    """Credit the pairs of the path's split at this depth, whose children's means are known."""
+    split, size, terms = work.path[depth], part.rule_size[tree], pairs.terms
+    links, numbers = part.links[split * N_LINKS :], part.numbers[split * N_NUMBERS :]
+    slot, branches, points = links[SLOT], links[BRANCHES], part.points[part.rule_start[tree] :]
+    for above in range(depth + 1):
+        pairs.is_hidden[above] = 0
+        pairs.is_hidden[part.links[work.path[above] * N_LINKS + EARLIER] >> 1] = 1
+    reach, left_mean = work.reach[slot * size * rows :], work.mean[child_slot(slot) * size * rows :]
+    credit = out[pairs.player[links[COLUMN]] * pairs.n_players * rows :]
+    for row in range(0, rows, ROW_LANES):
+        pull, if_left_behind = load(work.pull, depth * rows + row, ROW_LANES), splat(0.0, ROW_LANES)
+        for point in range(size):
+            at = row * size + point * ROW_LANES
+            gap = splat(numbers[LEFT_VALUE] - numbers[RIGHT_VALUE], ROW_LANES)
+            if branches & 1:
+                gap += load(left_mean, at, ROW_LANES)
+            if branches & 2:
+                gap -= load(left_mean, size * rows + at, ROW_LANES)
+            slope = work.slope[depth * size + point] / (1.0 - points[point])
+            term = gap * load(reach, at, ROW_LANES) * (pull * slope)
+            store(terms, point * ROW_LANES, term)
+            if_left_behind -= term
+        for above in range(1, depth + 1):
+            if pairs.is_hidden[above]:
+                continue
+            inverse, total = pairs.inverse[above * size :], splat(0.0, ROW_LANES)
+            for point in range(size):
+                total = multiply_add(
+                    load(terms, point * ROW_LANES, ROW_LANES), inverse[point], total
+                )
+            below = part.links[work.path[above] * N_LINKS + SLOT]
+            total = multiply_add(
+                total, load(work.agreed, below * rows + row, ROW_LANES), if_left_behind
+            )
+            at = pairs.player[part.links[work.path[above - 1] * N_LINKS + COLUMN]] * rows + row
+            store(credit, at, load(credit, at, ROW_LANES) + total)
+
+
+@inline
+def _note_parent(part: Part, tree: int, parent: int, slot: int, pairs: PairScratch) -> None:
+    """Fill `pairs.inverse` for the child of `parent` that has this slot."""
+    numbers, size = part.numbers[parent * N_NUMBERS :], part.rule_size[tree]
+    prior = numbers[PRIOR] * (1 - numbers[SHARE] if slot & 1 else numbers[SHARE])
+    for point in range(size):
+        t = part.points[part.rule_start[tree] + point]
+        pairs.inverse[(slot >> 1) * size + point] = 1.0 / (t + prior * (1.0 - t))
+
+
 @kernel
 def explain_blocks(
-    part: Part, blocks: Floats, n_columns: int, rows: int, work: BlockScratch, out: Floats
+    part: Part,
+    blocks: Floats,
+    n_columns: int,
+    rows: int,
+    work: BlockScratch,
+    pairs: PairScratch,
+    out: Floats,
 ) -> None:
     """Add to `out` (blocks, outputs, columns, rows) for `blocks` (blocks, columns, rows).
 
@@ -180,16 +260,23 @@ def explain_blocks(
         for tree in range(len(part.rule_size)):
             head = part.heads[tree * N_HEADS :]
             credit, size = block_out[head[OUTPUT] * n_columns * rows :], part.rule_size[tree]
+            first_pair = head[OUTPUT] * pairs.n_players * pairs.n_players * rows
+            pair_credit = pairs.out[index * (len(pairs.out) // n_blocks) + first_pair :]
             for at in range(size * rows):
                 work.reach[at] = 1.0
             height = 0
             for split in range(head[START], head[STOP] + 1):
-                depth = part.links[split * N_LINKS + SLOT] >> 1 if split < head[STOP] else 0
+                slot = part.links[split * N_LINKS + SLOT] if split < head[STOP] else 0
+                depth = slot >> 1
                 while height > depth:
                     height -= 1
                     _leave(part, size, work.path[height], rows, work, credit)
+                    if pairs.n_players and height:
+                        _pair_up(part, tree, height, rows, work, pairs, pair_credit)
                 if split < head[STOP]:
                     _enter(part, tree, split, block, rows, work)
+                    if pairs.n_players and depth:
+                        _note_parent(part, tree, work.path[depth - 1], slot, pairs)
                     work.path[depth] = split
                     height += 1
 

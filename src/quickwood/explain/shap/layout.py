@@ -217,10 +217,15 @@ def _finish_part(trees: Trees, draft: _Draft, n_heads: int) -> Part:
     )
 
 
+def explained_outputs(ensemble: Ensemble) -> int:
+    """How many outputs have SHAP values. Of two classes' shares, only the second does."""
+    return 1 if ensemble.output_sizes == (2,) else ensemble.n_outputs
+
+
 def shap_layout(ensemble: Ensemble) -> ShapLayout:
     trees, values = ensemble.trees, ensemble.added_values
     width = values.shape[1]
-    first_value = int(ensemble.output_sizes == (2,) and width == 2)
+    first_value = ensemble.n_outputs - explained_outputs(ensemble)
     n_values = width - first_value
     scales = trees.weight if ensemble.combiner == "sum" else trees.weight / trees.weight.sum()
     weights, tree_splits = split_weights(trees), np.diff(trees.split_start)
