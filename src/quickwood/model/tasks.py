@@ -34,6 +34,10 @@ TASKS = {
     for task in [
         Task("classification", True, ("identity", "logistic", "softmax"), _likeliest_classes),
         Task("regression", False, ("identity", "logistic", "exp"), _numbers),
+        Task(
+            "survival", False, ("identity", "exp"), _numbers
+        ),  # A risk: higher for a sooner event.
+        Task("ranking", False, ("identity",), _numbers),  # A score that orders a query's rows.
     ]
 }
 
