@@ -33,6 +33,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="Numba is not installed"))
 
 
+@pytest.fixture(autouse=True)
+def threads_as_asked(monkeypatch):
+    """Tests that ask for more threads than this machine has cores get them."""
+    monkeypatch.setattr("quickwood.runtime.threads._most_threads", lambda: 8)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real tables, which are not in the repository."""

@@ -74,12 +74,31 @@ def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeyp
 
 
 def test_threads_follow_the_usable_cores_and_the_environment(monkeypatch):
-    monkeypatch.setattr(threads, "_usable_cores", threads._usable_cores.__wrapped__)
+    monkeypatch.undo()
+    monkeypatch.setattr(threads, "_cores_within_quota", threads._cores_within_quota.__wrapped__)
+    monkeypatch.setattr(threads, "_openmp_runtimes", list)
     monkeypatch.setattr("joblib.cpu_count", lambda: 6)  # It reads the quota and the affinity.
     for limit, cores in [("", 6), ("4", 4), ("2,1", 2), ("64", 6), ("0", 6), ("many", 6)]:
         monkeypatch.setenv("OMP_NUM_THREADS", limit)
-        counts = [threads.thread_count(n_jobs) for n_jobs in (None, -1, -2, -99, 9)]
-        assert counts == [cores, cores, cores - 1, 1, 9]
+        counts = [threads.thread_count(n_jobs) for n_jobs in (None, -1, -2, -99, 5, 64)]
+        assert counts == [cores, cores, cores - 1, 1, 5, 6]
+
+
+def test_threads_follow_threadpoolctl_and_a_change_of_affinity():
+    import sklearn.ensemble  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    before = threads.thread_count()
+    with threadpool_limits(1):
+        assert threads.thread_count() == 1
+    if hasattr(os, "sched_setaffinity"):
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(allowed)])
+        try:
+            assert threads.thread_count() == 1
+        finally:
+            os.sched_setaffinity(0, allowed)
+    assert threads.thread_count() == before
 
 
 def test_a_failed_task_stops_the_rest_and_is_raised():

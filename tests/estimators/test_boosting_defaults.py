@@ -21,7 +21,7 @@ from quickwood.features.weighted_sum import WeightedSum
 from quickwood.model.files.container import read_document, write_document
 from quickwood.predict.derived import with_derived
 from quickwood.predict.scores import predict_raw
-from quickwood.selection import config, procedure, splits, trials
+from quickwood.selection import defaults, procedure, splits, trials
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 800, 3)) * [1, 10, 1]
@@ -46,7 +46,7 @@ def sources(model):
 @functools.cache
 def _fitted(task):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trials, "_CLEAR_LEAD", np.inf)
+        patch.setattr(trials, "pick_blend", lambda *_: [0, 1, 2])
         model = booster(task).fit(X, TARGETS[task])
     assert (0, 1) in sources(model) and len(model.params_["averaged_with"]) == 2
     return pickle.dumps(model)
@@ -71,7 +71,7 @@ def test_a_slanted_boundary_gets_a_sum_that_pays(task):
 
 @pytest.mark.parametrize("options", [{}, {"shared_trees": False}])
 def test_averaged_models_take_turns(options, monkeypatch):
-    monkeypatch.setattr(trials, "_CLEAR_LEAD", np.inf)
+    monkeypatch.setattr(trials, "pick_blend", lambda *_: [0, 1, 2])
     frame, y = pd.DataFrame(X, columns=list("abc")), TARGETS["classes"]
     frame["town"] = (SLANT + X[:, 2]).astype(int).astype(str)
     model = booster("classes", learning_rate=0.3, **options).fit(frame, y)
@@ -224,7 +224,7 @@ def test_a_warm_start_continues_a_default_model(task, convert):
 
 @every_task
 def test_validation_rows_or_a_time_limit_leave_one_model(task, monkeypatch):
-    monkeypatch.setattr(trials, "_CLEAR_LEAD", np.inf)
+    monkeypatch.setattr(trials, "pick_blend", lambda *_: [0, 1, 2])
     y, scoring = TARGETS[task], "r2" if task == "number" else "accuracy"
     model = booster(task, scoring=scoring).fit(X[:600], y[:600], X_val=X[600:], y_val=y[600:])
     # A regressor's total is made up after the validation.
@@ -235,23 +235,23 @@ def test_validation_rows_or_a_time_limit_leave_one_model(task, monkeypatch):
 
 
 @pytest.fixture
-def large_from_600_rows(monkeypatch):
-    monkeypatch.setattr(trials, "TRIAL_ROWS", 600)
-    monkeypatch.setattr(config, "REFIT_ROWS", 6000)
+def large_from_900_rows(monkeypatch):
+    monkeypatch.setattr(trials, "TRIAL_ROWS", 900)
+    monkeypatch.setattr(defaults, "REFIT_ROWS", 6000)
 
 
 @every_task
 @pytest.mark.parametrize("n_copies", [7, 8])
-@pytest.mark.usefixtures("large_from_600_rows")
+@pytest.mark.usefixtures("large_from_900_rows")
 def test_a_large_table_has_its_trials_on_a_sample(task, n_copies):
     rows, y = np.tile(np.arange(800), n_copies), np.digitize(SLANT, [-0.7, 0.7])
     table = X[rows] + np.random.default_rng(0).normal(size=(len(rows), 3)) * 1e-6
     model = booster(task).fit(table, y[rows], 1 + rows % 2, groups=rows)
     assert (0, 1) in sources(model) and model.score(X, y) > 0.75
-    assert model.params_["refit"] == (n_copies == 7) and not model.params_["averaged_with"]
+    assert model.params_["refit"] == (n_copies == 7) == bool(model.params_["averaged_with"])
 
 
-@pytest.mark.usefixtures("large_from_600_rows")
+@pytest.mark.usefixtures("large_from_900_rows")
 def test_the_sample_may_lack_what_is_rare():
     y = np.ones(5600)
     y[local.sample_rows(5600, 600)] = 0
@@ -265,3 +265,48 @@ def test_any_number_of_classes_even_without_weight(n_classes):
     model = booster("classes").fit(X, y, y != 7)
     assert_allclose(model.predict_proba(NEW).sum(axis=1), 1)
     assert model.score(X, y) > 0.5 and 7 not in model.predict(X)
+
+
+@every_task
+@pytest.mark.parametrize("effort", ["normal", "best"])
+def test_frozen_settings_refit_the_same_model_with_no_search(task, effort, monkeypatch, tmp_path):
+    y = TARGETS[task]
+    model = booster(task, effort=effort).fit(X, y)
+    model.save(tmp_path / "model.qw")
+    assert len(model.params_["averaged_with"]) == (7 if effort == "best" else 3)
+    monkeypatch.setattr(trials.Search, "run", None)
+    for frozen in (qw.load(tmp_path / "model.qw").frozen(), booster(task, settings=model.params_)):
+        again = clone(frozen).set_params(n_jobs=3).fit(X, y)
+        assert_equal(tuple(again.ensemble_.trees), tuple(model.ensemble_.trees))
+        assert_equal(again.predict(NEW), model.predict(NEW))
+
+
+def test_a_frozen_plain_booster_keeps_its_rounds():
+    model = booster(n_estimators=500, early_stopping=True).fit(X, TARGETS["number"])
+    assert model.frozen().fit(X, TARGETS["number"]).n_iter_ == model.n_iter_ < 500
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effort": "best", "n_estimators": 5}, "effort='best' is a search"),
+        ({"settings": {"learning_rate": 0.1}}, "must be the params_"),
+        ({"settings": {}, "n_estimators": 5}, "has the rounds already"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        booster(**options).fit(X, TARGETS["number"])
+
+
+def test_frozen_settings_are_checked_like_parameters():
+    with pytest.raises(ValueError, match="max_leaf_nodes"):
+        booster(settings=fitted("number").params_ | {"max_leaf_nodes": -1}).fit(
+            X, TARGETS["number"]
+        )
+
+
+def test_the_best_effort_keeps_its_constraints_under_a_time_limit():
+    y = TARGETS["number"]
+    model = booster(effort="best", max_time=0.5, monotonic_cst=[1, 0, 0]).fit(X, y)
+    assert (model.predict(NEW + np.array([0.5, 0, 0])) >= model.predict(NEW) - 1e-9).all()

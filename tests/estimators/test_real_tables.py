@@ -173,14 +173,14 @@ def test_a_loss_that_ignores_a_shift_starts_from_zero():
 
 @pytest.mark.parametrize("n_rows", [600, 6000])
 def test_trials_are_compared_at_their_best_rounds(n_rows, monkeypatch):
-    compared, choose = [], trials.Search._worth_averaging
+    compared, choose = [], trials.Search._members
 
-    def spy(search):
+    def spy(search, count):
         for trial in search._trials:
             compared.append((-search._losses(trial.raw()).mean(), trial.score))
-        return choose(search)
+        return choose(search, count)
 
-    monkeypatch.setattr(trials.Search, "_worth_averaging", spy)
+    monkeypatch.setattr(trials.Search, "_members", spy)
     classifier(0).fit(*noisy_classes(np.random.default_rng(0), n_rows))
     assert len(compared) > 1
     assert_allclose(*zip(*compared, strict=True))

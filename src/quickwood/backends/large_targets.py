@@ -23,7 +23,8 @@ from quickwood.objectives.summary import Summary, joined, summarise_targets
 from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection.backend import Backend
-from quickwood.selection.config import Config, Request
+from quickwood.selection.config import Config
+from quickwood.selection.defaults import Request
 from quickwood.selection.procedure import BoosterFit, fit_booster
 
 Result = TypeVar("Result")
@@ -182,7 +183,8 @@ def fit_with_large_targets(
     backend: PartedBackend, request: Request, config: Config, started: float
 ) -> BoosterFit:
     """`fit_booster`, with the excess of any huge targets set aside until the last tree."""
-    is_exposed = request.is_tuned and config.early_stopping and backend.objective.predicts_mean
+    is_exposed = request.is_tuned and bool(config.early_stopping or request.frozen)
+    is_exposed &= backend.objective.predicts_mean
     if not is_exposed or (ordinary := _ordinary(backend)) is None:
         return fit_booster(backend, request, config, backend.seed, started)
     without_excess = backend.with_parts(ordinary.without_excess)

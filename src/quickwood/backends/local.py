@@ -333,7 +333,7 @@ class LocalSet:
             matrix, rows = backend.parts[0].matrix, self._is_trained
             coarse = [(c, span_edges(matrix[rows, c], config.time_spans)) for c in backend.clocks]
             extension = extension._replace(coarse=tuple(coarse))
-        if config.half_life is not None:
+        if config.half_life is not None and backend.is_ordered:
             progress = backend.splitter.progress() * self._share_of_table
             weights = problem.weights * recent_weights(progress, self._is_trained, config.half_life)
         booster, binning = self._booster(config, extension, weights, n_threads)

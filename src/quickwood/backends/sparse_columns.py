@@ -9,7 +9,8 @@ from quickwood.backends.local import LocalBackend
 from quickwood.data.splittable import places_among, splittable_columns
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.arrays import Ints
-from quickwood.selection.config import Config, Request
+from quickwood.selection.config import Config
+from quickwood.selection.defaults import Request
 from quickwood.selection.procedure import BoosterFit
 
 

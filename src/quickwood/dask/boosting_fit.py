@@ -26,7 +26,7 @@ from quickwood.estimators.boosting_offsets import (
 )
 from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Floats
-from quickwood.selection.config import TRIAL_ROWS, Request
+from quickwood.selection.defaults import TRIAL_ROWS, Request
 
 
 @dataclasses.dataclass(frozen=True)

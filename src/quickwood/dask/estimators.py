@@ -21,7 +21,7 @@ from quickwood.estimators.declarations import check_parameters
 from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
-from quickwood.selection.config import TRIAL_ROWS
+from quickwood.selection.defaults import TRIAL_ROWS
 
 _EXAMPLE = """Examples
 --------

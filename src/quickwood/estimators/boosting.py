@@ -1,5 +1,6 @@
 """Histogram gradient boosting."""
 
+import copy
 import dataclasses
 import itertools
 import time
@@ -152,6 +153,23 @@ class GradientBoosting(BoostingParameters):
             state.pop("ensemble_"), offset_columns=sources, needs_offset=offset is not None
         )
         return self._set_fitted(table, ensemble, **state)
+
+    def frozen(self) -> Self:
+        """Make an unfitted copy that has this model's chosen settings, and so fits with no search.
+
+        With the same rows and `random_state`, a model that was refitted on all rows comes out the
+        same again.
+
+        Returns
+        -------
+        estimator : of this class, with `settings` as this model's `params_`
+        """
+        from sklearn.base import clone
+
+        if self.n_estimators != "auto" or self.warm_start:  # A plain booster chose only its rounds.
+            plain = {"n_estimators": self.n_iter_, "warm_start": False, "early_stopping": False}
+            return clone(self).set_params(**plain)
+        return clone(self).set_params(settings=copy.deepcopy(self.params_), effort="normal")
 
     @property
     def n_iter_(self) -> int:

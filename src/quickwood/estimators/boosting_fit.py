@@ -17,7 +17,8 @@ from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.threads import thread_count
-from quickwood.selection.config import Config, Request
+from quickwood.selection.config import Config
+from quickwood.selection.defaults import Request
 from quickwood.selection.procedure import BoosterFit
 from quickwood.selection.splits import Splitter, plan_splits
 

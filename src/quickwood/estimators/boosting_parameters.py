@@ -1,5 +1,6 @@
 """A booster's parameters, and what they come to on a given table."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -11,12 +12,14 @@ from quickwood.estimators.base import Estimator
 from quickwood.estimators.declarations import (
     BOOL,
     COUNT,
+    DICT,
     FUNCTION,
     INT,
     LIST,
     NOT_NEGATIVE,
     POSITIVE,
     STR,
+    check_parameters,
     estimator,
     number,
     parameter,
@@ -27,7 +30,8 @@ from quickwood.estimators.forest import Forest
 from quickwood.estimators.tree_parameters import monotonic_signs
 from quickwood.grow.boost.state import Rules
 from quickwood.objectives.objective import Objective
-from quickwood.selection.config import Config, Request
+from quickwood.selection.config import Choices, Config
+from quickwood.selection.defaults import Request
 from quickwood.selection.splits import VALIDATIONS
 
 _SHARE = number("(0, 1]")
@@ -42,6 +46,15 @@ class BoostingParameters(Estimator):
         'held-out rows. A number asks for a plain booster, in which "auto" is the plain value that '
         "is given below.",
         COUNT, "auto", default="auto",
+    )  # fmt: skip
+    effort: str = parameter(
+        'With "best", a fit tries more kinds of model on more folds and averages more of them, in '
+        "several times as long. It needs `n_estimators=\"auto\"`.",
+        "normal", "best", default="normal",
+    )  # fmt: skip
+    settings: Any = parameter(
+        "The `params_` of a fitted booster, whose choices are then used with no search.",
+        DICT, None, default=None,
     )  # fmt: skip
     learning_rate: float | str = parameter(
         "Multiplies each leaf. Plain: 0.1.", POSITIVE, "auto", default="auto"
@@ -165,17 +178,38 @@ class BoostingParameters(Estimator):
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
         if self.warm_start and given.get("derived_columns"):
             raise ValueError("derived_columns=True cannot be combined with warm_start")
+        is_tuned = self.n_estimators == "auto" and not self.warm_start
+        if self.effort == "best" and not (is_tuned and given.get("early_stopping", True)):
+            raise ValueError(
+                "effort='best' is a search, so it cannot be combined with a number of "
+                "n_estimators, warm_start or early_stopping=False"
+            )
+        if self.settings is not None and (has_validation_rows or not is_tuned):
+            raise ValueError(
+                "settings has the rounds already, so it cannot be combined with a number of "
+                "n_estimators, warm_start or X_val"
+            )
         return Request(
             given,
             objective,
             n_columns,
-            is_tuned=self.n_estimators == "auto" and not self.warm_start,
+            is_tuned=is_tuned,
             has_validation_rows=has_validation_rows,
             may_share_trees=may_share_trees,
+            effort=self.effort,
+            frozen=None if self.settings is None else self._frozen_choices(given, may_share_trees),
             tolerance=self.tol,
             max_time=self.max_time,
             verbose=self.verbose,
         )
+
+    def _frozen_choices(self, given: dict[str, Any], may_share_trees: bool) -> Choices:
+        choices = Choices.from_params(self.settings)
+        for member in choices.members:
+            alike = copy.copy(self)
+            vars(alike).update({k: v for k, v in vars(member).items() if k in vars(self)})
+            check_parameters(alike)
+        return choices.for_fit(given if may_share_trees else given | {"shared_trees": False})
 
     def _fixed_rules(self, table: TrainingTable, objective: Objective) -> Rules:
         """Those that have no "auto", and so are the same in every trial."""

@@ -5,6 +5,7 @@ import functools
 import itertools
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
@@ -15,10 +16,39 @@ MAX_THREADS = 1024
 
 
 @functools.cache
-def _usable_cores() -> int:
-    import joblib  # Slow to import, and a one-row prediction never asks.
-
+def _cores_within_quota(n_allowed: int) -> int:
+    """Reading a container's quota is slow, so it is read again only when the affinity changes."""
+    try:
+        import joblib  # Slow to import, and a one-row prediction never asks.
+    except ImportError:  # An install for serving has only NumPy.
+        return n_allowed or os.cpu_count() or 1
     return int(joblib.cpu_count())
+
+
+def _usable_cores() -> int:
+    return _cores_within_quota(
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    )
+
+
+def _most_threads() -> int:
+    """Threads that share a tree wait for each other by spinning, so each needs its own core."""
+    return min(_usable_cores(), MAX_THREADS)
+
+
+@functools.cache
+def _openmp_runtimes() -> list[Any]:
+    pools = sys.modules["threadpoolctl"].ThreadpoolController()
+    return list(pools.select(user_api="openmp").lib_controllers)
+
+
+def _pool_limit() -> int:
+    """The threads that OpenMP libraries are held to, as users expect that to hold for ours."""
+    given = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    limits = [int(given)] if given.isdigit() and int(given) > 0 else []
+    if "sklearn" in sys.modules and "threadpoolctl" in sys.modules:  # scikit-learn brings OpenMP.
+        limits += [runtime.num_threads for runtime in _openmp_runtimes()]
+    return min(limits, default=MAX_THREADS)
 
 
 class _Job:
@@ -80,12 +110,8 @@ def thread_count(n_jobs: int | None = None) -> int:
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
     if n_jobs is not None and n_jobs > 0:
-        return min(int(n_jobs), MAX_THREADS)
-    cores = _usable_cores()
-    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if limit.isdigit() and int(limit) > 0:
-        cores = min(cores, int(limit))
-    return max(1, cores + 1 + (n_jobs or -1))
+        return 1 if n_jobs == 1 else min(int(n_jobs), _most_threads())
+    return max(1, min(_usable_cores(), _pool_limit()) + 1 + (n_jobs or -1))
 
 
 @contextlib.contextmanager

@@ -7,17 +7,16 @@ import numpy as np
 from quickwood.runtime.arrays import Floats
 
 
-def blend_shares(
+def pick_blend(
     predictions: Sequence[Floats], loss: Callable[[Floats], float], n_picks: int
-) -> Floats:
-    """Each model's share, in multiples of `1 / n_picks`, from their held-out predictions.
+) -> list[int]:
+    """The numbers of the models to average, from their held-out predictions. The first is 0.
 
     Each pick adds the model that most lowers the `loss` of the average so far, and may repeat one.
     Unlike a free fit of the shares, this seldom overfits the held-out rows.
     """
-    counts, total = np.zeros(len(predictions)), np.zeros_like(predictions[0])
-    for n_picked in range(1, n_picks + 1):
-        best = int(np.argmin([loss((total + one) / n_picked) for one in predictions]))
-        counts[best] += 1
-        total += predictions[best]
-    return counts / n_picks
+    picks, total = [0], predictions[0].copy()
+    for count in range(2, n_picks + 1):
+        picks.append(int(np.argmin([loss((total + one) / count) for one in predictions])))
+        total += predictions[picks[-1]]
+    return picks

@@ -1,7 +1,7 @@
 """Validates a booster's settings: finds its rounds, and tries the changes that often pay."""
 
-import dataclasses
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,14 @@ from quickwood.objectives.registry import row_losses
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.progress import progress_bar
+from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, HeldOut, TrainingSet
-from quickwood.selection.blending import blend_shares
-from quickwood.selection.config import TRIAL_ROWS, Change, Config, Request, column_changes
+from quickwood.selection.blending import pick_blend
+from quickwood.selection.config import Config
+from quickwood.selection.defaults import TRIAL_ROWS, Request
+from quickwood.selection.portfolio import Variant
+from quickwood.selection.tasks import side_by_side
 
-_CLEAR_LEAD = 2.0  # In standard errors.
-_MOST_AVERAGED = 3
-_PICKS = 4
 _LUCKY_ROWS, _HANDFUL = 300, 16
 _CELLS_A_TURN = 2_000_000
 
@@ -27,13 +28,13 @@ class Trial(NamedTuple):
     """What validation found for one config. Scores are better when higher."""
 
     config: Config
+    variants: tuple[Variant, ...]  # That made the config, in turn.
     n_rounds: int  # The best.
     train_scores: Floats  # Before the first round and after each, as the mean over the folds.
     validation_scores: Floats
     held_out_raw: Floats | None  # At the best round, fold after fold.
     first_raw: Floats | None  # Likewise, before the first round.
     ensemble: Ensemble | None  # Kept unless a last model follows.
-    share: float = 1.0  # Of the average that becomes the model.
 
     def raw(self) -> Floats:
         assert self.held_out_raw is not None
@@ -54,44 +55,75 @@ def _lead(gains: Floats) -> float:
 class Search:
     """The trials of one fit. They share their folds, so that their losses compare row by row."""
 
-    def __init__(self, backend: Backend, request: Request, stopping: Stopping, seed: int) -> None:
-        self._backend, self._request, self._stopping, self._seed = backend, request, stopping, seed
+    def __init__(self, backend: Backend, request: Request, seed: int, deadline: float) -> None:
+        self._backend, self._request, self._seed, self._deadline = backend, request, seed, deadline
         self.folds: list[TrainingSet] = []
         self._trials: list[Trial] = []  # The best first.
 
     def run(self, config: Config) -> list[Trial]:
-        """The best trial, and then those that are worth averaging with it."""
-        changes = self._request.time_changes(config) + column_changes(config, self._backend.n_rows)
-        has_trials = config.has_trials
-        if self._backend.n_rows > TRIAL_ROWS:
-            config = config.replace(**self._change_from_sample()) if changes else config
-            changes, has_trials = [], False
-        wanted = [config, *(config.replace(**change) for change in changes)]
-        self.folds = self._backend.folds(wanted, self._stopping.deadline)
-        self._trials = [self._validate(config)]
-        for change in changes:
-            best = self._trials[0].config
-            changed = best.replace(**change)
-            if any(fold.makes_a_difference(best, changed) for fold in self.folds):
-                self._attempt(change)
-        if has_trials:
-            self._attempt(self._request.cautious_change(*self._trials[0][:2]))
-        return [self._trusted(trial) for trial in self._worth_averaging()]
-
-    def _worth_averaging(self) -> list[Trial]:
-        leader, *others = self._trials
-        if not (others and self._backend.is_ordered):
-            close = [leader, *(one for one in others if self._is_close(one, leader))][
-                :_MOST_AVERAGED
+        """The trials to average, with equal shares. The best is first, and one may come again."""
+        n_rows, request = self._backend.n_rows, self._request
+        is_large = config.has_trials and n_rows > TRIAL_ROWS
+        n_members = portfolio.member_count(request, is_large) if config.refit else 1
+        if is_large:
+            waves = [self._chosen_on_sample(n_members)]
+        else:
+            waves = [
+                [(one,) for one in wave]
+                for wave in portfolio.waves(request, config, n_rows, self._seed)
             ]
-            return [one._replace(share=1 / len(close)) for one in close]
-        # Neighbouring rows err together, so standard errors would make every lead look clear.
-        shares = blend_shares(
-            [one.raw() for one in self._trials], lambda raw: self._losses(raw).sum(), _PICKS
+        wanted = [self._applied(config, variants) for wave in waves for variants in wave]
+        self.folds = self._backend.folds(
+            [config, *wanted] if not is_large else wanted, self._deadline
         )
+        for wave in waves:
+            if self._trials and time.monotonic() >= self._deadline:
+                break
+            earlier = self._trials[0].variants if self._trials else ()
+            self._try(config, [earlier + variants for variants in wave])
         return [
-            one._replace(share=s) for one, s in zip(self._trials, shares.tolist(), strict=True) if s
+            self._trusted(trial) for trial in self._members(n_members if config.has_trials else 1)
         ]
+
+    def _applied(self, config: Config, variants: tuple[Variant, ...]) -> Config:
+        for variant in variants if config.has_trials else ():
+            config = variant.applied(config, self._request, self._backend.n_rows)
+        return config
+
+    def _try(self, first: Config, wave: list[tuple[Variant, ...]]) -> None:
+        """Validate those of these changes to the `first` config that make a new model."""
+        known, new = [trial.config for trial in self._trials], []
+        for variants in wave:
+            config = self._applied(first, variants)
+            if all(
+                any(fold.makes_a_difference(one, config) for fold in self.folds) for one in known
+            ):
+                known.append(config)
+                new.append((config, variants))
+        request = self._request
+        stoppings = [
+            Stopping(
+                config.n_estimators, config.n_iter_no_change, request.tolerance, self._deadline
+            )
+            for config, _ in new
+        ]
+        n_rounds = sum(stopping.max_rounds for stopping in stoppings)
+        with progress_bar("Validating", n_rounds, request.verbose and new) as advance:
+
+            def validate(index: int, stopping: Stopping, n_threads: int) -> Trial | None:
+                if (index or self._trials) and stopping.is_over():
+                    return None
+                return self._validate(*new[index], stopping, n_threads, advance)
+
+            found = side_by_side(validate, stoppings, self._backend, request.n_columns)
+        self._trials = sorted([*self._trials, *filter(None, found)], key=lambda trial: -trial.score)
+
+    def _members(self, count: int) -> list[Trial]:
+        if not self._trials[1:] or count == 1:
+            return self._trials[:1] * count
+        raws = [trial.raw() for trial in self._trials]
+        picks = pick_blend(raws, lambda raw: self._losses(raw).sum(), count)
+        return [self._trials[pick] for pick in picks]
 
     def _trusted(self, trial: Trial) -> Trial:
         """With fewer rounds, as far as its lead over a constant on few rows could be luck."""
@@ -117,23 +149,18 @@ class Search:
         # A span of time with only zeros has no total to keep under a log link.
         return [float(constant(*fold)[0]) for fold in zip(*parts, strict=True) if fold[0].any()]
 
-    def _attempt(self, change: Change) -> None:
-        """Try a change to the best settings so far."""
-        if change and time.monotonic() < self._stopping.deadline:
-            self._trials.append(self._validate(self._trials[0].config.replace(**change)))
-            self._trials.sort(key=lambda trial: -trial.score)
-
-    def _validate(self, config: Config) -> Trial:
+    def _validate(
+        self, config: Config, variants: tuple[Variant, ...], stopping: Stopping, n_threads: int,
+        advance: Callable[[], None],
+    ) -> Trial:  # fmt: skip
         backend, folds = self._backend, self.folds
-        threads_each = max(1, backend.n_threads // len(folds))
-        learners = [fold.start(config, self._seed, threads_each) for fold in folds]
+        learners = [
+            fold.start(config, self._seed, max(1, n_threads // len(folds))) for fold in folds
+        ]
         runs = [learner.run for learner in learners]
         n_cells = backend.n_rows * self._request.n_columns * runs[0].n_outputs
         turn = int(np.clip(_CELLS_A_TURN // n_cells, 1, 10)) if runs[1:] else 1
-        with progress_bar(
-            "Validating", self._stopping.max_rounds, self._request.verbose
-        ) as advance:
-            n_rounds = boost(runs, self._stopping, backend.n_threads, advance, turn)
+        n_rounds = boost(runs, stopping, n_threads, advance, turn)
 
         def raw_after(number: int) -> Floats | None:
             parts = [run.kept_scores[number]() for run in runs if run.kept_scores]
@@ -141,6 +168,7 @@ class Search:
 
         return Trial(
             config,
+            variants,
             n_rounds,
             np.mean([run.train_scores for run in runs], axis=0),
             np.mean([run.validation_scores for run in runs], axis=0),
@@ -153,27 +181,21 @@ class Search:
         targets, weights = self.held_out
         return row_losses(self._backend.objective, targets, raw) * weights
 
-    def _is_close(self, trial: Trial, best: Trial) -> bool:
-        return _lead(self._losses(trial.raw()) - self._losses(best.raw())) < _CLEAR_LEAD
-
-    def _change_from_sample(self) -> Change:
-        """What trials on a sample choose, among the settings that do not depend on its size."""
-        n_rows, sample = self._backend.n_rows, self._backend.sample(TRIAL_ROWS)
+    def _chosen_on_sample(self, count: int) -> list[tuple[Variant, ...]]:
+        """The changes that trials on a sample of a large table find worth averaging."""
+        n_sampled = TRIAL_ROWS * 2 // 3
+        n_rows, sample = self._backend.n_rows, self._backend.sample(n_sampled)
         config = self._request.config(sample.n_rows, sample.is_ordered)
         if config.validation_fraction >= 1:
             config = config.replace(validation_fraction=config.validation_fraction / n_rows)
-        share = TRIAL_ROWS / (n_rows + TRIAL_ROWS)
-        deadline = time.monotonic() * (1 - share) + self._stopping.deadline * share
-        stopping = dataclasses.replace(
-            self._stopping, max_rounds=config.n_estimators, deadline=deadline
-        )
+        share = n_sampled / (n_rows + n_sampled)
+        deadline = time.monotonic() * (1 - share) + self._deadline * share
         try:
-            best = Search(sample, self._request, stopping, self._seed).run(config)[0].config
+            trials = Search(sample, self._request, self._seed, deadline).run(
+                config.replace(refit=True)
+            )
         except ValueError:
             # The sample lacks what is rare: a positive count, a group, or a class for the scorer.
             # Whatever is wrong with the whole table is raised by its own search.
-            return {}
-        names = ["category_pairs", "number_pairs"]
-        if sample.is_ordered:
-            names += ["category_means", "time_spans", "half_life", "max_features"]
-        return {name: getattr(best, name) for name in names}
+            return [()]
+        return [trial.variants for trial in trials[:count]]

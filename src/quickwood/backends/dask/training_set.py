@@ -21,7 +21,8 @@ from quickwood.objectives.summary import Summary, is_summarised, joined, summari
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Floats
 from quickwood.selection.backend import HeldOut, Learner
-from quickwood.selection.config import MOST_HELD_OUT, Config
+from quickwood.selection.config import Config
+from quickwood.selection.defaults import MOST_HELD_OUT
 from quickwood.selection.split_rule import FoldRule
 
 if TYPE_CHECKING:

@@ -51,6 +51,10 @@ class Stopping:
     patience: int | None = None  # Rounds without a gain of over `tolerance` in validation score.
     tolerance: float = 0.0
     deadline: float = math.inf  # On `time.monotonic`.
+    is_halted: Callable[[], bool] = lambda: False
+
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.deadline or self.is_halted()
 
 
 def boost(
@@ -71,7 +75,7 @@ def boost(
         for run in runs:
             stack.enter_context(run.booster.running())
             run.measure()
-        while done < stopping.max_rounds and (done == 0 or time.monotonic() < stopping.deadline):
+        while done < stopping.max_rounds and (done == 0 or not stopping.is_over()):
             goal = min(done + turn, stopping.max_rounds)
             run_tasks(lambda i, _, goal=goal: runs[i].grow_to(goal), len(runs), n_threads)  # type: ignore[misc]
             while done < goal:

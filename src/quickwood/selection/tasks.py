@@ -1,0 +1,42 @@
+"""Grows independent models side by side, which fills more cores than sharing out each tree does."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from quickwood.grow.boost.rounds import Stopping
+from quickwood.runtime.threads import run_tasks
+from quickwood.selection.backend import Backend
+
+Result = TypeVar("Result")
+_FEWEST_CELLS = (
+    20_000  # With fewer, a round is mostly Python, and threads only wait for each other.
+)
+_MOST_CELLS = 30_000_000  # Over all the models at once, each of which holds a binned table.
+
+
+def side_by_side(
+    grow: Callable[[int, Stopping, int], Result],
+    stoppings: Sequence[Stopping],
+    backend: Backend,
+    n_columns: int,
+) -> list[Result]:
+    """Call `grow(index, stopping, n_threads)` for each model. The results do not depend on how many
+    run at once. If one fails or the user interrupts, the others stop after their round."""
+    n_cells, halt = backend.n_rows * n_columns, threading.Event()
+    n_threads = backend.n_threads if n_cells >= _FEWEST_CELLS else 1
+    n_at_once = max(1, min(n_threads, len(stoppings), _MOST_CELLS // n_cells))
+
+    def task(index: int, _: int) -> Result:
+        stopping = dataclasses.replace(stoppings[index], is_halted=halt.is_set)
+        try:
+            return grow(index, stopping, n_threads // n_at_once)
+        except BaseException:
+            halt.set()
+            raise
+
+    try:
+        return run_tasks(task, len(stoppings), n_at_once)
+    finally:
+        halt.set()
