@@ -139,6 +139,11 @@ family = option(
     help="[default: boosting; forest if --set names a parameter that only a forest has]",
 )
 device = option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
+effort = option(
+    "--effort",
+    type=click.Choice(["normal", "best"]),
+    help="With best, the booster tries and averages more models.  [default: normal]",
+)
 validation = option(
     "--validation",
     type=click.Choice(["auto", "random", "latest"]),
@@ -175,6 +180,8 @@ def _call(action: Callable[..., None], given: dict[str, Any]) -> None:
     """Run an action on the options, some of them gathered into objects."""
     if given.get("scheduler") and given.get("device") == "cuda":
         raise ValueError("--device cuda cannot be combined with --scheduler")
+    if chosen_effort := given.pop("effort", None):
+        given["settings"] = (*given["settings"], f"effort={chosen_effort}")
     if given.get("output"):
         _check_output(given["output"], [given[name] for name in ("model", "file") if name in given])
     if "file" in given:
@@ -215,7 +222,7 @@ def app() -> None:
 
 
 @app.command()
-@_together(roles, family, settings, device, _output("Save the model here."))
+@_together(roles, family, settings, effort, device, _output("Save the model here."))
 @option("--score/--no-score", default=True, help="Whether to score it on unseen rows.")
 @_together(splitting, positive_label, scheduler, as_json, table_file)
 def fit(scheduler: str | None, **given: Any) -> None:
@@ -251,7 +258,7 @@ def evaluate(**given: Any) -> None:
 
 
 @app.command()
-@_together(roles, family, settings, device, folds, positive_label, as_json, table_file)
+@_together(roles, family, settings, effort, device, folds, positive_label, as_json, table_file)
 def cv(**given: Any) -> None:
     """Cross-validate one model."""
     from quickwood.cli import training

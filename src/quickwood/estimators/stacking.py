@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from quickwood.backends.large_targets import ordinary_range
 from quickwood.data.pairing import refuse_reordered
-from quickwood.data.training import training_table
+from quickwood.data.training import check_shape, training_table
 from quickwood.estimators.bagging import Bagging
 from quickwood.estimators.base import Classifier, Regressor, draw_seeds
 from quickwood.estimators.committee import FIT_PARAMS, Committee
@@ -167,6 +167,8 @@ class Stacking(Committee):
         raise ValueError(f"The estimator {name!r} does not implement the method {choices[-1]}")
 
     def _splitter(self, X: Any, y: Array) -> Splitter:
+        if len(getattr(X, "shape", ())) == 2:
+            check_shape(*X.shape)
         try:
             table = training_table(X, y, classify=self._task.has_classes, n_jobs=self.n_jobs)
         except (TypeError, ValueError):
