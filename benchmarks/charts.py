@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
-from benchmarks.report import Record, rows_for
+from benchmarks.comparison import Record, rows_for
 from benchmarks.targets import Target
 
 GREEN, GREY = "#2a7f62", "#8a8f98"

@@ -2,28 +2,17 @@
 
 import argparse
 import json
-import re
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any, NamedTuple
+from typing import Any
 
+from benchmarks.comparison import Record, Row, compare, is_bound, rows_for
 from benchmarks.targets import TARGETS, TIMES, Target
 
 SECONDS = {*TIMES.split("|"), "quantiles", "report", "converted", "--help", "fit penguins"}
 SECONDS |= {"1 row", "10 rows", "100 rows", "1,000 rows", "1-row frame"}
 BYTES = {"memory", "process memory", "size"}
 LEVEL = 1.01  # A loss up to this many times the reference's is level.
-LEVEL_LOG_LOSS = 0.002
-Record = dict[str, Any]
-
-
-class Row(NamedTuple):
-    name: str
-    figure: str
-    values: dict[str, float]  # By library.
-    ratio: float | None
-    loss_ratio: float | None  # Ours over the first peer's.
-    level: bool  # Neither better nor worse, for a comparison of log losses.
 
 
 def show(figure: str, value: float) -> str:
@@ -37,43 +26,12 @@ def show(figure: str, value: float) -> str:
     return f"{value / size:.3g} {unit}"
 
 
-def compare(record: Record, figure: str, against: tuple[str, ...] | None = None) -> Row | None:
-    results = record["results"]
-    values = {library: figures[figure] for library, figures in results.items() if figure in figures}
-    if "quickwood" not in values:
-        return None
-    ours = max(values["quickwood"], 1e-12)
-    rivals = [v for k, v in values.items() if k != "quickwood" and k in (against or values)]
-    losses = [figures["loss"] for figures in results.values() if "loss" in figures]
-    # Where losses are the subject, they are not also the condition.
-    conditional = figure == "fit" and len(losses) > 1 and record["suite"] != "defaults"
-    gap = abs(min(rivals, default=0) - ours)
-    level = figure == "loss" and results["quickwood"].get("classes") and gap < LEVEL_LOG_LOSS
-    ratio = max(min(rivals), 1e-12) / ours if rivals else None
-    loss_ratio = max(losses[0], 1e-12) / max(losses[1], 1e-12) if conditional else None
-    return Row(record["name"], figure, values, ratio, loss_ratio, bool(level))
-
-
-def _is_bound(target: Target) -> bool:
-    return target.least is not None or target.most is not None
-
-
-def rows_for(target: Target, records: list[Record]) -> list[Row]:
-    rows = [
-        compare(record, figure, target.against)
-        for record in records
-        for figure in target.figures.split("|")
-        if re.search(target.cases, record["name"])
-    ]
-    return [row for row in rows if row and (_is_bound(target) or row.ratio)]
-
-
 def verdicts(target: Target, rows: list[Row]) -> list[str]:
     def verdict(text: str, met: bool) -> str:
         return f"{text}: {'met' if met else '**missed**'}."
 
     figure, found = rows[0].figure, []
-    if _is_bound(target):
+    if is_bound(target):
         ours = [row.values["quickwood"] for row in rows]
         if target.least is not None:
             text = f"Target at least {show(figure, target.least)}"
@@ -106,12 +64,12 @@ def _table(target: Target, rows: list[Row]) -> list[str]:
         rows = sorted(rows, key=lambda row: row.ratio)
     libraries = list(dict.fromkeys(library for row in rows for library in row.values))
     with_loss = any(row.loss_ratio for row in rows)
-    header = ["Case", *libraries, *["Ratio"] * (not _is_bound(target)), *["Our loss"] * with_loss]
+    header = ["Case", *libraries, *["Ratio"] * (not is_bound(target)), *["Our loss"] * with_loss]
     lines = [header, ["---", *["---:"] * (len(header) - 1)]]
     for row in rows:
         cells = [f"{row.name}: {row.figure}" if "|" in target.figures else row.name]
         cells += [show(row.figure, row.values[k]) if k in row.values else "" for k in libraries]
-        if not _is_bound(target):
+        if not is_bound(target):
             cells.append(f"{row.ratio:.{3 if row.figure == 'loss' else 1}f}x")
         if with_loss:
             flag = " (not level)" if (row.loss_ratio or 0) > LEVEL else ""

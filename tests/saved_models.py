@@ -31,6 +31,7 @@ def recipes():
 
     small = {"n_estimators": 3, "max_depth": 3}
     tree = qw.DecisionTreeClassifier(max_depth=3)
+    forest = qw.RandomForestClassifier(**small)
     return {
         "id3-tree": (
             qw.DecisionTreeClassifier(categorical_split="multiway", max_depth=3),
@@ -73,6 +74,15 @@ def recipes():
         "mean-voting": (qw.VotingRegressor(members("Regressor"), weights=[1, 0, 2]), "regression"),
         "class-stacking": (qw.StackingClassifier(members("Classifier"), cv=2), "binary"),
         "regression-stacking": (qw.StackingRegressor(members("Regressor"), cv=2), "regression"),
+        "hard-voting": (
+            qw.VotingClassifier(
+                [("tree", tree), ("none", "drop"), ("forest", forest)], weights=[1, 5, 2]
+            ),
+            "multiclass",
+        ),
+        "tree-stacking": (qw.StackingClassifier([("forest", forest)], tree, cv=2), "multiclass"),
+        "sampled-forests": (qw.BaggingClassifier(forest, 2, max_features=0.7), "binary"),
+        "boosted-forests": (qw.AdaBoostClassifier(forest, n_estimators=2), "multiclass"),
         "from-xgboost": (xgboost.XGBClassifier(**small, enable_categorical=True), "multiclass"),
         "from-lightgbm": (
             lightgbm.LGBMRegressor(**small, objective="poisson", verbose=-1, min_data_per_group=5),

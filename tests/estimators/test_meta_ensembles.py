@@ -188,3 +188,40 @@ def test_weights_are_routed_to_the_members_that_ask(kind):
         weighted, plain = kind(members).fit(X, VALUES, sample_weight=WEIGHTS).estimators_
     assert weighted.tree_.weighted_n_node_samples[0] == pytest.approx(WEIGHTS.sum())
     assert_allclose(plain.coef_, LinearRegression().fit(X, VALUES).coef_, rtol=1e-4)
+
+
+def test_voting_takes_new_weights_and_a_new_kind_of_vote_after_the_fit():
+    members = [
+        ("deep", qw.DecisionTreeClassifier()),
+        ("stump", qw.DecisionTreeClassifier(max_depth=1)),
+    ]
+    model = qw.VotingClassifier(members).fit(X, LABELS).set_params(weights=[0, 1], voting="soft")
+    assert_array_equal(model.predict_proba(X), model.named_estimators_.stump.predict_proba(X))
+
+
+class Doubling(qw.DecisionTreeRegressor):
+    def predict(self, X):
+        return 2 * super().predict(X)
+
+
+def test_a_member_of_a_subclass_predicts_in_its_own_way():
+    model = qw.VotingRegressor([("double", Doubling())]).fit(FRAME, VALUES)
+    assert_allclose(model.predict(FRAME), 2 * VALUES)
+
+
+@pytest.mark.parametrize("kind", [qw.VotingRegressor, qw.StackingRegressor])
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ([], "non-empty list"),
+        ([RidgeCV()], "pairs"),
+        ([("a", RidgeCV()), ("a", RidgeCV())], "not unique"),
+        ([("a__b", RidgeCV())], "must not hold __"),
+        ([("n_jobs", RidgeCV())], "a parameter's"),
+        ([("a", "drop")], "dropped"),
+        ([("a", RidgeClassifier())], "should be a regressor"),
+    ],
+)
+def test_badly_named_members_are_refused(kind, members, cause):
+    with pytest.raises(ValueError, match=cause):
+        kind(members).fit(X, VALUES)

@@ -23,7 +23,8 @@ FOREST = FOLDER / "v1-forest.qw"
 def test_files_of_earlier_releases_predict_as_they_did(path):
     model, rows = qw.load(path), rows_to_predict()
     expected = json.loads(path.with_suffix(".json").read_text())
-    assert_allclose(scores(model, rows), expected["scores"], rtol=1e-12)
+    if expected["scores"] != expected["predict"] or not is_classifier(model):  # Not a hard vote.
+        assert_allclose(scores(model, rows), expected["scores"], rtol=1e-12)
     if is_classifier(model):
         assert_array_equal(model.predict(rows), expected["predict"])
 

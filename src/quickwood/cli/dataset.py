@@ -9,7 +9,7 @@ import polars as pl
 
 from quickwood.cli.tables.cells import Cells, Conventions, Reading
 from quickwood.cli.tables.formats import is_file, open_table
-from quickwood.cli.tables.table import Block, ReadOptions, Table, spelling
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile, spelling
 from quickwood.data import spellings
 from quickwood.data.row_labels import are_row_numbers, may_number_rows
 
@@ -69,9 +69,9 @@ def _plain_number_columns(conventions: Conventions, wanted_as_text: Collection[s
     }
 
 
-def _whole_table(table: Table, numbers: set[str]) -> Block | None:
+def _whole_table(table: TableFile, numbers: set[str]) -> RowBlock | None:
     """All rows, or None if some of `numbers` turned out to need their text."""
-    blocks: list[Block] = []
+    blocks: list[RowBlock] = []
     for block in table.blocks(numbers):
         if blocks and any(block.columns[n].dtype != blocks[0].columns[n].dtype for n in numbers):
             return None
@@ -84,10 +84,10 @@ def _whole_table(table: Table, numbers: set[str]) -> Block | None:
         name: _joined([b.columns.get(name, gap) for b, gap in zip(blocks, gaps, strict=True)])
         for name in table.names
     }
-    return Block(columns, pl.concat([block.lines for block in blocks]))
+    return RowBlock(columns, pl.concat([block.lines for block in blocks]))
 
 
-def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[Block, Conventions]:
+def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[RowBlock, Conventions]:
     # Parsing numbers at once is quicker, but losing their text may call for a second reading.
     quick = is_file(source)
     while True:
@@ -256,7 +256,7 @@ def _is_rewritten(cells: Cells, values: pl.Series, is_declared: bool) -> bool:
 
 
 def _features(
-    rows: Block, names: list[str], as_text: Collection[str], conventions: Conventions
+    rows: RowBlock, names: list[str], as_text: Collection[str], conventions: Conventions
 ) -> dict[str, pl.Series]:
     features, notes = {}, conventions.table.notes
     for name in names:

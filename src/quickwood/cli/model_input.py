@@ -13,7 +13,7 @@ from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import open_table
-from quickwood.cli.tables.table import Block, ReadOptions, Table, suggestion
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile, suggestion
 from quickwood.data import spellings
 from quickwood.data.schema import Column
 from quickwood.explain.subject import subject_of
@@ -77,7 +77,7 @@ class ModelInput:
         unseen = unseen_notes(subject_of(self._model), shares) if shares else []
         return [*self._conventions.table.notes, *self._notes.values(), *unseen]
 
-    def _match_columns(self, table: Table) -> list[str]:
+    def _match_columns(self, table: TableFile) -> list[str]:
         """The file's column for each of the model's."""
         schema = self._model.schema
         if aliases := positional_names(self._model, self._conventions):
@@ -102,7 +102,7 @@ class ModelInput:
             f"and the file has {len(rest)}, besides any in --keep or --target"
         )
 
-    def cells(self, block: Block, name: str) -> Cells:
+    def cells(self, block: RowBlock, name: str) -> Cells:
         return Cells.of(block, name, self._conventions)
 
     def _values(self, cells: Cells, column: Column) -> pl.Series:
@@ -133,7 +133,7 @@ class ModelInput:
             )
         return levels.values.gather(codes)
 
-    def features(self, block: Block) -> pl.DataFrame:
+    def features(self, block: RowBlock) -> pl.DataFrame:
         pairs = zip(self._columns, self._sources, strict=True)
         return pl.DataFrame({c.name: self._values(self.cells(block, name), c) for c, name in pairs})
 
@@ -141,7 +141,7 @@ class ModelInput:
         """One row that says nothing, with the columns of `features`. An exposure has no gaps."""
         return features.clear(1).with_columns(pl.lit(1.0).alias(name) for name in self._roles)
 
-    def batches(self, outputs_per_row: int) -> Iterator[Block]:
+    def batches(self, outputs_per_row: int) -> Iterator[RowBlock]:
         """The rows, in pieces of bounded size. At least one piece, for the sake of its header."""
         table, pairs = self._conventions.table, zip(self._columns, self._sources, strict=True)
         numbers = {name for c, name in pairs if c.kind == "number" and name not in self._extra}
@@ -162,7 +162,7 @@ class ModelInput:
             codes = codes.scatter(unknown, len(classes))
         return codes
 
-    def labelled_batches(self, target: str) -> Iterator[tuple[Block, pl.Series]]:
+    def labelled_batches(self, target: str) -> Iterator[tuple[RowBlock, pl.Series]]:
         """Rows that have a label, and the labels: numbers, or positions among the classes.
 
         A class that the model lacks comes after all of its own.

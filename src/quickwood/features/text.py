@@ -10,7 +10,7 @@ from quickwood.data.schema import Column
 from quickwood.data.values import Values, as_level
 from quickwood.features.feature import ColumnFeature, ReadArray
 from quickwood.features.tokens import (
-    Block,
+    TextBlock,
     Vocabulary,
     block_ranges,
     make_block,
@@ -34,7 +34,7 @@ class _Scorer(NamedTuple):
 
 
 @kernel
-def _describe(scorer: _Scorer, block: Block, amounts: Float32s, out: Floats) -> None:
+def _describe(scorer: _Scorer, block: TextBlock, amounts: Float32s, out: Floats) -> None:
     """`out` has a row of zeros for each text."""
     n_scores, words = len(scorer.base_scores), scorer.word_numbers
     numbers = block.keys  # Each key is read before a number takes its place.

@@ -14,7 +14,7 @@ from quickwood.data.values import Values
 from quickwood.features import tokens
 from quickwood.features.ridge import LANES, Goals, SparseRows, fit_lanes, freedom_by_effect
 from quickwood.features.text import Text, texts_of
-from quickwood.features.tokens import Block, Vocabulary, weigh
+from quickwood.features.tokens import TextBlock, Vocabulary, weigh
 from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, Ints
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
@@ -109,7 +109,7 @@ class Texts(NamedTuple):
 
 @kernel
 def _weigh_texts(
-    vocabulary: Vocabulary, block: Block, start: Int64s, numbers: Int32s, amounts: Float32s,
+    vocabulary: Vocabulary, block: TextBlock, start: Int64s, numbers: Int32s, amounts: Float32s,
     lengths: Floats,
 ) -> None:  # fmt: skip
     """Append the block's texts to sparse rows. `start[0]` is where they begin."""

@@ -21,7 +21,7 @@ _BLANK = 32
 _BLOCK_CHARACTERS = 1 << 18
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Some texts, end to end, and the room to cut the longest of them."""
 
     characters: Int32s
@@ -42,12 +42,12 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def make_block(texts: Sequence[str]) -> Block:
+def make_block(texts: Sequence[str]) -> TextBlock:
     texts = list(map(folded, texts))
     lengths = list(map(len, texts))
     encoded = bytearray("".join(texts).encode("utf-32-le", "surrogatepass"))
     most = 4 * max(lengths) + 4  # See `_cut`.
-    return Block(
+    return TextBlock(
         np.frombuffer(encoded, np.int32),
         np.array([0, *itertools.accumulate(lengths)], np.int64),
         np.empty(2 * most, np.int32),
@@ -118,7 +118,7 @@ def _add_key(seen: Int32s, keys: Int32s, count: int, key: int) -> int:
 
 
 @subroutine
-def _cut(block: Block, index: int) -> tuple[int, int]:
+def _cut(block: TextBlock, index: int) -> tuple[int, int]:
     """Put one text's distinct keys in `block.keys`: at most four for each character, and four.
 
     Returns their count and the text's length, in which white space counts once between words.
@@ -151,7 +151,7 @@ def _cut(block: Block, index: int) -> tuple[int, int]:
 
 
 @kernel
-def _list_keys(block: Block, out: Int32s) -> int:
+def _list_keys(block: TextBlock, out: Int32s) -> int:
     total = 0
     for index in range(len(block.start) - 1):
         count, _ = _cut(block, index)
@@ -161,7 +161,7 @@ def _list_keys(block: Block, out: Int32s) -> int:
     return total
 
 
-def most_tokens(block: Block) -> int:
+def most_tokens(block: TextBlock) -> int:
     return 4 * (len(block.characters) + len(block.start))
 
 
@@ -196,7 +196,7 @@ def make_vocabulary(keys: Int32s, counts: Int32s, n_texts: int) -> Vocabulary:
 
 @subroutine
 def weigh(
-    vocabulary: Vocabulary, block: Block, index: int, numbers: Int32s, amounts: Float32s
+    vocabulary: Vocabulary, block: TextBlock, index: int, numbers: Int32s, amounts: Float32s
 ) -> tuple[int, int]:
     """Write the numbers and amounts of a text's known tokens. Returns their count and its length.
 

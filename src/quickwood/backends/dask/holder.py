@@ -23,7 +23,7 @@ from quickwood.backends.dask.cluster import POLL_SECONDS, Worker, WorkerLostErro
 from quickwood.backends.dask.quantile_leaves import QuantileLeader, QuantileRows
 from quickwood.backends.dask.shared_trees import SharedLeader, SharedRows
 from quickwood.grow.boost.batched import Batch, BatchedBooster, Grown
-from quickwood.grow.boost.blocks import Block, BlockRows, make_block
+from quickwood.grow.boost.blocks import BinnedBlock, BlockRows, make_block
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.shared import Classes, halves_of
 from quickwood.grow.boost.state import Rules
@@ -46,7 +46,7 @@ class Setup(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    block: Block
+    block: BinnedBlock
     classes: Classes | None
 
 

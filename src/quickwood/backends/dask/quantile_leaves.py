@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.grow.boost.batched import BatchedBooster, Grown
-from quickwood.grow.boost.blocks import Block, BlockRows
+from quickwood.grow.boost.blocks import BinnedBlock, BlockRows
 from quickwood.grow.boost.leaf_quantiles import (
     LeafQuantiles,
     make_leaf_quantiles,
@@ -47,7 +47,7 @@ class QuantileRows(BlockRows):
         ends = np.flatnonzero(~grown.nodes["is_chosen"])
         buffers, leaves = grown.nodes["buffer"][ends], grown.nodes["value"][ends].astype(np.int64)
 
-        def gather(block: Block, _: int) -> tuple[Ints, Array, Ints]:
+        def gather(block: BinnedBlock, _: int) -> tuple[Ints, Array, Ints]:
             loss_rows, (starts, stops) = block.loss_rows, block.rows.ranges[0, ends].T
             # Together the nodes' ranges cover the first places of the buffers.
             order = np.argsort(starts, kind="stable")

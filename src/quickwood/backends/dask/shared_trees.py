@@ -8,7 +8,7 @@ import numpy as np
 
 from quickwood.grow.boost import shared
 from quickwood.grow.boost.batched import BatchedBooster, Grown
-from quickwood.grow.boost.blocks import Block, BlockRows
+from quickwood.grow.boost.blocks import BinnedBlock, BlockRows
 from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.shared import Classes
 from quickwood.grow.boost.state import LossRows, Rules
@@ -31,7 +31,8 @@ class SharedRows(BlockRows):
     """The `blocks` have the problems of the two halves of their `classes`."""
 
     def __init__(
-        self, blocks: Sequence[Block], classes: Sequence[Classes], rules: Rules, n_threads: int,
+        self, blocks: Sequence[BinnedBlock], classes: Sequence[Classes], rules: Rules,
+        n_threads: int,
         release: Callable[[int], None],
     ) -> None:  # fmt: skip
         super().__init__(blocks, shared.numbering_rules(rules), n_threads, release)
@@ -57,7 +58,7 @@ class SharedRows(BlockRows):
         self._for_classes(lambda classes: take_steps(classes, steps, key))
 
     def losses(self) -> Floats:
-        def of_block(block: Block, _: int) -> list[Array]:
+        def of_block(block: BinnedBlock, _: int) -> list[Array]:
             loss_rows, losses = block.loss_rows, self._classes[id(block)].losses
             weights = loss_rows.row_weights()
             sides = loss_rows.held_out if len(loss_rows.held_out) else np.zeros(len(losses), int)

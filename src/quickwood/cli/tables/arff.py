@@ -13,7 +13,7 @@ import polars as pl
 from quickwood.cli.tables.delimited import Parser
 from quickwood.cli.tables.layout import HEAD_ROWS, Layout, distinct_names, without_filler
 from quickwood.cli.tables.separators import double_quoted
-from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile
 from quickwood.data.spellings import trimmed
 
 START = r"(?i)(?:[ \t]*(?:%.*)?\n)*+[ \t]*@relation\b"
@@ -105,7 +105,7 @@ def _declared(attribute: _Attribute, cells: pl.Series, lines: pl.Series) -> pl.S
     return values
 
 
-def open_arff(texts: Iterator[str], options: ReadOptions) -> Table:
+def open_arff(texts: Iterator[str], options: ReadOptions) -> TableFile:
     start = ""
     for text in texts:
         start += text
@@ -119,15 +119,15 @@ def open_arff(texts: Iterator[str], options: ReadOptions) -> Table:
     layout = Layout(written, distinct_names(written, notes), header.count("\n") + 1, notes)
     parser = Parser(layout, ",", len(written), options.skip_line)
 
-    def parsed(pieces: Iterator[str]) -> Iterator[Block]:
+    def parsed(pieces: Iterator[str]) -> Iterator[RowBlock]:
         rows = (_as_csv(text, attributes) for text in pieces if text)
         for block in without_filler(parser.blocks(rows, layout.first_line, ()), layout, options):
             columns = zip(attributes, block.columns.items(), strict=True)
             typed = {name: _declared(one, cells, block.lines) for one, (name, cells) in columns}
-            yield Block(typed, block.lines)
+            yield RowBlock(typed, block.lines)
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         return (block for block in parsed(itertools.chain([body], texts)) if len(block.lines))
 
     head = next(parsed(iter(["\n".join(body.split("\n", HEAD_ROWS)[:HEAD_ROWS]) + "\n"])))
-    return Table(layout.names, head, blocks, notes, declares_text=True)
+    return TableFile(layout.names, head, blocks, notes, declares_text=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import polars as pl
 
-from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile
 from quickwood.cli.tables.zones import named_zone
 from quickwood.data import spellings
 from quickwood.data.dates import CLOCK, ORDERS, find_dates
@@ -19,7 +19,7 @@ _FEW_MARKERS = 5
 class Conventions:
     """How one file writes its values."""
 
-    table: Table
+    table: TableFile
     options: ReadOptions
     usual_dates: str | None = None  # For a file whose own dates do not show their order.
 
@@ -87,7 +87,7 @@ class Cells:
     conventions: Conventions
 
     @classmethod
-    def of(cls, block: Block, name: str, conventions: Conventions) -> "Cells":
+    def of(cls, block: RowBlock, name: str, conventions: Conventions) -> "Cells":
         return cls(name, block.columns[name], block.lines, conventions)
 
     def cite(self, position: int) -> str:

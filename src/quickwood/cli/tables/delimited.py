@@ -22,7 +22,7 @@ from quickwood.cli.tables.separators import (
     tabbed,
     usual_width,
 )
-from quickwood.cli.tables.table import Block, ReadOptions, Table, block_of, line_numbers
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile, block_of, line_numbers
 from quickwood.data.spellings import SPACES
 
 
@@ -39,7 +39,7 @@ class Parser:
         named = max((n for n, cell in enumerate(layout.header, 1) if cell), default=self.width)
         self.widths = {self.width, max(commonest_width, named)}
 
-    def quickly(self, data: bytes, first_line: int, numbers: Collection[str]) -> Block | None:
+    def quickly(self, data: bytes, first_line: int, numbers: Collection[str]) -> RowBlock | None:
         """The block, if it is regular and the `numbers` columns hold nothing else."""
         has_quotes, spaced = b'"' in data, f'{self.separator} "'.encode()
         # A search for one byte is far quicker than one for three.
@@ -76,7 +76,7 @@ class Parser:
             "each column, with quotes around any that holds the separator"
         )
 
-    def carefully(self, rows: Iterator[Row]) -> Block:
+    def carefully(self, rows: Iterator[Row]) -> RowBlock:
         lines, kept = [], []
         for line, cells in rows:
             if len(cells) not in self.widths or "".join(cells[self.width :]).strip():
@@ -90,9 +90,13 @@ class Parser:
             kept.append(cells if len(cells) == self.width else [*cells, *[""] * self.width])
         columns = zip(*kept, strict=False) if kept else [()] * self.width
         series = (pl.Series(cells, dtype=pl.String).replace("", None) for cells in columns)
-        return Block(dict(zip(self.names, series, strict=False)), pl.Series(lines, dtype=pl.Int64))
+        return RowBlock(
+            dict(zip(self.names, series, strict=False)), pl.Series(lines, dtype=pl.Int64)
+        )
 
-    def blocks(self, texts: Iterator[str], line: int, numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(
+        self, texts: Iterator[str], line: int, numbers: Collection[str]
+    ) -> Iterator[RowBlock]:
         unfinished = ""
         for text in texts:
             text, unfinished = unfinished + text, ""
@@ -132,7 +136,7 @@ def _lacks_first_name(text: str, rows: list[Row], separator: str) -> bool:
     return is_marked and len({cells[0] for cells in body}) == len(body)
 
 
-def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> Table:
+def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> TableFile:
     """Open text that comes in pieces of whole lines."""
     hint = re.match(r'"?sep=(.)"?\n', first)
     if hint:
@@ -153,10 +157,10 @@ def open_delimited(first: str, rest: Iterator[str], options: ReadOptions) -> Tab
     def body(text: str) -> str:
         return "".join(text.split("\n", layout.first_line - 1)[layout.first_line - 1 :])
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         texts = filter(None, itertools.chain([body(first)], rest))
         parsed = parser.blocks(texts, layout.first_line, numbers)
         return data_rows(parsed, layout, options, "line")
 
     head = next(parser.blocks(iter([body(start) or "\n"]), layout.first_line, ()))
-    return Table(layout.names, head, blocks, layout.notes, "line", layout.unnamed, separator)
+    return TableFile(layout.names, head, blocks, layout.notes, "line", layout.unnamed, separator)

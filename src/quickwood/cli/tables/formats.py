@@ -25,9 +25,9 @@ from quickwood.cli.tables.delimited import open_delimited
 from quickwood.cli.tables.layout import HEAD_ROWS
 from quickwood.cli.tables.separators import LONGEST_CELL
 from quickwood.cli.tables.table import (
-    Block,
     ReadOptions,
-    Table,
+    RowBlock,
+    TableFile,
     block_of,
     line_numbers,
 )
@@ -93,7 +93,7 @@ def parquet_files(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 
-def _open_parquet(source: list[Path] | Path | bytes) -> Table:
+def _open_parquet(source: list[Path] | Path | bytes) -> TableFile:
     # Polars panics at a zone such as +05:30 unless this is set, and cannot compute in one.
     os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
     scan = pl.scan_parquet(source, glob=False, hive_partitioning=isinstance(source, list))
@@ -107,14 +107,14 @@ def _open_parquet(source: list[Path] | Path | bytes) -> Table:
     )
     head = scan.head(HEAD_ROWS).collect()
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         row = 1
         for frame in scan.collect_batches(chunk_size=max(PARQUET_BLOCK_CELLS // head.width, 1)):
             yield block_of(frame, head.columns, line_numbers(row, frame.height))
             row += frame.height
 
     first = block_of(head, head.columns, line_numbers(1, head.height))
-    return Table(head.columns, first, blocks, [], "row", declares_text=True)
+    return TableFile(head.columns, first, blocks, [], "row", declares_text=True)
 
 
 def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
@@ -125,7 +125,7 @@ def _refuse_options(options: ReadOptions, form: str, *allowed: str) -> None:
 
 def _open_stream(
     stream: Any, path: list[Path] | Path | None, options: ReadOptions, headed: bool
-) -> Table:
+) -> TableFile:
     start = stream.peek(512)[:512]
     magic = start[:4]
     for signature, unpacked in _COMPRESSED.items():
@@ -176,7 +176,7 @@ def fingerprint(source: str) -> str | None:
 
 
 @contextlib.contextmanager
-def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterator[Table]:
+def open_table(source: str, options: ReadOptions, headed: bool = True) -> Iterator[TableFile]:
     """Open a file, or standard input for "-". `headed` is what to assume if no option says."""
     with contextlib.ExitStack() as stack:
         files = None

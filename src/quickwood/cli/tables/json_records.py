@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from quickwood.cli.tables.layout import HEAD_ROWS
-from quickwood.cli.tables.table import Block, Table, block_of, line_numbers
+from quickwood.cli.tables.table import RowBlock, TableFile, block_of, line_numbers
 
 START = r"""(?:\s*(?://|```).*\n)*[\s\[]*\{\s*["'}]|\s*\[\s*[\[\]]"""
 
@@ -40,8 +40,8 @@ def _json_frame(text: str, first_line: int) -> tuple[pl.DataFrame, pl.Series]:
     return frame, pl.Series(list(records), dtype=pl.Int64)
 
 
-def _open_lines(texts: Iterator[str], row_word: str) -> Table:
-    def parsed() -> Iterator[Block]:
+def _open_lines(texts: Iterator[str], row_word: str) -> TableFile:
+    def parsed() -> Iterator[RowBlock]:
         line = 1
         for text in texts:
             if not text.isspace():
@@ -53,13 +53,13 @@ def _open_lines(texts: Iterator[str], row_word: str) -> Table:
     first = next(rest)
     names = list(first.columns)
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         for block in itertools.chain([first], rest):
             names.extend([name for name in block.columns if name not in names])
             absent = pl.repeat(None, len(block.lines), eager=True)
-            yield Block({name: block.columns.get(name, absent) for name in names}, block.lines)
+            yield RowBlock({name: block.columns.get(name, absent) for name in names}, block.lines)
 
-    return Table(names, first.slice(0, HEAD_ROWS), blocks, [], row_word)
+    return TableFile(names, first.slice(0, HEAD_ROWS), blocks, [], row_word)
 
 
 def _wrapped_records(document: Any) -> list[Any] | None:
@@ -95,7 +95,7 @@ def _records(text: str) -> list[Any]:
     return records
 
 
-def open_json(first: str, rest: Iterator[str]) -> Table:
+def open_json(first: str, rest: Iterator[str]) -> TableFile:
     """Open text that comes in pieces of whole lines."""
     pieces = [first, *itertools.islice(rest, 1)]
     texts = itertools.chain(pieces, rest)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from quickwood.cli.tables.table import Block, ReadOptions
+from quickwood.cli.tables.table import ReadOptions, RowBlock
 from quickwood.data.spellings import GAP, SPACES, trimmed
 
 HEAD_ROWS = 200
@@ -149,7 +149,7 @@ def find_layout(records: Iterable[Row], options: ReadOptions, row_word: str) -> 
     return Layout(names.cells, distinct_names(names.cells, notes), first_line, notes)
 
 
-def _rows_where(block: Block, test: Callable[[int, pl.Series], pl.Series]) -> pl.Series:
+def _rows_where(block: RowBlock, test: Callable[[int, pl.Series], pl.Series]) -> pl.Series:
     """The lines on which every cell passes. Most blocks are settled by their first column."""
     rows = pl.int_range(len(block.lines), eager=True)
     for column, cells in enumerate(block.columns.values()):
@@ -159,7 +159,7 @@ def _rows_where(block: Block, test: Callable[[int, pl.Series], pl.Series]) -> pl
     return block.lines.gather(rows)
 
 
-def _without_filler(block: Block, header: Sequence[str], skip: Sequence[int]) -> Block:
+def _without_filler(block: RowBlock, header: Sequence[str], skip: Sequence[int]) -> RowBlock:
     """Drop empty rows, and the column names that are repeated where files were joined."""
 
     def is_filler(column: int, cells: pl.Series) -> pl.Series:
@@ -174,12 +174,12 @@ def _without_filler(block: Block, header: Sequence[str], skip: Sequence[int]) ->
 
 
 def without_filler(
-    blocks: Iterator[Block], layout: Layout, options: ReadOptions
-) -> Iterator[Block]:
+    blocks: Iterator[RowBlock], layout: Layout, options: ReadOptions
+) -> Iterator[RowBlock]:
     return (_without_filler(block, layout.header, options.skip_line) for block in blocks)
 
 
-def _is_total(block: Block, row: int) -> bool:
+def _is_total(block: RowBlock, row: int) -> bool:
     """Whether a row is called a total and has no other words, or is the sum of those above."""
     cells = [(column, str(column[row] or "").strip()) for column in block.columns.values()]
     words = [(column, cell) for column, cell in cells if _is_word(cell)]
@@ -199,8 +199,8 @@ def _is_total(block: Block, row: int) -> bool:
 
 
 def data_rows(
-    blocks: Iterator[Block], layout: Layout, options: ReadOptions, row_word: str
-) -> Iterator[Block]:
+    blocks: Iterator[RowBlock], layout: Layout, options: ReadOptions, row_word: str
+) -> Iterator[RowBlock]:
     """The blocks without empty rows, repeated headers, totals and the lines asked to be skipped."""
     last = None
     for block in without_filler(blocks, layout, options):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from quickwood.cli.tables.layout import HEAD_ROWS
-from quickwood.cli.tables.table import Block, ReadOptions, Table
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile
 
 MOST_CELLS = 2**28
 _BLOCK_CELLS = 2**22
@@ -29,7 +29,7 @@ def is_libsvm(text: str) -> bool:
     return bool(fitting) and fitting[0] == rows[0] and any(":" in row for row in fitting)
 
 
-class _SparseTable(Table):
+class _SparseFile(TableFile):
     def find(self, wanted: str) -> str | None:
         """A column that the file never mentions is there too: all of it is 0."""
         if wanted not in self.head.columns and re.fullmatch(r"f\d+", wanted):
@@ -38,7 +38,7 @@ class _SparseTable(Table):
         return super().find(wanted)
 
 
-def open_libsvm(text: str, options: ReadOptions) -> Table:
+def open_libsvm(text: str, options: ReadOptions) -> TableFile:
     """The columns are `label`, any `qid`, and `f1`, `f2`... as the file numbers them."""
     from sklearn.datasets import load_svmlight_file
 
@@ -69,15 +69,15 @@ def open_libsvm(text: str, options: ReadOptions) -> Table:
     written, lines = [*leading, *(f"f{index}" for index in used)], pl.Series(list(rows))
     names = written.copy()
 
-    def block(start: int, size: int) -> Block:
+    def block(start: int, size: int) -> RowBlock:
         span = slice(start, start + size)
         values = [*(column[span] for column in leading.values()), *matrix[span].T.toarray()]
         found = dict(zip(written, map(pl.Series, values), strict=True))
         zeros = pl.zeros(len(values[0]), eager=True)
-        return Block({name: found.get(name, zeros) for name in names}, lines[span])
+        return RowBlock({name: found.get(name, zeros) for name in names}, lines[span])
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         size = max(_BLOCK_CELLS // len(names), 10_000)  # Each column of a block has a fixed cost.
         return (block(start, size) for start in range(0, len(labels), size))
 
-    return _SparseTable(names, block(0, HEAD_ROWS), blocks, [], not_features=("qid",))
+    return _SparseFile(names, block(0, HEAD_ROWS), blocks, [], not_features=("qid",))

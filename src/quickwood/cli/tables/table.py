@@ -26,25 +26,27 @@ class ReadOptions:
     part: Path | None = None  # The one file to read of a folder.
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Some rows. Names are kept apart from the series, as Polars reads `^a$` as a pattern."""
 
     columns: dict[str, pl.Series]
     lines: pl.Series  # Each row's place in the file, from 1.
 
-    def filter(self, keep: pl.Series) -> "Block":
+    def filter(self, keep: pl.Series) -> "RowBlock":
         if keep.all():
             return self
         columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
-        return Block(columns, self.lines.filter(keep))
+        return RowBlock(columns, self.lines.filter(keep))
 
-    def slice(self, start: int, length: int) -> "Block":
+    def slice(self, start: int, length: int) -> "RowBlock":
         columns = {name: cells.slice(start, length) for name, cells in self.columns.items()}
-        return Block(columns, self.lines.slice(start, length))
+        return RowBlock(columns, self.lines.slice(start, length))
 
 
-def block_of(frame: pl.DataFrame, names: Sequence[str], lines: pl.Series) -> Block:
-    return Block({name: cells.alias("") for name, cells in zip(names, frame, strict=True)}, lines)
+def block_of(frame: pl.DataFrame, names: Sequence[str], lines: pl.Series) -> RowBlock:
+    return RowBlock(
+        {name: cells.alias("") for name, cells in zip(names, frame, strict=True)}, lines
+    )
 
 
 def line_numbers(first: int, count: int) -> pl.Series:
@@ -66,12 +68,12 @@ def suggestion(wanted: str, names: Collection[str]) -> str:
 
 
 @dataclasses.dataclass
-class Table:
+class TableFile:
     names: list[str]
-    head: Block  # The first rows.
+    head: RowBlock  # The first rows.
     # Call once. Its argument names columns that the reader may parse as Float64 where that is
     # quicker; in a block where that fails they come as text.
-    blocks: Callable[[Collection[str]], Iterator[Block]]
+    blocks: Callable[[Collection[str]], Iterator[RowBlock]]
     notes: list[str]  # What was left out, and why. Grows as blocks are read.
     row_word: str = "line"
     unnamed: Collection[str] = ()  # The columns that the file gives no name.

@@ -7,7 +7,14 @@ from typing import Any
 import polars as pl
 
 from quickwood.cli.tables.layout import HEAD_ROWS, Row, data_rows, find_layout
-from quickwood.cli.tables.table import Block, ReadOptions, Table, block_of, line_numbers, suggestion
+from quickwood.cli.tables.table import (
+    ReadOptions,
+    RowBlock,
+    TableFile,
+    block_of,
+    line_numbers,
+    suggestion,
+)
 
 _DAY = datetime.timedelta(days=1)
 
@@ -43,7 +50,7 @@ def _sheet_cells(book: Any, sheet: str) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def open_workbook(data: bytes, options: ReadOptions) -> Table:
+def open_workbook(data: bytes, options: ReadOptions) -> TableFile:
     import fastexcel
 
     try:
@@ -72,9 +79,9 @@ def open_workbook(data: bytes, options: ReadOptions) -> Table:
     body = frame.slice(layout.first_line - 1)
     whole = block_of(body, layout.names, line_numbers(layout.first_line, body.height))
 
-    def blocks(numbers: Collection[str]) -> Iterator[Block]:
+    def blocks(numbers: Collection[str]) -> Iterator[RowBlock]:
         return data_rows(iter([whole]), layout, options, "row")
 
-    return Table(
+    return TableFile(
         layout.names, whole.slice(0, HEAD_ROWS), blocks, layout.notes, "row", layout.unnamed
     )

@@ -9,7 +9,7 @@ import numpy as np
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import allocation, gradients, state
 from quickwood.grow.boost.batched import Batch, Grown
-from quickwood.grow.boost.gradients import round_gradients, sample_rows
+from quickwood.grow.boost.gradients import round_gradients, subsample
 from quickwood.grow.boost.histogram import add_histogram, build_histogram
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.planner import node_capacity
@@ -23,25 +23,25 @@ from quickwood.runtime.threads import run_tasks
 Result = TypeVar("Result")
 
 
-class Block(NamedTuple):
+class BinnedBlock(NamedTuple):
     """A stretch of the table that starts at `loss_rows.first_row`."""
 
     loss_rows: LossRows
     rows: Rows
 
 
-def make_block(table: BinTable, loss_rows: LossRows, rules: Rules) -> Block:
+def make_block(table: BinTable, loss_rows: LossRows, rules: Rules) -> BinnedBlock:
     n_nodes = node_capacity(rules, loss_rows.total_rows)
-    return Block(loss_rows, allocation.make_rows(table, n_nodes, 1))
+    return BinnedBlock(loss_rows, allocation.make_rows(table, n_nodes, 1))
 
 
 @kernel
 def _start(
-    block: Block, output: int, key: int, scale: Annotated[Array, SCALE], spread: Int64s
+    block: BinnedBlock, output: int, key: int, scale: Annotated[Array, SCALE], spread: Int64s
 ) -> None:
     round_gradients(block.loss_rows, block.rows, 0, output, key, scale[0], spread)
     root = range_of(block.rows, 0, 0)
-    root[0], root[1] = 0, sample_rows(block.loss_rows, block.rows, 0, key)
+    root[0], root[1] = 0, subsample(block.loss_rows, block.rows, 0, key)
     spread[state.SAMPLED] = root[1]
 
 
@@ -59,7 +59,7 @@ def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Int64s, spare: I
 
 
 @kernel
-def _follow(block: Block, tree: Tree, output: int, weights: Int64s) -> None:
+def _follow(block: BinnedBlock, tree: Tree, output: int, weights: Int64s) -> None:
     """Fill `weights`, or if there are none add the tree."""
     if len(weights) > 0:
         weigh_leaves(tree, block.loss_rows, block.rows, 0, weights)
@@ -71,7 +71,7 @@ class BlockRows:
     """Threads share out the blocks. `release(index)` is called whenever one has been read."""
 
     def __init__(
-        self, blocks: Sequence[Block], rules: Rules, n_threads: int,
+        self, blocks: Sequence[BinnedBlock], rules: Rules, n_threads: int,
         release: Callable[[int], None] = lambda _: None,
     ) -> None:  # fmt: skip
         self._blocks, table, loss_rows = blocks, blocks[0].rows.table, blocks[0].loss_rows
@@ -83,7 +83,7 @@ class BlockRows:
         self._output, self._is_precise, self._has_totals = 0, False, False
         self._is_softmax = len(loss_rows.log_totals) > 0
 
-    def _for_each(self, work: Callable[[Block, int], Result]) -> list[Result]:
+    def _for_each(self, work: Callable[[BinnedBlock, int], Result]) -> list[Result]:
         def task(index: int, thread: int) -> Result:
             result = work(self._blocks[index], thread)
             self._release(index)
@@ -105,7 +105,7 @@ class BlockRows:
             self._total_exponents()
         self._output, self._is_precise = output, bool(scale["is_precise"][0])
 
-        def start(block: Block, _: int) -> Ints:
+        def start(block: BinnedBlock, _: int) -> Ints:
             spread = np.zeros(state.SPREAD_SIZE, np.int64)
             _start(block, output, key, scale, spread)
             return spread
@@ -131,7 +131,7 @@ class BlockRows:
     def _follow(self, grown: Grown, n_weights: int) -> Ints:
         tree = self._tree._replace(**grown._asdict())
 
-        def follow(block: Block, _: int) -> Ints:
+        def follow(block: BinnedBlock, _: int) -> Ints:
             weights = np.zeros(n_weights, np.int64)
             _follow(block, tree, self._output, weights)
             return weights

@@ -10,7 +10,7 @@ import numpy as np
 
 from quickwood.grow.boost import state
 from quickwood.grow.boost.columns import allow_columns
-from quickwood.grow.boost.gradients import fit_scale, round_gradients, sample_rows
+from quickwood.grow.boost.gradients import fit_scale, round_gradients, subsample
 from quickwood.grow.boost.histogram import (
     add_histogram,
     build_histogram,
@@ -166,7 +166,7 @@ def _do_task(engine: Engine, kind: int, task: int, worker: int) -> None:
         round_gradients(
             loss_rows, rows, task, job.output, job.key, engine.scales[job.output], spread
         )
-        spread[state.SAMPLED] = sample_rows(loss_rows, rows, task, job.key)
+        spread[state.SAMPLED] = subsample(loss_rows, rows, task, job.key)
         root[0], root[1] = rows.shard_start[task], rows.shard_start[task] + spread[state.SAMPLED]
     elif kind == _GATHER:
         gather_residuals(engine.quantiles, tree, loss_rows, rows, task)

@@ -178,7 +178,7 @@ def fit_scale(loss_rows: LossRows, spreads: Ints, scale: Record) -> bool:
 
 
 @subroutine
-def sample_rows(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
+def subsample(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
     """Put the rows that the tree learns from in front of the shard's others, and count them."""
     start, stop, order = rows.shard_start[shard], rows.shard_start[shard + 1], rows.order
     if loss_rows.subsample == 1 and len(loss_rows.held_out) == 0:
