@@ -21,7 +21,7 @@ from quickwood.backends.cuda import device, instructions, threads  # noqa: F401
 from quickwood.backends.cuda.rebinding import rebound
 from quickwood.runtime.compiler.lowering import native
 from quickwood.runtime.jit import HELPERS, inline, kernel, operation
-from quickwood.runtime.machine import atomic_load, yield_core
+from quickwood.runtime.machine import atomic_load, prefetch, yield_core
 
 binding, LIBC = numba_driver.binding, ctypes.CDLL(None)
 MEMORY_BYTES = 1 << 32
@@ -104,13 +104,18 @@ def poll(span, index):
 
 
 @inline
+def preload(span, index):
+    prefetch(span, index)
+
+
+@inline
 def afresh(thread):
     return thread
 
 
 _SUBSTITUTES = {
     getattr(threads, own.__name__): own
-    for own in (sync_warp, sync_block, fence, from_lane, lanes_where, poll, afresh)
+    for own in (sync_warp, sync_block, fence, from_lane, lanes_where, poll, preload, afresh)
 }
 
 

@@ -25,6 +25,7 @@ from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import smaller
 
 _SHARING_ROWS = 4000  # With fewer, taking shared bytes apart again costs more than it saves.
+_LARGE_TASK_CELLS = 1 << 22
 _SPARSE_BELOW = 1 / 12  # Of the cells stored.
 
 # A column's part of a histogram is `n_slots` from `slot`: its bins, missing, and padding to four.
@@ -114,8 +115,10 @@ def _pack_rows(table: BinTable, start: int, stop: int) -> None:
 
 def _with_rows(table: BinTable, n_threads: int) -> BinTable:
     n_rows, columns = table.n_rows, table.columns
-    largest = table.by_column.reshape(len(columns), n_rows).max(axis=1, initial=1)
-    columns["bits"] = np.frexp(largest)[1]
+    n_parts = min(n_threads, len(columns), 1 + len(table.by_column) // _LARGE_TASK_CELLS)
+    parts = np.array_split(table.by_column.reshape(len(columns), n_rows), n_parts)
+    largest = run_tasks(lambda i, _: parts[i].max(axis=1, initial=1), n_parts, n_threads)
+    columns["bits"] = np.frexp(np.concatenate(largest))[1]
     starts, n_free = [], 0
     for column, bits in enumerate(columns["bits"].tolist()):
         if bits > n_free or n_rows < _SHARING_ROWS:

@@ -1,6 +1,7 @@
 """The `Booster` of `device="cuda"`: a launch for each tree, and one copy back for each round."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,52 +55,59 @@ def _device_table(table: BinTable, gpu: device.Gpu) -> DeviceTable:
     return found
 
 
-def _report_layout(one_tree: Notes, n_outputs: int, n_blocks: int) -> np.dtype[np.void]:
+def _report_layout(one_tree: Notes, n_outputs: int, n_blocks: int, width: int) -> Any:
     """The arrays of a `Report` as the fields of one record."""
     parts = {name: getattr(one_tree, name) for name in ("splits", "leaves", "in_set")}
-    notes = [(name, array.dtype, (n_outputs, len(array))) for name, array in parts.items()]
-    lengths = "lengths", np.int64, (n_outputs, 2)
-    return np.dtype([("losses", np.float64, (n_blocks, 2)), lengths, *notes])
+    return np.dtype([
+        ("losses", np.float64, (n_blocks, 2)),
+        ("lengths", np.int64, (n_outputs, 2)),
+        ("vectors", np.float64, (len(one_tree.leaves), width)),
+        *((name, array.dtype, (n_outputs, len(array))) for name, array in parts.items()),
+    ])  # fmt: skip
 
 
 def _report_in(memory: device.DeviceArray, layout: Any) -> Report:
-    fields = [layout.fields[name] for name in layout.names]
-    losses, lengths, splits, leaves, in_set = (
-        memory.part(offset, int(np.prod(kind.shape)), kind.base) for kind, offset in fields
+    losses, lengths, vectors, splits, leaves, in_set = (
+        memory.part(offset, int(np.prod(kind.shape)), kind.base)
+        for kind, offset in layout.fields.values()
     )
-    return Report(losses, lengths, Notes(splits, leaves, in_set, allocate(0, np.float64)))
+    return Report(losses, lengths, Notes(splits, leaves, in_set, vectors))
 
 
 class GPUBooster:
-    """It stays on the GPU that was current when it was made, whichever thread then calls it."""
+    """It stays on the GPU that was current when it was made, whichever thread then calls it.
+
+    A `width` is for shared trees: it makes room in the report for so many values a leaf.
+    """
 
     def __init__(
-        self,
-        table: BinTable,
-        objective: Objective,
-        loss_rows: LossRows,
-        rules: Rules,
-        n_threads: int,
-    ) -> None:
+        self, table: BinTable, objective: Objective, loss_rows: LossRows, rules: Rules,
+        n_threads: int, width: int = 0,
+    ) -> None:  # fmt: skip
         self._gpu = gpu = device.current_gpu()
         self._held_out, self._weights = loss_rows.held_out, _total_weights(loss_rows)
         n_leaves = allocation.most_leaves(rules, loss_rows.total_rows)
         notes = allocation.make_notes(table.columns, n_leaves)
-        self._layout = _report_layout(notes, len(loss_rows.scores), gpu.n_processors)
+        self._layout = _report_layout(notes, len(loss_rows.scores), gpu.n_processors, width)
         self._report = zeros(self._layout.itemsize, np.uint8)
-        self._work = work = _workspace(
-            table, loss_rows, rules, _report_in(self._report, self._layout), gpu
-        )
-        sizes = {"n_blocks": gpu.n_processors, "block_size": BLOCK_SIZE}
-        shared_bytes = device.SCRATCH_BYTES + work.table.shared_bins * BIN_BYTES
-        self._grow_tree = Launch(grow_tree, work, 0, 0, **sizes, shared_bytes=shared_bytes)
-        self._sum_losses = Launch(sum_losses, work.loss_rows, work.report.losses, **sizes)
+        report = _report_in(self._report, self._layout)
+        self._work: Any = _workspace(table, loss_rows, rules, report, gpu)
+        work = self._work
+        self._grow_tree = self._launch(grow_tree, work, 0, 0, n_bins=work.table.shared_bins)
+        self._sum_losses = self._launch(sum_losses, work.loss_rows, report.losses)
         self._total_exponents = None
         if len(loss_rows.log_totals) > 0:
-            self._total_exponents = Launch(total_exponents, work.loss_rows, **sizes)
+            self._total_exponents = self._launch(total_exponents, work.loss_rows)
             self._total_exponents()
         # Once a loss has been asked for, each round's comes back with its trees.
         self._losses: Floats | None = None
+
+    def _launch(self, kernel: Callable[..., None], *arguments: Any, n_bins: int = 0) -> Launch:
+        """With a block on each processor, and shared memory for a histogram of so many bins."""
+        return Launch(
+            kernel, *arguments, n_blocks=self._gpu.n_processors, block_size=BLOCK_SIZE,
+            shared_bytes=device.SCRATCH_BYTES + n_bins * BIN_BYTES,
+        )  # fmt: skip
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -111,16 +119,19 @@ class GPUBooster:
         self._losses = report["losses"].sum(axis=0) if with_losses else None
         return report
 
+    @staticmethod
+    def _trees_in(report: Array) -> list[Notes]:
+        trees = zip(report["splits"], report["leaves"], report["in_set"], strict=True)
+        lengths = report["lengths"].tolist()
+        return [Notes(*tree).copy(*own) for tree, own in zip(trees, lengths, strict=True)]
+
     def add_round(self, keys: list[int]) -> list[Notes]:
         with self._gpu.active():
             for output, key in enumerate(keys):
                 self._grow_tree(output, key)
             if self._total_exponents is not None:
                 self._total_exponents()
-            report = self._fetch_report(self._losses is not None)
-        trees = zip(report["splits"], report["leaves"], report["in_set"], strict=True)
-        lengths = report["lengths"].tolist()
-        return [Notes(*tree).copy(*own) for tree, own in zip(trees, lengths, strict=True)]
+            return self._trees_in(self._fetch_report(self._losses is not None))
 
     def mean_loss(self, held_out: bool) -> float:
         if self._losses is None:
@@ -129,12 +140,15 @@ class GPUBooster:
         assert self._losses is not None
         return float(self._losses[int(held_out)] / self._weights[int(held_out)])
 
+    def _rows_of(self, values: Array, held_out: bool) -> Array:
+        if len(self._held_out) == 0:
+            return values[:0] if held_out else values
+        return values[self._held_out == held_out]
+
     def scores(self, held_out: bool) -> Floats:
         with self._gpu.active():
-            scores = download(self._work.loss_rows.scores).reshape(-1, self._work.table.n_rows).T
-        if len(self._held_out) == 0:
-            return scores[:0] if held_out else scores
-        return scores[self._held_out == held_out]
+            scores = download(self._work.loss_rows.scores)
+        return self._rows_of(scores.reshape(-1, self._work.table.n_rows).T, held_out)
 
 
 def _total_weights(loss_rows: LossRows) -> Floats:
@@ -170,6 +184,7 @@ def _workspace(
         report=report,
         lookahead=useful_lookahead(_LOOKAHEAD, rules, loss_rows.total_rows),
         n_searchers=n_searchers,
+        numbers_leaves=report.notes.vectors.size > 0,
         job=zeros(1, JOB),
         arrivals=zeros(1, np.int64),
         scales=zeros(len(loss_rows.scores), state.SCALE),

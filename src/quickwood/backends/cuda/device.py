@@ -99,11 +99,14 @@ def allocate(size: int, dtype: DTypeLike) -> DeviceArray:
     return DeviceSpan(int(memory.device_pointer_value), int(size), np.dtype(dtype), memory)
 
 
-def zeros(size: int, dtype: DTypeLike) -> DeviceArray:
-    array = allocate(size, dtype)
+def clear(array: DeviceArray) -> DeviceArray:
     if array.size:
         driver.cuMemsetD8(array.address, 0, array.nbytes)
     return array
+
+
+def zeros(size: int, dtype: DTypeLike) -> DeviceArray:
+    return clear(allocate(size, dtype))
 
 
 def copy_to(target: DeviceArray, values: Array) -> DeviceArray:

@@ -20,7 +20,7 @@ from quickwood.grow.boost.planner import (
 )
 from quickwood.grow.boost.record import Notes, write_notes
 from quickwood.grow.boost.state import NONE, Tree
-from quickwood.grow.boost.tree import leaf_step, may_split
+from quickwood.grow.boost.tree import is_leaf, leaf_step, may_split
 from quickwood.runtime.jit import inline
 
 
@@ -117,6 +117,16 @@ def _list_childless(work: Workspace) -> None:
 
 
 @inline
+def _number_leaves(tree: Tree) -> None:
+    """Give each leaf the value whose step is its number."""
+    progress, count = tree.progress[0], 0
+    for number in range(progress.n_nodes):
+        if is_leaf(tree, number):
+            tree.nodes[number].value = count * progress.hessian_quantum / progress.gradient_quantum
+            count += 1
+
+
+@inline
 def _finish(thread: Thread, work: Workspace) -> None:
     """Weigh the nodes, and write the routes and steps of the finished tree."""
     tree, quantum = work.planner.tree, work.loss_rows.weight_quantum
@@ -130,6 +140,8 @@ def _finish(thread: Thread, work: Workspace) -> None:
     if thread.block == 0:
         if thread.number == 0:
             weigh_nodes(tree, work.weights[: n_nodes if quantum > 0 else 0], quantum)
+            if work.numbers_leaves:
+                _number_leaves(tree)
         sync_block(thread)
         for number in range(thread.number, n_nodes, thread.block_size):
             node = tree.nodes[number]

@@ -71,6 +71,14 @@ def _poll(span: Any, index: Any) -> Lowering:
     return types.int64, emit
 
 
+def _preload(span: Any, index: Any) -> Lowering:
+    def emit(context: Any, builder: Any, source: Any, position: Any) -> None:
+        pointer = element_pointer(context, builder, source, position, INDEX(1))
+        _ptx(builder, "prefetch.L1 [$0];", "l", ir.VoidType(), builder.ptrtoint(pointer, INDEX))
+
+    return types.none, emit
+
+
 def _from_lane(thread: Any, value: Any, lane: Any) -> Lowering:
     text = """{ .reg .b32 low, high;
         mov.b64 {low, high}, $1;
@@ -106,6 +114,7 @@ _RULES: dict[Callable[..., Any], Rule] = {
     threads.sync_block: _statement("barrier.sync 0;"),
     threads.fence: _statement("fence.acq_rel.gpu;"),
     threads.poll: _poll,
+    threads.preload: _preload,
     threads.from_lane: _from_lane,
     threads.lanes_where: _lanes_where,
     threads.opaque: _opaque,

@@ -150,7 +150,8 @@ def add_steps(thread: Thread, work: Workspace, output: int, first_block: int) ->
         first_block * thread.block_size,
     )
     for row in range(grid_number(thread) - n_idle, work.table.n_rows, grid_size(thread) - n_idle):
-        scores[row] += work.steps[leaf_of(work, row)]
+        before = 0.0 if work.numbers_leaves else scores[row]
+        scores[row] = before + work.steps[leaf_of(work, row)]
 
 
 @inline

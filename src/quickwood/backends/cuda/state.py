@@ -58,6 +58,7 @@ class Workspace(NamedTuple):
     report: Report
     lookahead: float
     n_searchers: int
+    numbers_leaves: bool  # Then a row's score is replaced by the number of its leaf.
     job: Annotated[Array, JOB]
     arrivals: Int64s
     scales: Annotated[Array, SCALE]

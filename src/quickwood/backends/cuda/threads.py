@@ -79,6 +79,11 @@ def load_joined(span: Array, number: int) -> Any:
 
 
 @operation
+def preload(span: Array, index: int) -> None:
+    """Start to bring `span[index]` into the processor's cache."""
+
+
+@operation
 def opaque(number: int) -> Any:
     """The same 32-bit number, which the compiler must treat as a new one."""
 

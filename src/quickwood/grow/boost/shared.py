@@ -71,8 +71,8 @@ def _sum_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
         sums[cell] -= classes.weights[row]
 
 
-@kernel
-def _fill_steps(rules: Rules, width: int, sums: Floats, steps: Floats) -> None:
+@inline
+def fill_steps(rules: Rules, width: int, sums: Floats, steps: Floats) -> None:
     limit = rules.max_step
     for leaf in range(len(steps) // width):
         for label in range(width):
@@ -83,9 +83,12 @@ def _fill_steps(rules: Rules, width: int, sums: Floats, steps: Floats) -> None:
 
 
 @kernel
-def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
-    for cell in range(len(steps)):
-        factors[cell] = exp(steps[cell])
+def _fill_steps(rules: Rules, width: int, sums: Floats, steps: Floats) -> None:
+    fill_steps(rules, width, sums, steps)
+
+
+@inline
+def draw_halves(classes: Classes, key: int) -> None:
     in_half = classes.in_half
     for label in range(classes.n_classes):
         pick = label + draw_below(key, 2 + label, classes.n_classes - label)
@@ -93,7 +96,14 @@ def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) ->
 
 
 @kernel
-def move_rows(classes: Classes, start: int, stop: int, factors: Float32s) -> None:
+def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
+    for cell in range(len(steps)):
+        factors[cell] = exp(steps[cell])
+    draw_halves(classes, key)
+
+
+@inline
+def move_some_rows(classes: Classes, start: int, stop: int, factors: Float32s) -> None:
     """Scale each row's shares by its leaf's factors, and pose the next problem of two halves."""
     width, scores, losses = classes.width, classes.half_scores, classes.losses
     for row in range(start, stop):
@@ -114,6 +124,12 @@ def move_rows(classes: Classes, start: int, stop: int, factors: Float32s) -> Non
         scores[row], losses[row] = np.float64(one) / other, shares[label]
     for row in range(start, stop):
         scores[row], losses[row] = log(scores[row]), -log(losses[row])
+
+
+@kernel
+def move_rows(classes: Classes, start: int, stop: int, factors: Float32s) -> None:
+    """`move_some_rows`, for Python to call."""
+    move_some_rows(classes, start, stop, factors)
 
 
 def leaf_sums(classes: Classes, n_leaves: int, start: int, stop: int) -> Floats:
