@@ -16,7 +16,7 @@ from numba import cuda
 from random_ensembles import random_ensemble, random_table
 
 import quickwood as qw
-from quickwood.backends.cuda import GPUError, device, prediction
+from quickwood.backends.cuda import GPUError, device, prediction, shared
 from quickwood.backends.cuda.prediction import DeviceEnsemble
 from quickwood.cli import main
 from quickwood.features.lookup import Lookup
@@ -172,6 +172,29 @@ def test_other_losses_and_held_out_rows_grow_the_same_trees(n_rows, task, loss):
     assert_same_trees(cpu, gpu)
     assert gpu.train_score_ == pytest.approx(cpu.train_score_, rel=1e-9)
     assert gpu.validation_score_ == pytest.approx(cpu.validation_score_, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes"), [(150, 11)] if IS_SIMULATED else [(150, 3), (200_000, 5), (70_000, 40)]
+)
+def test_shared_trees_are_the_same_and_go_on_alike(n_rows, n_classes, monkeypatch):
+    monkeypatch.setattr(shared, "_SUM_BYTES", 20_000)
+    X, y = mixed_table(n_rows)
+    labels = y["regression"].argsort().argsort() * n_classes // n_rows
+    weights = np.random.default_rng(0).random(n_rows) + 0.5
+    settings = {"shared_trees": True, "warm_start": True, "early_stopping": True}
+    def fit(model, on_gpu):
+        from quickwood.backends import local
+        with monkeypatch.context() as patch:
+            if on_gpu:
+                patch.setattr(local, "SharedBooster", shared.GPUSharedBooster)
+            return model.fit(X, labels, weights)
+    cpu, gpu = [fit(qw.GradientBoostingClassifier(**SMALL | LARGER | settings), i) for i in (0, 1)]
+    assert_same_trees(cpu, gpu)
+    assert gpu.validation_score_ == pytest.approx(cpu.validation_score_, rel=1e-9)
+    for i, model in enumerate((cpu, gpu)):
+        fit(model.set_params(n_estimators=model.n_estimators + 2), i)
+    assert_same_trees(cpu, gpu)
 
 
 def test_a_scorer_sees_the_devices_scores():
