@@ -19,9 +19,14 @@ import quickwood as qw
 from quickwood.backends.cuda import GPUError, device, prediction, shared
 from quickwood.backends.cuda.prediction import DeviceEnsemble
 from quickwood.cli import main
+from quickwood.estimators.gpu import gpu_booster
 from quickwood.features.lookup import Lookup
 from quickwood.features.weighted_sum import WeightedSum
 from quickwood.grow.boost import planner
+from quickwood.grow.boost.extension import Extension
+from quickwood.grow.boost.problem import Problem
+from quickwood.grow.boost.state import Rules
+from quickwood.objectives.log_loss import log_loss
 from quickwood.predict.scores import predict_raw
 
 IS_SIMULATED = os.environ.get("QUICKWOOD_SIMULATED_GPU") == "1"
@@ -183,18 +188,35 @@ def test_shared_trees_are_the_same_and_go_on_alike(n_rows, n_classes, monkeypatc
     labels = y["regression"].argsort().argsort() * n_classes // n_rows
     weights = np.random.default_rng(0).random(n_rows) + 0.5
     settings = {"shared_trees": True, "warm_start": True, "early_stopping": True}
-    def fit(model, on_gpu):
-        from quickwood.backends import local
-        with monkeypatch.context() as patch:
-            if on_gpu:
-                patch.setattr(local, "SharedBooster", shared.GPUSharedBooster)
-            return model.fit(X, labels, weights)
-    cpu, gpu = [fit(qw.GradientBoostingClassifier(**SMALL | LARGER | settings), i) for i in (0, 1)]
+    cpu, gpu = fit_both(qw.GradientBoostingClassifier, X, labels, weights, **settings)
     assert_same_trees(cpu, gpu)
     assert gpu.validation_score_ == pytest.approx(cpu.validation_score_, rel=1e-9)
-    for i, model in enumerate((cpu, gpu)):
-        fit(model.set_params(n_estimators=model.n_estimators + 2), i)
+    for model in (cpu, gpu):
+        model.set_params(n_estimators=model.n_estimators + 2).fit(X, labels, weights)
     assert_same_trees(cpu, gpu)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_held_out_scores_are_kept_as_they_were(is_shared):
+    rng = np.random.default_rng(0)
+    X, labels, ones = rng.normal(size=(60, 2)), np.arange(60.0) % 3, np.ones(60)
+    problem = Problem([X], np.zeros(2, np.int32), labels, ones, log_loss(3), 20, 1)
+    booster = problem.booster(
+        gpu_booster()(is_shared), problem.features(Extension()), Rules(max_leaves=2), 1.0,
+        X[:, 0] > 1, rng.normal(size=(3, 60)), 1,
+    )  # fmt: skip
+    expected, kept = booster.scores(True), booster.keep_held_out_scores()
+    booster.add_round([1] if is_shared else [1, 2, 3])
+    np.testing.assert_array_equal(kept(), expected)
+    assert not np.array_equal(booster.scores(True), expected)
+
+
+@only_real
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+def test_the_default_model_is_the_cpus(task):
+    X, y = mixed_table(150_000)
+    kind = qw.GradientBoostingRegressor if task == "regression" else qw.GradientBoostingClassifier
+    assert_same_trees(*(kind(random_state=0, device=on).fit(X, y[task]) for on in ("cpu", "cuda")))
 
 
 def test_a_scorer_sees_the_devices_scores():

@@ -81,7 +81,6 @@ def test_threads_and_sparse_rows_change_nothing(monkeypatch):
     assert_array_equal(booster().fit(rows, y).predict_proba(rows), one.predict_proba(X))
 
 
-@pytest.mark.parametrize("options", [{"loss": lambda y, raw: (raw, raw)}, {"device": "cuda"}])
-def test_shared_trees_are_refused_where_they_cannot_be_had(options):
+def test_shared_trees_are_refused_under_a_loss_of_ones_own():
     with pytest.raises(ValueError, match="shared_trees=True needs"):
-        booster(**options).fit(*table(3))
+        booster(loss=lambda y, raw: (raw, raw)).fit(*table(3))

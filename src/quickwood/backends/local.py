@@ -90,7 +90,7 @@ class LocalBackend:
     n_cores: int
     scoring: Scoring | None = None  # None for the loss.
     earlier: Ensemble | None = None  # The model that a warm start goes on from.
-    on_gpu: MakeBooster | None = None
+    on_gpu: Callable[[bool], MakeBooster] | None = None  # Given `shared_trees`.
 
     @property
     def n_rows(self) -> int:
@@ -315,7 +315,9 @@ class LocalSet:
     ) -> tuple[Booster, Binning]:
         """`weights`, if given, replace the table's."""
         backend, features = self._backend, self._backend.problem.features(extension)
-        kind = backend.on_gpu or (SharedBooster if config.shared_trees else ThreadBooster)
+        kind: MakeBooster = SharedBooster if config.shared_trees else ThreadBooster
+        if backend.on_gpu:
+            kind = backend.on_gpu(config.shared_trees)
         booster = backend.problem.booster(
             kind, features, backend.rules(config), config.subsample, self._is_held_out,
             self._first_scores(), n_threads, weights,
@@ -337,11 +339,11 @@ class LocalSet:
             progress = backend.splitter.progress() * self._share_of_table
             weights = problem.weights * recent_weights(progress, self._is_trained, config.half_life)
         booster, binning = self._booster(config, extension, weights, n_threads)
-        if isinstance(booster, SharedBooster) and self._n_done:
+        if hasattr(booster, "skip_rounds") and self._n_done:
             booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self._n_done)])
         n_trees = 1 if config.shared_trees else problem.objective.n_outputs
         run = Run(booster, n_trees, seed, self._score, self._n_done)
-        if config.has_trials and self._score and isinstance(booster, ThreadBooster):
+        if config.has_trials and self._score and hasattr(booster, "keep_held_out_scores"):
             run.keep_scores = booster.keep_held_out_scores
         notes, n_columns = run.notes, len(problem.n_levels)
 

@@ -1,6 +1,7 @@
 """Where estimators meet the GPU. numba-cuda is imported only when one is asked for."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from quickwood.backends.cuda import require_gpu
@@ -12,11 +13,13 @@ from quickwood.model.fitted import Average, FittedModel, Stack, fitted_model
 Model = TypeVar("Model")
 
 
-def gpu_booster() -> MakeBooster:
+def gpu_booster() -> Callable[[bool], MakeBooster]:
+    """What chooses the GPU's kind of booster, by whether the classes share trees."""
     require_gpu()
     from quickwood.backends.cuda.booster import GPUBooster
+    from quickwood.backends.cuda.shared import GPUSharedBooster
 
-    return GPUBooster
+    return lambda shares_trees: GPUSharedBooster if shares_trees else GPUBooster
 
 
 def _moved(model: FittedModel) -> FittedModel:

@@ -10,7 +10,7 @@ from quickwood.backends.cuda import device
 from quickwood.backends.cuda.device import Launch, allocate, download, upload, zeros
 from quickwood.backends.cuda.growth import grow_tree
 from quickwood.backends.cuda.histograms import BANKS, BIN_BYTES
-from quickwood.backends.cuda.rows import lay_out_rows, sum_losses, total_exponents
+from quickwood.backends.cuda.rows import lay_out_rows, sum_losses, take_rows, total_exponents
 from quickwood.backends.cuda.state import DIGIT_BITS, JOB, DeviceTable, Report, Workspace
 from quickwood.backends.cuda.threads import WARP_SIZE
 from quickwood.data.bins import BinTable
@@ -21,6 +21,7 @@ from quickwood.grow.boost.state import LossRows, Rules, Search
 from quickwood.grow.boost.sums import WIDE_BITS
 from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Array, Floats
+from quickwood.runtime.cached import cached_property
 
 BLOCK_SIZE = 1024  # One block fills a processor.
 _LOOKAHEAD = 0.5
@@ -149,6 +150,31 @@ class GPUBooster:
         with self._gpu.active():
             scores = download(self._work.loss_rows.scores)
         return self._rows_of(scores.reshape(-1, self._work.table.n_rows).T, held_out)
+
+    @cached_property
+    def _held_out_rows(self) -> device.DeviceArray:
+        return upload(np.flatnonzero(self._held_out))
+
+    def _keep_held_out(
+        self, source: device.DeviceArray, n_values: int, row_step: int, value_step: int
+    ) -> Callable[[], Array]:
+        """Set the held-out rows' values aside on the GPU. The result fetches (rows, values)."""
+        gpu = self._gpu
+        with gpu.active():
+            rows = self._held_out_rows
+            kept = allocate(n_values * rows.size, source.dtype)
+            device.for_each_row(take_rows, kept.size, source, rows, row_step, value_step, kept)
+
+        def fetch() -> Array:
+            with gpu.active():
+                return download(kept).reshape(n_values, -1).T
+
+        return fetch
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        """A function that gives `scores(True)` as they are now. Few are ever called."""
+        scores, n_rows = self._work.loss_rows.scores, self._work.table.n_rows
+        return self._keep_held_out(scores, scores.size // n_rows, 1, n_rows)
 
 
 def _total_weights(loss_rows: LossRows) -> Floats:

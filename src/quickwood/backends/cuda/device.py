@@ -192,5 +192,5 @@ class Launch:
 
 def for_each_row(function: Callable[..., None], n_rows: int, *arguments: Any) -> None:
     """Launch a kernel once, whose threads share out so many rows."""
-    n_blocks = min(-(-n_rows // _BLOCK_SIZE), _BLOCKS_A_PROCESSOR * current_gpu().n_processors)
+    n_blocks = min(1 + n_rows // _BLOCK_SIZE, _BLOCKS_A_PROCESSOR * current_gpu().n_processors)
     Launch(function, *arguments, n_blocks=n_blocks, block_size=_BLOCK_SIZE).independently()

@@ -29,7 +29,7 @@ from quickwood.grow.boost import state
 from quickwood.grow.boost.gradients import power_of_two, rounded, row_noise
 from quickwood.grow.boost.state import LossRows
 from quickwood.objectives.registry import derivatives, loss_value
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline
 from quickwood.runtime.random import draw
@@ -193,3 +193,12 @@ def sum_losses(thread: Thread, loss_rows: LossRows, losses: Floats) -> None:
     training, held_out = _block_sum(thread, training), _block_sum(thread, held_out)
     if thread.number == 0:
         losses[2 * thread.block], losses[2 * thread.block + 1] = training, held_out
+
+
+@inline
+def take_rows(
+    thread: Thread, source: Array, rows: Ints, row_step: int, value_step: int, target: Array
+) -> None:
+    """Fill `target`, of shape (values, rows), with the values of these rows."""
+    for place in range(grid_number(thread), len(target), grid_size(thread)):
+        target[place] = source[rows[place % len(rows)] * row_step + place // len(rows) * value_step]

@@ -4,6 +4,7 @@ The leaves' sums are floats, so they are added in the CPU's order: row by row wi
 `BLOCK_ROWS`, and then block by block.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -205,3 +206,8 @@ class GPUSharedBooster(GPUBooster):
         return np.log(
             self._rows_of(shares, held_out)[:, : self._classes.n_classes], dtype=np.float64
         )
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        classes = self._classes
+        fetch = self._keep_held_out(classes.shares, classes.n_classes, classes.width, 1)
+        return lambda: np.log(fetch(), dtype=np.float64, order="C")
