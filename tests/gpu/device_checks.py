@@ -101,6 +101,7 @@ def test_a_category_of_many_levels_with_rare_ones_and_ties(n_levels):
     rng = np.random.default_rng(0)
     X = (n_levels * rng.random((25 * n_levels, 1)) ** 2).astype(int)
     y = rng.integers(9, size=n_levels)[X[:, 0]].astype(float)
+    X = np.column_stack([X, rng.random(len(X))])  # So that no row is a copy.
     settings = {"categorical_features": [0], "max_bins": max(n_levels, 40), "n_estimators": 2}
     assert_same_trees(*fit_both(qw.GradientBoostingRegressor, X, y, **settings))
 
@@ -372,7 +373,7 @@ def test_every_kernel_compiles_for_a_gpu():
     X, y = mixed_table(40)
     model = qw.GradientBoostingClassifier(**SMALL, early_stopping=True, device="cuda")
     qw.on_gpu(model.fit(X, y["multiclass"])).predict(X)
-    launches = {function: rest for function, *rest in simulator.LAUNCHED}
+    launches = {function: rest for function, *rest in sorted(simulator.LAUNCHED, key=str)}
     ptx = {kernel.__name__: ptx_of(kernel, *rest, (8, 0)) for kernel, rest in launches.items()}
     for name, text in ptx.items():
         assert f".entry {name}(" in text
