@@ -189,7 +189,7 @@ class GradientBoosting(BoostingParameters):
         if self.shared_trees not in ("auto", is_shared) and objective.n_outputs > 1:
             raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")
         if is_shared and not self._may_share_trees(objective):
-            raise ValueError("warm_start of shared trees needs loss='log_loss' and device='cpu'")
+            raise ValueError("warm_start of shared trees needs loss='log_loss'")
         if (earlier.link, earlier.n_outputs) != (objective.link, objective.n_outputs):
             raise ValueError("warm_start needs a model of the same loss")
         n_rounds = Config.n_estimators if self.n_estimators == "auto" else int(self.n_estimators)

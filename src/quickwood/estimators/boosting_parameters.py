@@ -163,7 +163,7 @@ class BoostingParameters(Estimator):
 
     def _may_share_trees(self, objective: Objective) -> bool:
         is_built_in = objective.link == "softmax" and objective.formula is not None
-        return is_built_in and objective.n_outputs > 1 and self.device == "cpu"
+        return is_built_in and objective.n_outputs > 1
 
     def _request(self, objective: Objective, n_columns: int, has_validation_rows: bool) -> Request:
         """The settings that are not left at "auto", after the checks that they go together."""
@@ -173,7 +173,7 @@ class BoostingParameters(Estimator):
             given.setdefault("max_leaf_nodes", None)
         may_share_trees = self._may_share_trees(objective)
         if given.get("shared_trees") and objective.n_outputs > 1 and not may_share_trees:
-            raise ValueError("shared_trees=True needs loss='log_loss' and device='cpu'")
+            raise ValueError("shared_trees=True needs loss='log_loss'")
         if has_validation_rows and not given.get("early_stopping", True):
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False")
         if self.warm_start and given.get("derived_columns"):
