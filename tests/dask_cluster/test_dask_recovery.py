@@ -90,6 +90,7 @@ def test_an_adaptive_cluster_keeps_its_workers_for_the_fit(tmp_path, monkeypatch
 
     at_each_call(monkeypatch, idle)
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    options |= {"protocol": "tcp", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
         LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **options) as local,
         Client(local) as client,
