@@ -283,6 +283,17 @@ def test_the_command_line_holds_out_copies_together_and_later_rows(client, tmp_p
     assert fit("again", days, "--validation=random")["scores"]["r2"] > 0.7
 
 
+def test_the_command_line_takes_an_exposure(client, tmp_path, capsys):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.normal(size=900), "years": random.random(900) * 9})
+    frame.assign(y=random.poisson(frame.years)).to_parquet(tmp_path / "t.parquet")
+    fit = ["fit", tmp_path / "t.parquet", "-t", "y", "--exposure=years", "--set=n_estimators=2"]
+    facts = json.loads(run(capsys, *fit, "--json", "--scheduler", client.scheduler.address))
+    assert facts["columns"] == {"a": "number", "years": "exposure"}
+    # The rate is constant, so the baseline is as good as any model.
+    assert facts["scores"] == pytest.approx(facts["baseline"], rel=0.05)
+
+
 def test_a_stalled_cluster_is_not_waited_for(client, monkeypatch):
     monkeypatch.setattr(cluster, "_STALL_SECONDS", 0.1)
     waiting, paused = cluster.Cluster(None), {"worker": {"status": "paused"}}

@@ -35,8 +35,14 @@ from quickwood.cli.summaries import (
 from quickwood.cli.tables.formats import open_table, parquet_files
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.top_columns import loss_rises, shares_of_rise
-from quickwood.cli.training import chosen_validation, describe_validation, save_model
-from quickwood.cli.validation import MOST_HELD_OUT
+from quickwood.cli.training import (
+    chosen_validation,
+    describe_validation,
+    offset_settings,
+    save_model,
+    with_offset_settings,
+)
+from quickwood.cli.validation import MOST_HELD_OUT, exposures_for
 from quickwood.model.fitted import fitted_model
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
@@ -130,7 +136,8 @@ def _score(
     else:
         y = y.astype(np.float64)
     card = scorecard_for(model, classes, decision, y, weights)
-    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights)
+    exposures = exposures_for(card, rows, roles.exposure, roles.offset)
+    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights, None, exposures)
     remark = positive_remark(classes, card)
     lines = ["", f"Held-out score on {counted(len(y), 'row')}{remark}:"]
     lines += score_lines({"model": scores, "baseline": baseline})
@@ -148,9 +155,12 @@ def _named_roles(file: str, options: ReadOptions, roles: Roles) -> tuple[Roles, 
     with open_table(file, options) as table:
         target, weight = table.column(roles.target), roles.weight and table.column(roles.weight)
         ignore, categorical = table.columns(roles.ignore), table.columns(roles.categorical)
-    if target in (weight, *ignore):
+        exposure, offset = (name and table.column(name) for name in (roles.exposure, roles.offset))
+    if target in (weight, exposure, offset, *ignore):
         raise ValueError(f"{target!r} is the target, so it can have no other role")
-    return Roles(target, roles.task, ignore, categorical, weight), table.names
+    task = roles.task or ("regression" if exposure else None)
+    named = Roles(target, task, ignore, categorical, weight, exposure=exposure, offset=offset)
+    return named, table.names
 
 
 def fit(
@@ -166,14 +176,16 @@ def fit(
 
     if family and family not in _FAMILIES:
         raise ValueError(f"--scheduler trains {', '.join(_FAMILIES)}, but not {family}")
-    if roles.exposure or roles.offset:
-        raise ValueError("--exposure and --offset cannot be combined with --scheduler")
     if roles.group or roles.time:
         raise ValueError("--group and --time do not apply to fit with --scheduler")
     files, parameters = _files(file), parse_settings(settings)
     validation = chosen_validation(validation, parameters, roles)
     roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
+    roles = with_offset_settings(roles, parameters, [family] if family else [])
     roles, names = _named_roles(file, options, roles)
+    if roles.exposure or roles.offset:
+        family = "boosting"
+        parameters |= offset_settings(roles.exposure, roles.offset, parameters)
     target, used = roles.target, [name for name in names if name not in roles.ignore]
     features = [name for name in used if name not in (target, roles.weight)]
     read = partial(dd.read_parquet, list(map(str, files)), index=False)

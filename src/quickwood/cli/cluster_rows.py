@@ -12,8 +12,8 @@ import pandas as pd
 from quickwood.data.schema import Schema
 from quickwood.data.training import training_table
 from quickwood.runtime.arrays import Array
+from quickwood.selection.split_rule import SplitRule
 from quickwood.selection.splits import plan_splits
-from quickwood.selection.time_order import column_times
 
 _STUDIED_ROWS, _SHORTEST_STRETCH = 20_000, 200
 _NATURAL_REPEATS = 0.01  # Of the studied rows. Fewer can be kept together at no cost.
@@ -33,13 +33,14 @@ class HoldOut:
     starts: list[int]  # The number of each partition's first labelled row.
     keeps_repeats_together: bool
     schema: Schema
-    time_column: int | None
+    split_rule: SplitRule
     first_time: float = np.inf  # That is held out.
 
     def times(self, part: Any, number: int) -> Array:
-        if self.time_column is None or not len(part):
-            return self.starts[number] + np.arange(len(part))
-        return column_times(self.schema.encode(part[self.features])[:, self.time_column])
+        reads_column = self.split_rule.time_column is not None and len(part)
+        no_cells = np.zeros((0, self.schema.width))
+        matrix = self.schema.encode(part[self.features]) if reads_column else no_cells
+        return self.split_rule.places(matrix, self.starts[number] + np.arange(len(part)), None)
 
     def is_held(self, part: Any, number: int) -> Array:
         if self.kind == "latest":  # The saved model is refitted, so it lacks no class.
@@ -80,7 +81,7 @@ def plan_hold_out(
     rule = HoldOut(
         splitter.kind, description, features, target, classify, share, seed,
         [0, *itertools.accumulate(sizes)], together, table.schema,
-        splitter.order.column if splitter.order else None,
+        SplitRule.like(splitter, seed),
     )  # fmt: skip
     if rule.kind == "random":
         return rule
@@ -88,7 +89,5 @@ def plan_hold_out(
     times = dask.compute(
         *(dask.delayed(rule.times)(part, n)[::step] for n, part in enumerate(parts))
     )
-    ordered = np.sort(np.concatenate(times))
-    later = ordered[ordered > ordered[0]]  # The first moment is always trained on.
-    n_held = min(max(round(share * len(ordered)), 1), len(later))
-    return dataclasses.replace(rule, first_time=later[-n_held]) if n_held else rule
+    folds = rule.split_rule.folds(np.concatenate(times), 1, share)
+    return dataclasses.replace(rule, first_time=folds[0].start) if folds else rule

@@ -55,12 +55,24 @@ class _Job:
     validator: "Validator"
 
 
-def _with_offset_settings(roles: Roles, parameters: dict[str, Any]) -> Roles:
+def with_offset_settings(
+    roles: Roles, parameters: dict[str, Any], families: Sequence[str]
+) -> Roles:
     """`--set exposure_column=NAME` means `--exposure NAME`, and likewise for one offset."""
     for role in ("exposure", "offset"):
         if isinstance(parameters.get(f"{role}_column"), str):
             roles = dataclasses.replace(roles, **{role: parameters.pop(f"{role}_column")})
+    if (roles.exposure or roles.offset) and families and "boosting" not in families:
+        raise ValueError("--exposure and --offset are for --model boosting")
     return roles
+
+
+def offset_settings(
+    exposure: str | None, offset: str | None, parameters: dict[str, Any]
+) -> dict[str, Any]:
+    """A booster's parameters for these two columns. An exposure implies counts, by default."""
+    settings = {"exposure_column": exposure, "offset_column": offset}
+    return settings | ({"loss": "poisson"} if exposure and "loss" not in parameters else {})
 
 
 def chosen_validation(option: str, parameters: dict[str, Any], roles: Roles) -> str:
@@ -90,9 +102,7 @@ def _prepare(
     """Read the file, say what it holds, and set up the models: with no `families`, the default."""
     parameters = parse_settings(settings)
     roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
-    roles = _with_offset_settings(roles, parameters)
-    if (roles.exposure or roles.offset) and families and "boosting" not in families:
-        raise ValueError("--exposure and --offset are for --model boosting")
+    roles = with_offset_settings(roles, parameters, families)
     validation = chosen_validation(validation, parameters, roles)
     first = families[0] if families else "boosting"
     if device != "cpu":
@@ -109,9 +119,7 @@ def _prepare(
     ]
     models = make_models(families, data.classify, parameters, seed)
     if has_offsets:
-        models["boosting"].set_params(exposure_column=data.exposure, offset_column=data.offset)
-        if data.exposure and "loss" not in parameters:
-            models["boosting"].set_params(loss="poisson")
+        models["boosting"].set_params(**offset_settings(data.exposure, data.offset, parameters))
         if len(models) > 1:
             data.notes.append(
                 "only boosting has exposure and offsets; to the rest they are features"

@@ -19,7 +19,7 @@ from quickwood.model.fitted import fitted_model
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import run_tasks, thread_count
-from quickwood.selection.metrics import Scores
+from quickwood.selection.metrics import Scorecard, Scores
 from quickwood.selection.splits import Fold, Splitter, plan_splits
 from quickwood.selection.time_order import TimeOrder
 
@@ -64,6 +64,14 @@ def _holds_out_rows(model: Any) -> bool:
     return bool(parameters.get("early_stopping"))
 
 
+def exposures_for(card: Scorecard, rows: Any, exposure: str | None, offset: str | None) -> Any:
+    """What multiplies the baseline's rate in each of a frame's rows, or None if nothing does."""
+    exposures = rows[exposure].to_numpy() if exposure else None
+    if offset and card.leading.name.endswith("deviance"):  # It is then a logarithm.
+        return np.exp(rows[offset].to_numpy()) * (1 if exposures is None else exposures)
+    return exposures
+
+
 class Validator:
     """Fits models on some rows of a dataset, and gives them all the scores that suit `model`."""
 
@@ -81,10 +89,7 @@ class Validator:
         decision = decision_for(self.classes, positive_label, None)
         self.card = scorecard_for(model, self.classes, decision, self._y, self._weights)
         self.remark = positive_remark(self.classes, self.card)
-        self._exposures = data.features[data.exposure].to_numpy() if data.exposure else None
-        if data.offset and self.card.leading.name.endswith("deviance"):  # It is then a logarithm.
-            factors = np.exp(data.features[data.offset].to_numpy())
-            self._exposures = factors if self._exposures is None else factors * self._exposures
+        self._exposures = exposures_for(self.card, data.features, data.exposure, data.offset)
 
     @property
     def splitter(self) -> Splitter:
