@@ -17,7 +17,7 @@ from quickwood.dask import lazy
 from quickwood.dask.boosting_fit import fit_on_cluster
 from quickwood.estimators import boosting, forest, members
 from quickwood.estimators.base import Estimator, draw_seeds
-from quickwood.estimators.declarations import check_parameters
+from quickwood.estimators.declarations import Recorded, check_parameters
 from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
@@ -109,6 +109,8 @@ class _Classifier(_OnDask):
 
 class _Forest(_OnDask):
     __len__, __getitem__, __bool__ = members.count, members.at, members.is_true
+
+    params_ = Recorded("The rows of each tree, and whether they were drawn across partitions.")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on Dask frames or arrays, with the workers of the active client."""

@@ -158,7 +158,7 @@ def bin_rows(context: tuple[Source, Recipe, list[Learned]], *partitions: Partiti
     source, recipe, learned = context
     pieces = [source.read(partition) for partition in partitions]
     first_row = pieces[0].first_row
-    pieces = [piece.where(np.logical_or(*piece.sides(recipe.fold))) for piece in pieces]
+    pieces = [piece.in_fold(recipe.fold) for piece in pieces]
     pieces = [piece for piece in pieces if len(piece.targets)]
     if len(pieces) != 1:
         return [_bin_block(pieces, first_row, recipe, learned)] if pieces else []

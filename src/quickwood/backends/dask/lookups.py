@@ -1,12 +1,14 @@
 """Derived columns on a cluster: a sample chooses them, and all training rows fill the lookups."""
 
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from quickwood.backends.dask.rows import Piece, Rows
+from quickwood.backends.dask.rows import Piece, Rows, stacked
 from quickwood.backends.dask.study import Study
+from quickwood.data.binning import sample_rows
 from quickwood.features.lookup_choice import (
     FOLDS,
     most_pairs,
@@ -15,7 +17,7 @@ from quickwood.features.lookup_choice import (
 )
 from quickwood.features.lookup_tallies import Learned, Tallier, Tally, merged, own_values
 from quickwood.grow.boost.extension import Extension
-from quickwood.runtime.arrays import Floats
+from quickwood.runtime.arrays import Floats, Ints
 from quickwood.selection.split_rule import FoldRule, fold_edges
 
 
@@ -26,16 +28,20 @@ class Lookups(NamedTuple):
     fold_edges: Floats = np.zeros(0)
 
 
-def _tally(piece: Piece, tallier: Tallier, fold: FoldRule | None, edges: Floats) -> list[Tally]:
-    piece = piece.where(piece.sides(fold)[0])
+def _tally(
+    piece: Piece, tallier: Tallier, fold: FoldRule | None, edges: Floats, sampled: Ints
+) -> tuple[list[Tally], Piece]:
+    """Also its rows of the sample, which are too many for the client to send back."""
+    sample, piece = piece.among(sampled), piece.where(piece.sides(fold)[0])
     assert piece.places is not None
     folds = np.searchsorted(edges, piece.places)
-    return tallier.tally(piece.matrix, piece.targets, piece.weights, folds)
+    return tallier.tally(piece.matrix, piece.targets, piece.weights, folds), sample.in_fold(fold)
 
 
 def _of_sample(
-    sample: Piece, fold: FoldRule | None, edges: Floats, learned: list[Learned]
+    fold: FoldRule | None, edges: Floats, learned: list[Learned], *pieces: Piece
 ) -> Extension:
+    sample = stacked(pieces)
     assert sample.places is not None
     lookups = tuple(lookup for one in learned for lookup in one.lookups)
     wanted, folds = [one.sources for one in lookups], np.searchsorted(edges, sample.places)
@@ -66,9 +72,11 @@ def learn_lookups(
         rows.n_rows,
     )
     cluster, edges = rows.partitions.cluster, fold_edges(trained.places, FOLDS)
-    tallies = rows.submit(partial(_tally, tallier=tallier, fold=fold, edges=edges))
-    learned = cluster.client.submit(tallier.learn, cluster.reduced(merged, tallies), pure=False)
-    del tallies
-    sampled = cluster.client.submit(partial(_of_sample, sample, fold, edges), learned, pure=False)
+    numbers, client = sample_rows(rows.n_rows), cluster.client
+    both = rows.submit(partial(_tally, tallier=tallier, fold=fold, edges=edges, sampled=numbers))
+    tallies, pieces = (client.map(operator.itemgetter(i), both, pure=False) for i in range(2))
+    learned = client.submit(tallier.learn, cluster.reduced(merged, tallies), pure=False)
+    sampled = client.submit(partial(_of_sample, fold, edges), learned, *pieces, pure=False)
+    del both, tallies, pieces  # So that Dask drops each once it has been used.
     found: Extension = cluster.result(sampled)
     return chosen._replace(columns=found.columns + others, own=found.own), Lookups(learned, edges)

@@ -58,6 +58,10 @@ class Piece(NamedTuple):
         is_held_out = np.full(len(self.targets), self.is_validation)
         return ~is_held_out, is_held_out
 
+    def in_fold(self, fold: FoldRule | None) -> "Piece":
+        """Without the rows that are later than the fold."""
+        return self.where(np.logical_or(*self.sides(fold)))
+
 
 def stacked(pieces: Sequence[Piece]) -> Piece:
     names = [name for name in _BY_ROW if getattr(pieces[0], name) is not None]
