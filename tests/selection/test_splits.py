@@ -57,6 +57,20 @@ def test_rows_that_repeat_by_nature_are_not_copies(seed, n_values, noise):
 
 
 @SEEDS
+@pytest.mark.parametrize("n_levels", [12, 37, 300])
+def test_a_target_that_follows_from_a_category_is_no_sign_of_copies(seed, n_levels):
+    rng = np.random.default_rng(seed)
+    prices, codes = (
+        rng.normal(size=n_levels),
+        (n_levels * rng.random(15 * n_levels) ** 2).astype(int),
+    )
+    assert find_copies(codes[:, None] * 1.0, prices[codes]) is None
+    if n_levels < 100:
+        codes = np.tile(np.arange(n_levels), 10)
+        assert find_copies(rng.normal(size=(n_levels, 1))[codes], prices[codes]) is None
+
+
+@SEEDS
 @pytest.mark.parametrize("validation", ["random", "latest"])
 def test_copies_and_groups_stay_on_one_side(seed, validation):
     X, y, rng = series(seed, 300)

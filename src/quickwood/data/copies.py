@@ -20,6 +20,7 @@ _STUDIED_ROWS = 5_000
 # Room is log2 of the rows that the columns' values could make, over the distinct rows there are.
 _FULL_ROOM, _NARROW_ROOM = 2.0, 10.0
 _MOST_COPIES = 20  # A table whose typical row has more is a list of cases and their frequencies.
+_FEW_CASES = 100  # And so is a narrow table with fewer distinct rows than this.
 _FEWEST_MULTIPLES = 8  # So many counts share a factor by design, not by chance.
 _MERGED_SHARE = 0.1  # With fewer copies, merging them costs more than it saves.
 _NATURAL_CONFLICT = 1 / 3
@@ -81,9 +82,13 @@ def room_of(matrix: Matrix, distinct: Ints, n_rows: int) -> float:
         return float(stored * choice - np.log2(n_rows))
     sample, bits = distinct[:: 1 + len(distinct) // _STUDIED_ROWS], -np.log2(n_rows)
     for column in matrix.T:
-        counts = np.unique(column[sample], return_counts=True)[1]
+        values, counts = np.unique(column[sample], return_counts=True)
         # The chance that two rows agree here. Values that never repeat could be any of very many.
-        bits -= np.log2(max(counts @ (counts - 1), 1) / max(len(sample) * (len(sample) - 1), 1))
+        chance = max(counts @ (counts - 1), 1) / max(len(sample) * (len(sample) - 1), 1)
+        whole = values[np.isfinite(values)].astype(np.float64)
+        if len(whole) and (whole == np.rint(whole)).all():  # Such as codes, of which there are few.
+            chance = max(chance, 0.5 / (whole[-1] / 2 - whole[0] / 2 + 0.5))
+        bits -= np.log2(chance)
         if bits > _NARROW_ROOM:
             break
     return float(bits)
@@ -132,6 +137,8 @@ def copies_by_hash(inputs: Ints, labels: Ints, room_for: Callable[[Ints], float]
     room = room_for(np.flatnonzero(same_inputs == own))
     target_bits = -np.log2(np.bincount(labels[distinct])[labels[distinct]].mean() / len(distinct))
     if room + target_bits < _FULL_ROOM or np.median(counts) > _MOST_COPIES:
+        return None
+    if room < _NARROW_ROOM and len(distinct) < _FEW_CASES:
         return None
 
     # Oversampling treats each class in its own way. Rarer target values are judged together.
