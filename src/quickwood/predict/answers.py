@@ -61,12 +61,15 @@ def predictions(model: FittedModel, X: Any, n_jobs: int | None) -> Array:
     if isinstance(body, Ensemble):
         if body.trees.is_sparse:
             return _predictions_in_blocks(model, X, n_jobs)
-    elif isinstance(body, Foreign):
+        task = model.task  # As `outputs` does, without the call, which one row would notice.
+        score = predict_shares if task.has_classes else predict
+        return task.decide(score(body, model.schema.encode(X, n_jobs), n_jobs), model.classes)
+    if isinstance(body, Foreign):
         return np.asarray(body.estimator.predict(X))
-    elif isinstance(body, Stack):
+    if isinstance(body, Stack):
         inputs = stacked(model, body, members_input(model, X, n_jobs))
         return labelled(model, member_answer(body.final, "predict", inputs))
-    elif isinstance(body, Average) and body.is_vote:
+    if isinstance(body, Average) and body.is_vote:
         X, numbers = members_input(model, X, n_jobs), np.arange(len(model.classes[0]))
         weights = np.ones(len(body.members)) if body.weights is None else body.weights
         votes = (
