@@ -41,7 +41,7 @@ from quickwood.objectives.log_loss import log_loss
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.own_loss import OwnRegression, own_class_loss
 from quickwood.objectives.registry import REGRESSION_LOSSES
-from quickwood.predict.answers import outputs
+from quickwood.predict.answers import outputs, predictions
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
 from quickwood.predict.offsets import row_offsets
@@ -312,6 +312,8 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
         -------
         labels : array of shape (rows,)
         """
+        if offset is None:
+            return predictions(self._model, X, self.n_jobs)
         return self._labels(self.predict_proba(X, offset))
 
     @described()
