@@ -23,12 +23,15 @@ from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import larger, reinterpret, smaller, where
 
 # A rank is the four bytes at `offset + row * stride`, under `mask`. Its key is `bias` less.
+# A number's byte key is its rank, if that fits, and otherwise its `byte_key`.
 COLUMN = record_type(
     offset=np.int64, width=np.int64, mask=np.int32, row_offset=np.int32, n_levels=np.int32,
-    zero_rank=np.int32, bias=np.int32,
+    zero_rank=np.int32, bias=np.int32, byte_offset=np.int64, byte_shift=np.int32,
+    last_byte=np.int32,
 )  # fmt: skip
 _UNRANKED = 0
 _PADDING = 4
+_VECTOR_BYTES = 32  # That may be read from the last rank on.
 _MAX_COUNTED = 1 << 17
 
 
@@ -36,8 +39,8 @@ class RankTable(NamedTuple):
     """Rank 0 is missing. A category's rank is its code plus 1; a number's counts distinct values.
 
     Whole numbers with none missing start from rank 0 instead, so that 256 values fit in a byte.
-    Dense ranks take as few bytes as their column needs and are held twice: by column for nodes
-    with a good share of the rows, and by row for the rest. Sparse ranks are held as in CSC.
+    Dense ranks are held twice: by column, in as few bytes as it needs, for nodes with a good share
+    of the rows, and by row, all in one width, for the rest. Sparse ranks are held as in CSC.
     """
 
     cells: Cells  # For the values on either side of a split.
@@ -46,6 +49,7 @@ class RankTable(NamedTuple):
     by_column: UInt8s
     by_row: UInt8s
     row_width: int
+    rank_width: int  # In `by_row`.
     entry_start: Int64s
     entry_row: Int32s
     entry_rank: Int32s
@@ -59,9 +63,25 @@ class _Store(NamedTuple):
 
 
 @inline
+def rank_at(ranks: UInt8s, offset: int) -> int:
+    """The four bytes from `offset` on, which hold a rank under its column's mask."""
+    return view(ranks[offset:], np.int32)[0]  # type: ignore[no-any-return]
+
+
+@inline
+def byte_key(key: int, shift: int) -> int:
+    """Neighbouring keys share a byte. Byte 0 is for missing values, whose key here is -1."""
+    return (key >> shift) + 1
+
+
+@inline
 def _set_width(column: Any, largest_rank: int) -> None:
     column.width = larger((bit_length(largest_rank) + 7) >> 3, 1)
     column.mask = (1 << 8 * column.width) - 1
+    column.byte_shift, column.last_byte = 0, largest_rank
+    while column.last_byte > 255:
+        column.byte_shift += 1
+        column.last_byte = byte_key(largest_rank - column.bias, column.byte_shift)
 
 
 @inline
@@ -71,6 +91,12 @@ def _store_ranks(column: Any, ranks: Ints, store: _Store) -> None:
     target = store.by_column[column.offset :]
     for row in range(len(ranks)):
         view(target[row * width :], np.int32)[0] = ranks[row]
+    column.byte_offset = column.offset
+    if width > 1 and column.n_levels == 0:
+        column.byte_offset = atomic_add(store.n_used, 0, len(ranks))
+        target, bias, shift = store.by_column[column.byte_offset :], column.bias, column.byte_shift
+        for row in range(len(ranks)):
+            target[row] = byte_key(ranks[row] - bias, shift)
 
 
 @inline
@@ -160,7 +186,7 @@ def _copy_to_rows(table: RankTable, start: int, stop: int) -> None:
             source, target = table.by_column[column.offset :], table.by_row[column.row_offset :]
             width = column.width
             for row in range(tile, smaller(tile + 128, stop)):
-                rank = view(source[row * width :], np.int32)[0]
+                rank = rank_at(source, row * width)
                 view(target[row * table.row_width :], np.int32)[0] = rank
 
 
@@ -168,7 +194,7 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
     n_rows, n_columns = matrix.shape
     columns = table.columns
     widest = (max(n_rows, int(columns["n_levels"].max()) + 1).bit_length() + 7) // 8
-    by_column = np.empty(n_columns * (n_rows * widest + _PADDING), np.uint8)
+    by_column = np.empty(n_columns * (n_rows * (widest + 1) + _PADDING), np.uint8)
     store = _Store(by_column, np.zeros(1, np.int64))
     blocks = column_blocks(n_rows, n_columns, n_threads)
     by_columns = None if isinstance(matrix, np.ndarray) else matrix.tocsc()
@@ -198,11 +224,12 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
 
 def _with_rows(table: RankTable, n_threads: int) -> RankTable:
     columns, n_rows = table.columns, table.n_rows
-    columns["row_offset"] = np.cumsum(columns["width"]) - columns["width"]
+    rank_width = 1 << (int(columns["width"].max()) - 1).bit_length()
+    columns["row_offset"] = np.arange(len(columns)) * rank_width
     # Each rank is written as four bytes, which must not spill into the next row.
     row_width = int(columns["row_offset"][-1]) + _PADDING
-    by_row = np.empty(n_rows * row_width, np.uint8)
-    table = table._replace(by_row=by_row, row_width=row_width)
+    by_row = np.empty(n_rows * row_width + _VECTOR_BYTES, np.uint8)
+    table = table._replace(by_row=by_row, row_width=row_width, rank_width=rank_width)
     step = max(128, 2**19 // len(columns))
     run_tasks(
         lambda part, _: _copy_to_rows(table, part * step, min(n_rows, (part + 1) * step)),
@@ -238,7 +265,7 @@ def rank_table(matrix: Matrix, n_levels: Ints, n_threads: int) -> RankTable:
     columns["n_levels"], columns["bias"] = n_levels, 1
     no_bytes, no_entries = np.zeros(0, np.uint8), np.zeros(0, np.int32)
     table = RankTable(
-        cells_of(matrix), n_rows, columns, no_bytes, no_bytes, 0,
+        cells_of(matrix), n_rows, columns, no_bytes, no_bytes, 0, 0,
         np.zeros(0, np.int64), no_entries, no_entries,
     )  # fmt: skip
     if not isinstance(matrix, np.ndarray) and n_rows * n_columns > 16 * matrix.nnz:

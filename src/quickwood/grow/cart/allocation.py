@@ -35,6 +35,12 @@ def _settings(
         max_features=int(rules.max_features or len(table.columns)),
         max_leaves=min(int(rules.max_leaf_nodes or 0), limit),
         is_multiway=bool(rules.multiway),
+        keeps_gain=bool(
+            rules.multiway
+            or rules.monotonic is not None
+            or rules.criterion == "absolute_error"
+            or rules.is_sparse
+        ),
         n_targets=n_targets,
         n_entries=n_targets + counts_rows,
         has_class_pairs=max(output_sizes, default=0) > 2,
@@ -106,12 +112,13 @@ def allocate(
         class_slot=np.full(n_classes, -1, np.int32),
         class_weights=np.zeros(4 * n_classes),
         level_sums=np.zeros(2 * n_levels + 2),
-        level_seen=np.zeros(n_levels + 1, np.uint8),
+        level_marks=np.zeros(n_levels // 64 + 1, np.int64),
+        marked_words=np.zeros(n_levels // 4096 + 1, np.int64),
         level_start=level_start,
         level_keys=np.full(level_start[-1], ws.MISSING, np.int32),
         key_levels=np.empty(level_start[-1], np.int32),
         optimism=np.zeros(len(counts)),
-        touched=np.empty(max(n_classes, n_levels + 1, n_short), np.int32),
+        touched=np.empty(max(n_classes + 1, n_levels + 1, n_short), np.int32),
         set_start=np.zeros(n_nodes + 1 if n_levels else 1, np.int64),
         set_codes=np.empty(4 * n_rows * (n_levels > 0) + 2 * n_levels + 2, np.int32),
         sorting=sorting,

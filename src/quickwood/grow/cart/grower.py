@@ -8,6 +8,8 @@ from quickwood.data.ranks import RankTable
 from quickwood.data.splittable import places_among
 from quickwood.grow.cart.allocation import allocate
 from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
+from quickwood.grow.cart.packed.growth import grow_packed
+from quickwood.grow.cart.packed.scratch import allocate_packed, suits_packed
 from quickwood.grow.cart.packing import N_COUNTS, label_rows, make_shelf, shelve_tree, shelved_trees
 from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
@@ -36,12 +38,18 @@ class TreeGrower:
         targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
         self._rules, self._kept = rules, kept
         self._work = allocate(table, targets, output_sizes, rules)
+        self._packed = allocate_packed(self._work) if suits_packed(self._work) else None
         self._all_columns = self._work.columns.copy()
         self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
         self._is_cancelled = False
 
     def cancel(self) -> None:
         self._is_cancelled = True
+
+    def _grow_some(self, weights: Floats, seed: int, is_new: bool) -> int:
+        if self._packed is None:
+            return grow_for_a_while(self._work, weights, seed, is_new)
+        return grow_packed(self._work, self._packed, weights, seed, is_new)
 
     def _grow_nodes(self, weights: Floats, seed: int, columns: Ints | None) -> None:
         if columns is not None and self._kept is not None:
@@ -50,7 +58,7 @@ class TreeGrower:
         if len(order) != len(work.columns):
             work = self._work = work._replace(columns=np.empty(len(order), np.int32))
         work.columns[:], is_new = order, True
-        while (status := grow_for_a_while(work, weights, int(seed), is_new)) != DONE:
+        while (status := self._grow_some(weights, int(seed), is_new)) != DONE:
             if status == NO_ROWS:
                 raise ValueError("Sample weights must contain at least one non-zero number.")
             if self._is_cancelled:

@@ -9,16 +9,53 @@ from quickwood.grow.cart.partition import push_pending, split_in_two
 from quickwood.grow.cart.search import find_split
 from quickwood.grow.cart.summary import summarise
 from quickwood.grow.cart.workspace import ABSOLUTE_ERROR, EXACT, LEAF, SAFE_HIGH, SAFE_LOW, Work
-from quickwood.runtime.arrays import Floats
+from quickwood.runtime.arrays import Floats, Record
 from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw
 from quickwood.runtime.vectors import larger, reinterpret, smaller
 
-_VISITS_A_CALL = 30_000_000  # Of a row in a column: a fraction of a second.
+VISITS_A_CALL = 30_000_000  # Of a row in a column: a fraction of a second.
 
 
 PAUSED, DONE, NO_ROWS = range(3)
+
+
+@inline
+def weight_scale(largest: float) -> float:
+    """The power of two that weights are divided by, which is 1 unless they are extreme."""
+    if SAFE_LOW < largest < SAFE_HIGH:
+        return 1.0
+    exponent = reinterpret(larger(largest, 1e-300), np.int64) >> 52
+    return reinterpret(exponent << 52, np.float64)  # type: ignore[no-any-return]
+
+
+@inline
+def start_tree(work: Work, seed: int, n_rows: int, weight: float) -> None:
+    """Make a root of so many rows, and set the rules that depend on their weight."""
+    settings, state, root = work.settings, work.state[0], work.nodes[0]
+    state.min_leaf_weight = larger(settings.min_weight_share * weight, 5e-324)
+    state.min_gain = settings.min_impurity_decrease * weight
+    state.seed, state.random = seed, draw(seed, -1)
+    state.n_nodes, state.n_pending, state.n_waiting, state.n_sets = 1, 0, 0, 0
+    root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_rows, 0, 0, 0
+    root.left, root.answers_for_parent = LEAF, False
+    work.bounds[0], work.bounds[1] = -np.inf, np.inf
+    push_pending(work, 0)
+
+
+@inline
+def may_split(work: Work, node: Record) -> bool:
+    """Whether the rules let a node that has been read be searched."""
+    is_small = node.stop - node.start < work.settings.min_rows_to_split
+    is_light = node.weight < 2 * work.state[0].min_leaf_weight
+    return not (node.is_pure | is_small | is_light | (node.depth >= work.settings.max_depth))
+
+
+@inline
+def has_room_for_a_set(work: Work) -> bool:
+    needed: int = work.set_start[work.state[0].n_sets] + len(work.level_sums)
+    return needed <= len(work.set_codes)
 
 
 @subroutine
@@ -33,22 +70,13 @@ def _plant(work: Work, weights: Floats, seed: int) -> bool:
         if len(work.position) > 0:
             work.position[row] = n_rows if weight > 0 else -1
         n_rows, total, largest = n_rows + (weight > 0), total + weight, larger(largest, weight)
-    state.weight_scale = 1.0
-    if not SAFE_LOW < largest < SAFE_HIGH:
-        exponent = reinterpret(larger(largest, 1e-300), np.int64) >> 52
-        state.weight_scale, total = reinterpret(exponent << 52, np.float64), 0.0
+    state.weight_scale = weight_scale(largest)
+    if state.weight_scale != 1:
+        total = 0.0
         for i in range(n_rows):
             items[2 * i] /= state.weight_scale
             total += items[2 * i]
-    state.min_leaf_weight = larger(settings.min_weight_share * total, 5e-324)
-    state.min_gain = settings.min_impurity_decrease * total
-    state.seed, state.random = seed, draw(seed, -1)
-    state.n_nodes, state.n_pending, state.n_waiting, state.n_sets = 1, 0, 0, 0
-    root = work.nodes[0]
-    root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_rows, 0, 0, 0
-    root.left, root.answers_for_parent = LEAF, False
-    work.bounds[0], work.bounds[1] = -np.inf, np.inf
-    push_pending(work, 0)
+    start_tree(work, seed, n_rows, total)
     return n_rows > 0
 
 
@@ -89,9 +117,7 @@ def _read_node(work: Work, number: int) -> None:
 def _has_split(work: Work, number: int) -> bool:
     node, settings, state = work.nodes[number], work.settings, work.state[0]
     _read_node(work, number)
-    is_small = node.stop - node.start < settings.min_rows_to_split
-    is_light = node.weight < 2 * state.min_leaf_weight
-    if node.is_pure or is_small or is_light or node.depth >= settings.max_depth:
+    if not may_split(work, node):
         return False
     if len(settings.direction) > 0:
         state.lower = work.bounds[2 * number] - state.pivot
@@ -111,9 +137,7 @@ def grow_for_a_while(work: Work, weights: Floats, seed: int, is_new: bool) -> in
     settings, state, visits = work.settings, work.state[0], 0
     if is_new and not _plant(work, weights, seed):
         return NO_ROWS
-    while visits < _VISITS_A_CALL:
-        if work.set_start[state.n_sets] + len(work.level_sums) > len(work.set_codes):
-            break
+    while visits < VISITS_A_CALL and has_room_for_a_set(work):
         if state.n_pending > 0:
             state.n_pending -= 1
             number = work.pending[state.n_pending]

@@ -144,7 +144,7 @@ def random_cuts(work: Work, extent: Extent) -> Vector:
 
 
 @inline
-def _shift_for(span: Vector, cell_bits: int) -> Vector:
+def shift_for(span: Vector, cell_bits: int) -> Vector:
     """The shift that brings each span below `1 << cell_bits`. A float's exponent counts bits."""
     exponent = (reinterpret(convert(span, np.float32), np.int32) >> 23) - 126
     return larger(exponent - cell_bits, 0)
@@ -356,7 +356,7 @@ def search_bundle(
         _search_counted(work, node, rows, n_rows, n_lanes, live, extent)
         return
     else:
-        shift = _shift_for(high - low, 8 if splitter == EXACT else cell_bits(n_node_rows))
+        shift = shift_for(high - low, 8 if splitter == EXACT else cell_bits(n_node_rows))
         second_start = low + (1 << shift)
     if splitter == EXACT and lane_bits(shift > 0):
         _search_sorted(work.sorting, work, node, rows, n_rows, shift > 0, extent)
@@ -371,11 +371,11 @@ def search_bundle(
 def refine_cut(work: Work, node: Record, live: Vector, extent: Extent) -> None:
     """Search again, finely, around the node's cut in the live lane."""
     n_rows = node.stop - node.start
-    width = 1 << _shift_for(extent.high - extent.low, cell_bits(n_rows))
+    width = 1 << shift_for(extent.high - extent.low, cell_bits(n_rows))
     if lane_bits(live & (width > 1)) == 0 or node.cut == MISSING - 1:
         return
     # The cells on either side of the cut become 128, between a first and a last for the other keys.
-    second_start, shift = larger(node.cut - width, extent.low) + 1, _shift_for(2 * width - 1, 7)
+    second_start, shift = larger(node.cut - width, extent.low) + 1, shift_for(2 * width - 1, 7)
     grid = _grid_up_to(extent.high, live, second_start, shift, 130)
     n_lanes = 1 if live[0] else LANES
     _search_grid(work, node, work.rows, n_rows, n_lanes, live, extent.has_missing, grid)

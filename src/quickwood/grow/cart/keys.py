@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import count_below
-from quickwood.data.ranks import RankTable
+from quickwood.data.ranks import RankTable, rank_at
 from quickwood.grow.cart.summary import rows_of
 from quickwood.grow.cart.workspace import LANES, MISSING, PAIR, Work
 from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import bit_length
-from quickwood.runtime.span import view
 from quickwood.runtime.vectors import Vector, larger, load, shuffle, smaller, splat, store, vector
 
 
@@ -44,11 +43,6 @@ def extent_of(keys: Ints, n_rows: int) -> Extent:
 
 
 @inline
-def _rank_at(ranks: Array, offset: int) -> Vector:
-    return np.int32(view(ranks[offset:], np.int32)[0])
-
-
-@inline
 def _place(table: RankTable, column: int, by_row: bool) -> tuple[Array, int]:
     own = table.columns[column]
     if by_row:
@@ -68,7 +62,7 @@ def fetch_dense(work: Work, node: Record, n_lanes: int) -> None:
     ranks_a, step_a = _place(table, a, by_row)
     if n_lanes == 1:
         for i in range(len(row_ids)):
-            ranks = splat(_rank_at(ranks_a, row_ids[i] * step_a), LANES)
+            ranks = splat(np.int32(rank_at(ranks_a, row_ids[i] * step_a)), LANES)
             store(keys, i * LANES, (ranks & masks[0]) - biases[0] & MISSING)
         return
     ranks_b, step_b = _place(table, b, by_row)
@@ -77,8 +71,8 @@ def fetch_dense(work: Work, node: Record, n_lanes: int) -> None:
     for i in range(len(row_ids)):
         row = row_ids[i]
         ranks = vector(
-            _rank_at(ranks_a, row * step_a), _rank_at(ranks_b, row * step_b),
-            _rank_at(ranks_c, row * step_c), _rank_at(ranks_d, row * step_d),
+            np.int32(rank_at(ranks_a, row * step_a)), rank_at(ranks_b, row * step_b),
+            rank_at(ranks_c, row * step_c), rank_at(ranks_d, row * step_d),
         )  # fmt: skip
         store(keys, i * LANES, (ranks & masks) - biases & MISSING)
 

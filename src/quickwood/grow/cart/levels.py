@@ -17,6 +17,7 @@ from quickwood.grow.cart.workspace import EXACT, LANES, MISSING, Work
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
 from quickwood.runtime.arrays import Ints, Record
 from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.random import draw_below
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.vectors import larger, load, smaller, splat, store, vector, where
@@ -37,14 +38,12 @@ def level_keys(work: Work, column: int) -> Ints:
 
 
 @subroutine
-def _key_by_mean(work: Work, node: Record, lane: int, focus: int, prior: float) -> int:
-    """Set the keys of the levels in the lane's rows, list them in `touched` and count them.
-
-    The mean is of the target or, if `focus` is a class, of being in it.
-    """
+def _sum_levels(work: Work, node: Record, lane: int, focus: int) -> tuple[int, float]:
+    """Fill `level_sums` from the lane's rows, and list their levels in `touched`. Returns the
+    number of levels, and the total signal: the target or, if `focus` is a class, being in it."""
     codes, items, sums = work.rows.keys[lane:], items_of(work, node), work.level_sums
-    keys, levels = level_keys(work, work.lanes[lane].column), work.touched
-    n_levels, missing, pivot, total = 0, len(keys) - 1, items[1], 0.0
+    levels, missing = work.touched, len(level_keys(work, work.lanes[lane].column)) - 1
+    n_levels, pivot, total = 0, items[1], 0.0
     for i in range(node.stop - node.start):
         level, weight, value = smaller(codes[i * LANES], missing), items[2 * i], items[2 * i + 1]
         amount = weight * (value - pivot if focus < 0 else 1.0 * (value == focus))
@@ -52,10 +51,19 @@ def _key_by_mean(work: Work, node: Record, lane: int, focus: int, prior: float) 
         store(sums, 2 * level, before + vector(weight, amount))
         levels[n_levels], total = level, total + amount
         n_levels += (before[0] == 0) & (level != missing)
-    low, high, shift = np.inf, -np.inf, prior * total / node.weight
+    store(sums, 2 * missing, splat(0.0, 2))
+    return n_levels, total
+
+
+@subroutine
+def _key_by_mean(work: Work, column: int, n_levels: int, prior: float, prior_signal: float) -> None:
+    """Key the levels in `touched` by their means, with the prior added to each, and empty their
+    sums."""
+    keys, levels, sums = level_keys(work, column), work.touched, work.level_sums
+    low, high = np.inf, -np.inf
     for i in range(n_levels):
         own = sums[2 * levels[i] :]
-        own[1] = (own[1] + shift) / (own[0] + prior)
+        own[1] = (own[1] + prior_signal) / (own[0] + prior)
         low, high = smaller(low, own[1]), larger(high, own[1])
     scale = _LEVEL_KEYS / (high - low)
     for i in range(n_levels):
@@ -63,36 +71,44 @@ def _key_by_mean(work: Work, node: Record, lane: int, focus: int, prior: float) 
         # Levels with one mean may still differ together with another column, as in XOR.
         keys[level] = int(where(scale < np.inf, (sums[2 * level + 1] - low) * scale + 0.5, level))
         store(sums, 2 * level, splat(0.0, 2))
-    store(sums, 2 * missing, splat(0.0, 2))
-    return n_levels
+
+
+@inline
+def draw_focus_row(work: Work, column: int, n_rows: int) -> int:
+    """The position of the row whose class, of many, orders the column in this tree."""
+    return draw_below(work.state[0].seed, -2 - column, n_rows)
+
+
+@subroutine
+def order_root_levels(work: Work, column: int, n_levels: int, weight: float, total: float) -> None:
+    """Key a column for the whole tree, from the root's `level_sums`, weight and total signal."""
+    keys, levels = level_keys(work, column), work.key_levels[work.level_start[column] :]
+    order, n_rows = work.sorting.order, work.nodes[0].stop
+    for level in range(len(keys)):
+        keys[level] = MISSING
+    prior = _PRIOR_ROWS * weight / n_rows
+    _key_by_mean(work, column, n_levels, prior, prior * total / weight)
+    keeps_order = n_levels > _LISTED_LEVELS and draw_below(~work.state[0].seed, -2 - column, 2) == 0
+    for j in range(n_levels):
+        level = work.touched[j]
+        order[j] = (level if keeps_order else keys[level]) << 32 | level
+    sort_by_high_half(order[:n_levels], work.sorting.spare)
+    for key in range(n_levels):
+        keys[order[key] & LOW_HALF], levels[key] = key, order[key] & LOW_HALF
+    work.optimism[column] = 0.0 if keeps_order else _OPTIMISM * larger(n_levels - 2, 0) / n_rows
 
 
 @subroutine
 def order_levels_at_root(work: Work) -> None:
-    root, order = work.nodes[0], work.sorting.order
-    items, n_rows = items_of(work, root), root.stop - root.start
+    root = work.nodes[0]
     for i in range(len(work.columns)):
-        column = work.columns[i]
-        keys, levels = level_keys(work, column), work.key_levels[work.level_start[column] :]
-        if len(keys) == 0:
-            continue
-        fetch_column(work, 0, column)
-        focus = root.focus
-        if focus >= 0:
-            focus = int(items[2 * draw_below(work.state[0].seed, -2 - column, n_rows) + 1])
-        for level in range(len(keys)):
-            keys[level] = MISSING
-        n_levels = _key_by_mean(work, root, 0, focus, _PRIOR_ROWS * root.weight / n_rows)
-        keeps_order = (
-            n_levels > _LISTED_LEVELS and draw_below(~work.state[0].seed, -2 - column, 2) == 0
-        )
-        for j in range(n_levels):
-            level = work.touched[j]
-            order[j] = (level if keeps_order else keys[level]) << 32 | level
-        sort_by_high_half(order[:n_levels], work.sorting.spare)
-        for key in range(n_levels):
-            keys[order[key] & LOW_HALF], levels[key] = key, order[key] & LOW_HALF
-        work.optimism[column] = 0.0 if keeps_order else _OPTIMISM * larger(n_levels - 2, 0) / n_rows
+        column, focus = work.columns[i], root.focus
+        if work.table.columns[column].n_levels > 0:
+            fetch_column(work, 0, column)
+            if focus >= 0:
+                focus = int(items_of(work, root)[2 * draw_focus_row(work, column, root.stop) + 1])
+            n_levels, total = _sum_levels(work, root, 0, focus)
+            order_root_levels(work, column, n_levels, root.weight, total)
 
 
 @inline
@@ -113,7 +129,8 @@ def order_lane(work: Work, node: Record, lane: int) -> None:
     column, n_rows = work.lanes[lane].column, node.stop - node.start
     keys, codes, optimism = level_keys(work, column), work.rows.keys, work.optimism[column]
     if work.settings.splitter == EXACT:
-        work.state[0].n_levels = n_levels = _key_by_mean(work, node, lane, node.focus, 0.0)
+        work.state[0].n_levels = n_levels = _sum_levels(work, node, lane, node.focus)[0]
+        _key_by_mean(work, column, n_levels, 0.0, 0.0)
         min_rows = work.settings.min_level_rows
         if min_rows > 0 and work.table.columns[column].n_levels > _TRUSTED_LEVELS:
             if n_levels * min_rows > n_rows:
@@ -145,39 +162,53 @@ def add_to_set(work: Work, code: int) -> None:
 
 
 @inline
-def _list_levels(work: Work, node: Record, lane_keys: Ints) -> int:
-    """Put the node's levels in `touched`, where an exact tree has them already."""
-    if work.settings.splitter == EXACT:
-        return work.state[0].n_levels
-    levels, seen, n_levels = work.key_levels[work.level_start[node.column] :], work.level_seen, 0
-    found, missing = work.touched, len(level_keys(work, node.column)) - 1
-    seen[missing] = 1
-    for i in range(0, (node.stop - node.start) * LANES, LANES):
-        key = found[n_levels] = smaller(lane_keys[i], missing)
-        n_levels, seen[key] = n_levels + 1 - seen[key], 1
-    seen[missing] = 0
-    for i in range(n_levels):
-        seen[found[i]], found[i] = 0, levels[found[i]]
-    return n_levels
+def lists_all_levels(work: Work, column: int) -> bool:
+    """Whether the column's sets come from its order, rather than from the levels in a node."""
+    return work.settings.splitter != EXACT and len(level_keys(work, column)) <= _LISTED_LEVELS + 1
+
+
+@inline
+def mark_level(work: Work, level: int) -> None:
+    """Put a level in the set that `close_set` will record."""
+    work.level_marks[level >> 6] |= 1 << (level & 63)
+    work.marked_words[level >> 12] |= 1 << (level >> 6 & 63)
 
 
 @subroutine
-def record_set(work: Work, node: Record, lane_keys: Ints) -> None:
-    """Turn the node's cut into the set of levels that go the opposite way to missing values."""
+def close_set(work: Work, node: Record) -> None:
+    """Turn the node's cut into the set of levels that go the opposite way to missing values. They
+    must have been marked, unless the column `lists_all_levels`."""
     keys, cut, lists_right = level_keys(work, node.column), node.cut, node.flags & MISSING_LEFT != 0
     node.cut = start_set(work)
     node.flags |= CATEGORICAL
     codes, n_listed = work.set_codes[work.set_start[node.cut] :], 0
-    if work.settings.splitter != EXACT and len(keys) <= _LISTED_LEVELS + 1:
+    if lists_all_levels(work, node.column):
         for level in range(len(keys) - 1):
             codes[n_listed] = level
             n_listed += ((keys[level] > cut) == lists_right) & (keys[level] != MISSING)
     else:
-        order = work.sorting.order
-        for i in range(_list_levels(work, node, lane_keys)):
-            order[n_listed] = work.touched[i] << 32
-            n_listed += (keys[work.touched[i]] > cut) == lists_right
-        sort_by_high_half(order[:n_listed], work.sorting.spare)
-        for i in range(n_listed):
-            codes[i] = order[i] >> 32
+        for group in range((len(keys) - 1 >> 12) + 1):
+            words, work.marked_words[group] = work.marked_words[group], 0
+            while words:
+                word, words = group << 6 | trailing_zeros(words), words & words - 1
+                marks, work.level_marks[word] = work.level_marks[word], 0
+                while marks:
+                    codes[n_listed], marks = word << 6 | trailing_zeros(marks), marks & marks - 1
+                    n_listed += 1
     work.set_start[node.cut + 1] += n_listed
+
+
+@subroutine
+def record_set(work: Work, node: Record, lane_keys: Ints) -> None:
+    """Record the node's split on a category, whose keys are in `lane_keys`."""
+    keys, lists_right = level_keys(work, node.column), node.flags & MISSING_LEFT != 0
+    if work.settings.splitter == EXACT:
+        for i in range(work.state[0].n_levels):
+            if (keys[work.touched[i]] > node.cut) == lists_right:
+                mark_level(work, work.touched[i])
+    elif not lists_all_levels(work, node.column):
+        levels = work.key_levels[work.level_start[node.column] :]
+        for i in range(0, (node.stop - node.start) * LANES, LANES):
+            if ((lane_keys[i] > node.cut) == lists_right) & (lane_keys[i] != MISSING):
+                mark_level(work, levels[lane_keys[i]])
+    close_set(work, node)

@@ -31,13 +31,6 @@ class Shelf(NamedTuple):
 
 def make_shelf(work: Work, room: Ints, rules: TreeRules) -> Shelf:
     n_trees, n_leaves, n_values, n_sets, n_codes, n_entries = room.tolist()
-    # Otherwise the gains are quickly worked out from the leaves.
-    keeps_gain = (
-        rules.multiway
-        or rules.monotonic is not None
-        or rules.criterion == "absolute_error"
-        or rules.is_sparse
-    )
     n_classes = int(work.settings.class_start[-1])
     width = n_classes or work.settings.n_targets
     sizes = dict.fromkeys(Trees._fields, n_trees) | dict.fromkeys(
@@ -47,7 +40,10 @@ def make_shelf(work: Work, room: Ints, rules: TreeRules) -> Shelf:
     sizes |= {"values": 0 if rules.is_sparse else n_values * width}
     sizes |= {"entry_count": n_values if rules.is_sparse else 0}
     sizes |= {"entry_output": n_entries, "entry_value": n_entries}
-    sizes |= {"gain": n_leaves * keeps_gain, "leaf_impurity": n_leaves * (n_classes == 0)}
+    sizes |= {
+        "gain": n_leaves * work.settings.keeps_gain,
+        "leaf_impurity": n_leaves * (n_classes == 0),
+    }
     sizes |= {"set_start": n_sets + 1, "set_codes": n_codes}
     arrays: dict[str, Array] = {
         name: np.zeros(size, FIELD_TYPES[name]) for name, size in sizes.items()

@@ -32,6 +32,27 @@ def push_pending(work: Work, number: int) -> None:
 
 
 @inline
+def add_two_children(work: Work, node: Record, n_left: int) -> None:
+    node.left = work.state[0].n_nodes
+    add_child(work, node, node.start, node.start + n_left)
+    add_child(work, node, node.start + n_left, node.stop)
+    push_pending(work, node.left + 1)
+    push_pending(work, node.left)
+
+
+@inline
+def nearest_rows(node: Record, largest: np.uint64, smallest: np.uint64, past_cut: int) -> None:
+    """Give the node the rows between which its threshold lies.
+
+    A row's distance is `key << 32 | row` less `past_cut`. As unsigned numbers, those on the left
+    wrap round, so the nearest row on the left has the largest and that on the right the smallest.
+    """
+    has_above = np.int64(smallest) + past_cut < MISSING << 32
+    node.cut = np.int64(largest) & LOW_HALF
+    node.focus = np.int64(smallest) & LOW_HALF if has_above else -1
+
+
+@inline
 def note_positions(work: Work, node: Record) -> None:
     """For a sparse table, record where a node's rows lie now that they are in the other buffer."""
     if len(work.position) > 0:
@@ -69,8 +90,6 @@ def split_in_two(work: Work, number: int) -> None:
     new_ids, new_items = work.row_ids[first:], work.items[2 * first :]
     left_too, past_cut = MISSING if node.flags & MISSING_LEFT else -1, cut + 1 << 32
     n_left, end = 0, len(row_ids) - 1
-    # The threshold lies between the nearest rows on either side of the cut. As unsigned numbers,
-    # distances below the cut wrap round, so those rows have the largest and the smallest distance.
     below, above = np.uint64(0), np.uint64(2**63 - 1)
     for i in range(len(row_ids)):
         key, row = keys[i * LANES], row_ids[i]
@@ -90,12 +109,6 @@ def split_in_two(work: Work, number: int) -> None:
     if is_category:
         record_set(work, node, keys)
     else:
-        has_above = np.int64(above) + past_cut < MISSING << 32
-        node.cut = np.int64(below) & LOW_HALF
-        node.focus = np.int64(above) & LOW_HALF if has_above else -1
+        nearest_rows(node, below, above, past_cut)
     note_positions(work, node)
-    node.left = work.state[0].n_nodes
-    add_child(work, node, node.start, node.start + n_left)
-    add_child(work, node, node.start + n_left, node.stop)
-    push_pending(work, node.left + 1)
-    push_pending(work, node.left)
+    add_two_children(work, node, n_left)

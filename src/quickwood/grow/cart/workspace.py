@@ -18,7 +18,6 @@ from quickwood.runtime.arrays import (
     Int8s,
     Int32s,
     Int64s,
-    UInt8s,
     record_type,
 )
 
@@ -90,6 +89,7 @@ class Settings(NamedTuple):
     max_features: int
     max_leaves: int  # Above 0 for best-first growth.
     is_multiway: bool
+    keeps_gain: bool  # Otherwise the gains are quickly worked out from the leaves.
     n_targets: int
     n_entries: int  # Pairs that a row adds to.
     has_class_pairs: bool  # Classes are numbered afresh in each node.
@@ -151,7 +151,8 @@ class Work(NamedTuple):
     level_start: Int64s  # Of each column in the next two.
     level_keys: Int32s
     key_levels: Int32s
-    level_seen: UInt8s
+    level_marks: Int64s  # A bit for each level of the set that is being recorded.
+    marked_words: Int64s  # A bit for each word of those that has any.
     optimism: Floats  # The share of a node's cost that a column gains by chance.
     touched: Int32s
     set_start: Int64s
