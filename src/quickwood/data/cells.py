@@ -6,6 +6,7 @@ import numpy as np
 
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Int64s, Ints, Matrix, UInt8s
 from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import Vector, convert, smaller, vector, where
 
@@ -60,6 +61,13 @@ def stored_value(cells: Cells, position: int) -> float:
 @inline
 def dense_value(cells: Cells, row: int, column: int) -> float:
     return stored_value(cells, row * cells.row_stride + column * cells.column_stride)
+
+
+@inline
+def prefetch_value(cells: Cells, row: int, column: int) -> None:
+    """Start to bring a dense table's cell into the cache. Any row and column are safe."""
+    size = 4 if cells.is_single else 1 if cells.is_byte else 8
+    prefetch(cells.data, (row * cells.row_stride + column * cells.column_stride) * size)
 
 
 @inline

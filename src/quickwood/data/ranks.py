@@ -31,6 +31,7 @@ COLUMN = record_type(
 )  # fmt: skip
 _UNRANKED = 0
 _PADDING = 4
+_EDGE_BYTES = 256 * 2 * 4
 _VECTOR_BYTES = 32  # That may be read from the last rank on.
 _MAX_COUNTED = 1 << 17
 
@@ -85,6 +86,27 @@ def _set_width(column: Any, largest_rank: int) -> None:
 
 
 @inline
+def edge_rows(by_column: UInt8s, column: Any) -> Int32s:
+    """For a column with several keys to a byte: for each byte, a row with its lowest key, and then
+    one with its highest. They lie before the bytes."""
+    return view(by_column[column.byte_offset - _EDGE_BYTES : column.byte_offset], np.int32)  # type: ignore[no-any-return]
+
+
+@inline
+def _store_bytes(column: Any, ranks: Ints, store: _Store) -> None:
+    column.byte_offset = atomic_add(store.n_used, 0, _EDGE_BYTES + len(ranks)) + _EDGE_BYTES
+    target, edges = store.by_column[column.byte_offset :], edge_rows(store.by_column, column)
+    bias, shift = column.bias, column.byte_shift
+    for row in range(len(ranks)):
+        key = ranks[row] - bias
+        target[row] = byte = byte_key(key, shift)
+        within = key & (1 << shift) - 1
+        # Rows with neither key write to byte 0, whose edges are never read.
+        place = where(within == 0, 2 * byte, where(within == (1 << shift) - 1, 2 * byte + 1, 0))
+        edges[place] = row
+
+
+@inline
 def _store_ranks(column: Any, ranks: Ints, store: _Store) -> None:
     width = column.width
     column.offset = atomic_add(store.n_used, 0, len(ranks) * width + _PADDING)
@@ -93,10 +115,7 @@ def _store_ranks(column: Any, ranks: Ints, store: _Store) -> None:
         view(target[row * width :], np.int32)[0] = ranks[row]
     column.byte_offset = column.offset
     if width > 1 and column.n_levels == 0:
-        column.byte_offset = atomic_add(store.n_used, 0, len(ranks))
-        target, bias, shift = store.by_column[column.byte_offset :], column.bias, column.byte_shift
-        for row in range(len(ranks)):
-            target[row] = byte_key(ranks[row] - bias, shift)
+        _store_bytes(column, ranks, store)
 
 
 @inline
@@ -194,7 +213,8 @@ def _rank_dense(matrix: Matrix, table: RankTable, n_threads: int) -> RankTable:
     n_rows, n_columns = matrix.shape
     columns = table.columns
     widest = (max(n_rows, int(columns["n_levels"].max()) + 1).bit_length() + 7) // 8
-    by_column = np.empty(n_columns * (n_rows * (widest + 1) + _PADDING), np.uint8)
+    n_bytes = n_rows * widest + _PADDING + (n_rows + _EDGE_BYTES) * (widest > 1)
+    by_column = np.empty(n_columns * n_bytes, np.uint8)
     store = _Store(by_column, np.zeros(1, np.int64))
     blocks = column_blocks(n_rows, n_columns, n_threads)
     by_columns = None if isinstance(matrix, np.ndarray) else matrix.tocsc()

@@ -97,6 +97,8 @@ def allocate(
         bounds=np.empty((n_nodes if len(settings.direction) else 1, 2)),
         pending=reserve(n_nodes + 4, np.int32),
         waiting=np.empty(n_nodes if settings.max_leaves else 0, np.int32),
+        splits=reserve(n_nodes // 2, np.int32),
+        leaves=reserve(n_nodes // 2 + 1, np.int32),
         row_ids=np.empty(2 * n_rows, np.int32),
         items=reserve(4 * n_rows, np.float64),
         position=np.empty(n_rows * is_sparse, np.int32),

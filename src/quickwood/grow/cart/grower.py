@@ -10,7 +10,14 @@ from quickwood.grow.cart.allocation import allocate
 from quickwood.grow.cart.growth import DONE, NO_ROWS, grow_for_a_while
 from quickwood.grow.cart.packed.growth import grow_packed
 from quickwood.grow.cart.packed.scratch import allocate_packed, suits_packed
-from quickwood.grow.cart.packing import N_COUNTS, label_rows, make_shelf, shelve_tree, shelved_trees
+from quickwood.grow.cart.packing import (
+    N_COUNTS,
+    label_rows,
+    list_nodes,
+    make_shelf,
+    shelve_tree,
+    shelved_trees,
+)
 from quickwood.grow.cart.pruning import weakest_links
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF
@@ -38,9 +45,9 @@ class TreeGrower:
         targets = for_kernel(np.reshape(targets, (table.n_rows, -1)), np.float64)
         self._rules, self._kept = rules, kept
         self._work = allocate(table, targets, output_sizes, rules)
-        self._packed = allocate_packed(self._work) if suits_packed(self._work) else None
+        self._packed = allocate_packed(self._work) if suits_packed(self._work, rules) else None
         self._all_columns = self._work.columns.copy()
-        self._no_shelf = self._shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
+        self._no_shelf = make_shelf(self._work, np.zeros(N_COUNTS, np.int64), rules)
         self._is_cancelled = False
 
     def cancel(self) -> None:
@@ -87,12 +94,13 @@ class TreeGrower:
                 nodes, unit = self._nodes_and_alpha_unit()
                 links, _, prices = weakest_links(nodes)
                 nodes["left"][links[prices * unit <= self._rules.ccp_alpha]] = LEAF
+            if self._packed is None:
+                list_nodes(self._work)
             while not shelve_tree(self._work, weights, shelf):
                 parts += [shelved_trees(shelf)] if number else []
                 n_to_come = len(seeds) - number
                 room = shelf.needed * (n_to_come + n_to_come // 4)
                 shelf = make_shelf(self._work, room, self._rules)
-        self._shelf = self._no_shelf._replace(needed=shelf.needed, leaf_node=shelf.leaf_node)
         parts.append(shelved_trees(shelf))
         if self._kept is None:
             return parts
@@ -100,12 +108,14 @@ class TreeGrower:
 
     def grow(self, weights: Floats, seed: int) -> Trees:
         """One tree on the rows that have weight."""
+        self._packed = None  # Only the general grower keeps what `row_leaves` needs.
         return self.grow_many([seed], lambda _: (weights, None))[0]
 
     def pruning_path(self, weights: Floats, seed: int) -> tuple[Floats, Floats]:
         """Each `ccp_alpha` at which the tree shrinks, and the total impurity of its leaves then."""
         if self._rules.multiway:
             raise ValueError("Trees with categorical_split='multiway' cannot be pruned")
+        self._packed = None
         self._grow_nodes(for_kernel(weights, np.float64), seed, None)
         nodes, unit = self._nodes_and_alpha_unit()
         _, added, prices = weakest_links(nodes)
@@ -115,5 +125,5 @@ class TreeGrower:
     def row_leaves(self) -> Ints:
         """Each row's leaf in the tree just grown, or -1."""
         leaves = np.full(self._work.table.n_rows, -1, np.int32)
-        label_rows(self._work, self._shelf, leaves)
+        label_rows(self._work, leaves)
         return leaves

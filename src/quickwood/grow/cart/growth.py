@@ -38,6 +38,7 @@ def start_tree(work: Work, seed: int, n_rows: int, weight: float) -> None:
     state.min_gain = settings.min_impurity_decrease * weight
     state.seed, state.random = seed, draw(seed, -1)
     state.n_nodes, state.n_pending, state.n_waiting, state.n_sets = 1, 0, 0, 0
+    state.n_splits = state.n_leaves = state.n_pure_leaves = 0
     root.start, root.stop, root.depth, root.n_constant, root.buffer = 0, n_rows, 0, 0, 0
     root.left, root.answers_for_parent = LEAF, False
     work.bounds[0], work.bounds[1] = -np.inf, np.inf

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.cells import any_value
+from quickwood.data.cells import any_value, prefetch_value
 from quickwood.data.edges import threshold_between
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import LEAF, RANDOM, Work
 from quickwood.model.trees import CATEGORICAL, FIELD_TYPES, LEAF_FIELDS, SPLIT_FIELDS, Trees
-from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, Record
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw_fraction
-from quickwood.runtime.vectors import larger, smaller
+from quickwood.runtime.vectors import larger, smaller, where
 
+_AHEAD = 12  # Splits between the one whose cells are prefetched and the one that is written.
 # What a shelf counts.
 _TREES, _LEAVES, _VALUES, _SETS, _CODES, _ENTRIES, N_COUNTS = range(7)
 
@@ -25,7 +26,6 @@ class Shelf(NamedTuple):
     used: Int64s
     room: Int64s
     needed: Int64s  # By the tree that was last offered.
-    leaf_node: Int32s  # Of that tree.
     shares: Floats  # Scratch for one leaf of sparse trees, all zero between uses; otherwise empty.
 
 
@@ -54,7 +54,7 @@ def make_shelf(work: Work, room: Ints, rules: TreeRules) -> Shelf:
     )
     used, needed = np.zeros((2, len(room)), np.int64)
     shares = np.zeros(width if rules.is_sparse else 0)
-    return Shelf(Trees(**arrays), used, room, needed, np.empty(n_leaves, np.int32), shares)
+    return Shelf(Trees(**arrays), used, room, needed, shares)
 
 
 def shelved_trees(shelf: Shelf) -> Trees:
@@ -74,6 +74,41 @@ def shelved_trees(shelf: Shelf) -> Trees:
 
 
 @inline
+def list_leaf(work: Work, number: int) -> None:
+    """Make the node the tree's next leaf from the left."""
+    state, node = work.state[0], work.nodes[number]
+    node.key, work.leaves[state.n_leaves] = ~state.n_leaves, number
+    state.n_leaves += 1
+    state.n_pure_leaves += node.is_pure
+
+
+@inline
+def list_split(work: Work, number: int) -> None:
+    """Make the node the tree's next split in preorder."""
+    state = work.state[0]
+    work.nodes[number].key, work.splits[state.n_splits] = state.n_splits, number
+    state.n_splits += 1
+
+
+@kernel
+def list_nodes(work: Work) -> None:
+    """List the splits and leaves of a tree that was grown in any order, and perhaps pruned."""
+    state, stack, size = work.state[0], work.pending, 1
+    state.n_splits = state.n_leaves = state.n_pure_leaves = stack[0] = 0
+    while size > 0:
+        size -= 1
+        number = stack[size]
+        node = work.nodes[number]
+        if node.left == LEAF:
+            if node.is_pure and _shares_values(work):
+                node.focus = int(work.settings.targets[work.row_ids[node.start]])
+            list_leaf(work, number)
+        else:
+            list_split(work, number)
+            stack[size], stack[size + 1], size = node.left + 1, node.left, size + 2
+
+
+@inline
 def _shares_values(work: Work) -> bool:
     """Whether a tree's pure leaves of one class have one row of values between them."""
     settings = work.settings
@@ -84,24 +119,20 @@ def _shares_values(work: Work) -> bool:
 def _most_entries(work: Work, width: int) -> int:
     """An upper bound on the non-zero class shares in the tree's leaves."""
     total = 0
-    for number in range(work.state[0].n_nodes):
-        node = work.nodes[number]
-        if node.left == LEAF:
-            source = work.nodes[node.cut if node.answers_for_parent else number]
-            total += smaller((source.stop - source.start) * work.settings.n_targets, width)
+    for leaf in range(work.state[0].n_leaves):
+        node = work.nodes[work.leaves[leaf]]
+        source = work.nodes[node.cut if node.answers_for_parent else work.leaves[leaf]]
+        total += smaller((source.stop - source.start) * work.settings.n_targets, width)
     return total
 
 
 @inline
 def _fits(work: Work, shelf: Shelf) -> bool:
-    """Whether the shelf has room for the tree. Pruned nodes count too, which is safe."""
-    state, needed, n_shared, n_own = work.state[0], shelf.needed, 0, 0
-    for number in range(state.n_nodes):
-        node = work.nodes[number]
-        is_leaf, is_shared = node.left == LEAF, node.is_pure & _shares_values(work)
-        n_shared, n_own = n_shared + (is_leaf & is_shared), n_own + (is_leaf > is_shared)
-    needed[_TREES], needed[_LEAVES] = 1, (state.n_nodes + 1) >> 1
-    needed[_VALUES] = n_own + smaller(n_shared, len(work.class_slot))
+    """Whether the shelf has room for the tree."""
+    state, needed = work.state[0], shelf.needed
+    n_shared = state.n_pure_leaves if _shares_values(work) else 0
+    needed[_TREES], needed[_LEAVES] = 1, state.n_leaves
+    needed[_VALUES] = state.n_leaves - n_shared + smaller(n_shared, len(work.class_slot))
     needed[_SETS], needed[_CODES] = state.n_sets, work.set_start[state.n_sets]
     needed[_ENTRIES] = _most_entries(work, len(shelf.shares)) if len(shelf.shares) > 0 else 0
     fits = True
@@ -110,7 +141,7 @@ def _fits(work: Work, shelf: Shelf) -> bool:
     return fits
 
 
-@subroutine
+@inline
 def _write_values(work: Work, weights: Floats, number: int, values: Floats) -> None:
     node, settings = work.nodes[number], work.settings
     n_targets, n_classes = settings.n_targets, settings.class_start[len(settings.class_start) - 1]
@@ -124,6 +155,8 @@ def _write_values(work: Work, weights: Floats, number: int, values: Floats) -> N
     elif n_classes == 0:
         for target in range(n_targets):
             values[target] = work.node_values[number * n_targets + target] * settings.target_scale
+    elif node.is_pure and _shares_values(work):
+        values[node.focus] = 1.0
     else:
         total = 0.0
         for position in range(node.start, node.start + 1 if node.is_pure else node.stop):
@@ -153,75 +186,74 @@ def _scaled(amount: float, scale: float) -> float:
     return smaller(amount * scale, 1.79e308) if amount > 0 else 0.0
 
 
-@inline
-def _write_leaf(work: Work, weights: Floats, number: int, shelf: Shelf, leaf: int) -> None:
-    node, trees, value = work.nodes[number], shelf.trees, shelf.used[_VALUES]
-    if node.is_pure and _shares_values(work):
-        label = int(work.settings.targets[work.row_ids[node.start]])
-        value = work.class_slot[label] = (
-            value if work.class_slot[label] < 0 else work.class_slot[label]
-        )
-    if value == shelf.used[_VALUES]:
-        values = trees.values[value * (len(trees.values) // shelf.room[_VALUES]) :]
-        values = shelf.shares if len(shelf.shares) > 0 else values
-        _write_values(work, weights, node.cut if node.answers_for_parent else number, values)
-        if len(shelf.shares) > 0:
-            _shelve_entries(shelf)
-        shelf.used[_VALUES] += 1
-    trees.leaf_value[leaf], trees.leaf_rows[leaf] = value, node.stop - node.start
-    trees.leaf_weight[leaf] = node.weight * work.state[0].weight_scale
-    if len(trees.leaf_impurity) > 0:
-        trees.leaf_impurity[leaf] = _scaled(node.cost / node.weight, work.settings.impurity_scale)
+@subroutine
+def _write_leaves(work: Work, weights: Floats, shelf: Shelf) -> None:
+    trees, used, class_rows, nodes = shelf.trees, shelf.used, work.class_slot, work.nodes
+    first, width = used[_LEAVES], len(trees.values) // shelf.room[_VALUES]
+    leaves, scale = work.leaves[: work.state[0].n_leaves], work.state[0].weight_scale
+    rows, leaf_weights, impurities = trees.leaf_rows, trees.leaf_weight, trees.leaf_impurity
+    leaf_values, shares_values = trees.leaf_value, _shares_values(work)
+    for i in range(len(leaves)):
+        node, value = nodes[leaves[i]], used[_VALUES]
+        if node.is_pure & shares_values:
+            value = where(class_rows[node.focus] < 0, value, class_rows[node.focus])
+            class_rows[node.focus] = value
+        if value == used[_VALUES]:
+            values = shelf.shares if len(shelf.shares) > 0 else trees.values[value * width :]
+            _write_values(work, weights, node.cut if node.answers_for_parent else leaves[i], values)
+            if len(shelf.shares) > 0:
+                _shelve_entries(shelf)
+            used[_VALUES] += 1
+        leaf_values[first + i], rows[first + i] = value, node.stop - node.start
+        leaf_weights[first + i] = node.weight * scale
+        if len(impurities) > 0:
+            impurities[first + i] = _scaled(node.cost / node.weight, work.settings.impurity_scale)
+    for label in range(len(class_rows)):
+        class_rows[label] = -1
 
 
-@inline
-def _write_split(work: Work, node: Record, shelf: Shelf, split: int, within_tree: int) -> None:
-    trees, state, threshold = shelf.trees, work.state[0], np.inf
-    if node.flags & CATEGORICAL:
-        threshold = float(shelf.used[_SETS] + node.cut)
-    elif node.focus >= 0:
-        low = any_value(work.table.cells, node.cut, node.column)
-        high = any_value(work.table.cells, node.focus, node.column)
-        share = draw_fraction(~state.seed, within_tree) if work.settings.splitter == RANDOM else 0.5
-        threshold = threshold_between(low, high, share)
-    trees.column[split] = node.column
-    trees.flags[split] = node.flags
-    trees.threshold[split] = threshold
-    if len(trees.gain) > 0:
-        trees.gain[split] = _scaled(node.gain * state.weight_scale, work.settings.impurity_scale)
+@subroutine
+def _write_splits(work: Work, shelf: Shelf, first: int) -> None:
+    trees, state, nodes, cells = shelf.trees, work.state[0], work.nodes, work.table.cells
+    splits, is_random = work.splits[: state.n_splits], work.settings.splitter == RANDOM
+    for i in range(len(splits)):
+        # A threshold needs two cells of the table, which are seldom in the cache.
+        coming = nodes[splits[smaller(i + _AHEAD, len(splits) - 1)]]
+        prefetch_value(cells, coming.cut, coming.column)
+        prefetch_value(cells, coming.focus, coming.column)
+        node, split, threshold = nodes[splits[i]], first + i, np.inf
+        if node.flags & CATEGORICAL:
+            threshold = float(shelf.used[_SETS] + node.cut)
+        elif node.focus >= 0:
+            low = any_value(cells, node.cut, node.column)
+            high = any_value(cells, node.focus, node.column)
+            share = draw_fraction(~state.seed, i) if is_random else 0.5
+            threshold = threshold_between(low, high, share)
+        trees.column[split], trees.flags[split] = node.column, node.flags
+        trees.threshold[split] = threshold
+        trees.children[2 * split] = nodes[node.left].key
+        trees.children[2 * split + 1] = nodes[node.left + 1].key
+        if len(trees.gain) > 0:
+            gain = node.gain * state.weight_scale
+            trees.gain[split] = _scaled(gain, work.settings.impurity_scale)
 
 
 @kernel
 def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
-    """Append the grown tree to the shelf, and say whether there was room."""
+    """Append the listed tree to the shelf, and say whether there was room."""
     if not _fits(work, shelf):
         return False
-    state, trees, used, stack = work.state[0], shelf.trees, shelf.used, work.pending
-    first_split, n_splits, n_leaves = used[_LEAVES] - used[_TREES], 0, 0
-    stack[0], stack[1], size = 0, -1, 2
-    while size > 0:
-        size -= 2
-        number, link = stack[size], stack[size + 1]
-        node = work.nodes[number]
-        if link >= 0:
-            trees.children[2 * first_split + link] = ~n_leaves if node.left == LEAF else n_splits
-        if node.left == LEAF:
-            _write_leaf(work, weights, number, shelf, used[_LEAVES] + n_leaves)
-            shelf.leaf_node[n_leaves], n_leaves = number, n_leaves + 1
-        else:
-            _write_split(work, node, shelf, first_split + n_splits, n_splits)
-            stack[size], stack[size + 1] = node.left + 1, 2 * n_splits + 1
-            stack[size + 2], stack[size + 3] = node.left, 2 * n_splits
-            size, n_splits = size + 4, n_splits + 1
-    for label in range(len(work.class_slot)):
-        work.class_slot[label] = -1
+    state, trees, used = work.state[0], shelf.trees, shelf.used
+    tree, first_split = used[_TREES], used[_LEAVES] - used[_TREES]
+    _write_leaves(work, weights, shelf)
+    _write_splits(work, shelf, first_split)
     for number in range(1, state.n_sets + 1):
         trees.set_start[used[_SETS] + number] = used[_CODES] + work.set_start[number]
+    codes, shelved_codes = work.set_codes, trees.set_codes[used[_CODES] :]
     for i in range(shelf.needed[_CODES]):
-        trees.set_codes[used[_CODES] + i] = work.set_codes[i]
-    tree, shelf.needed[_LEAVES] = used[_TREES], n_leaves
+        shelved_codes[i] = codes[i]
     shelf.needed[_VALUES] = shelf.needed[_ENTRIES] = 0  # The leaves have counted these.
-    trees.split_start[tree + 1] = first_split + n_splits
+    trees.split_start[tree + 1] = first_split + state.n_splits
     trees.weight[tree] = 1.0
     trees.seed[tree] = state.seed
     for kind in range(len(used)):
@@ -230,9 +262,9 @@ def shelve_tree(work: Work, weights: Floats, shelf: Shelf) -> bool:
 
 
 @kernel
-def label_rows(work: Work, shelf: Shelf, row_leaves: Int32s) -> None:
-    """Write each row's leaf in the tree that was last shelved."""
-    for leaf in range(shelf.needed[_LEAVES]):
-        node = work.nodes[shelf.leaf_node[leaf]]
+def label_rows(work: Work, row_leaves: Int32s) -> None:
+    """Write each row's leaf in the listed tree."""
+    for leaf in range(work.state[0].n_leaves):
+        node = work.nodes[work.leaves[leaf]]
         for position in range(node.start, node.stop):
             row_leaves[work.row_ids[position]] = leaf

@@ -37,14 +37,16 @@ NODE = record_type(
     weight=np.float64,
     cost=np.float64,  # Weight times impurity.
     gain=np.float64,
-    key=np.int32,  # Its own number, which breaks ties in best-first growth.
+    # Its own number, which breaks ties in best-first growth. Once listed: what its parent calls it.
+    key=np.int32,
     start=np.int32,  # Its range in the row buffers.
     stop=np.int32,
     depth=np.int32,
     left=np.int32,  # The right child is the next node.
     column=np.int32,
     cut=np.int32,  # Keys up to this go left. Once split: the last row on the left, or a set number.
-    focus=np.int32,  # The class that orders categories. Once split: the first row on the right.
+    # The class that orders categories, or a pure leaf's. Once split: the first row on the right.
+    focus=np.int32,
     n_constant=np.int32,  # How many columns at the front of `Work.columns` are constant here.
     flags=np.uint8,
     buffer=np.uint8,
@@ -60,6 +62,9 @@ STATE = record_type(
     n_pending=np.int64,
     n_waiting=np.int64,
     n_sets=np.int64,
+    n_splits=np.int64,  # In `Work.splits`.
+    n_leaves=np.int64,
+    n_pure_leaves=np.int64,
     min_leaf_weight=np.float64,
     weight_scale=np.float64,
     min_gain=np.float64,
@@ -132,6 +137,9 @@ class Work(NamedTuple):
     bounds: Floats  # (nodes, 2), under monotonic constraints.
     pending: Int32s  # A stack of nodes to search.
     waiting: Int32s  # A heap of searched nodes, in best-first growth.
+    # The finished tree's nodes, in the order of a model's arrays.
+    splits: Int32s
+    leaves: Int32s
     # Two buffers each; a split moves a node's rows from one to the other.
     row_ids: Int32s
     items: Floats  # Weight and first target.

@@ -1,5 +1,7 @@
 """Reads a node's items: its weight, impurity and value, and the amount that each row adds."""
 
+from typing import Any
+
 import numpy as np
 
 from quickwood.grow.cart.packed.scratch import (
@@ -13,8 +15,22 @@ from quickwood.grow.cart.packed.scratch import (
 from quickwood.grow.cart.workspace import SQUARED_ERROR, Work
 from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
-from quickwood.runtime.vectors import larger, load, reinterpret, splat, store, vector, where
+from quickwood.runtime.span import view
+from quickwood.runtime.vectors import (
+    Vector,
+    convert,
+    lane_bits,
+    shuffle,
+    larger,
+    load,
+    reinterpret,
+    splat,
+    store,
+    vector,
+    where,
+)
 
 
 @inline
@@ -51,34 +67,74 @@ def _units(weight: float, per_weight: float) -> int:
 
 
 @inline
+def _four_values(values: Floats, rows: Vector) -> Vector:
+    return vector(values[rows[0]], values[rows[1]], values[rows[2]], values[rows[3]])
+
+
+@inline
+def _four_items(items: Ints, first: int, n_rows: int) -> tuple[Vector, Vector]:
+    """The items from `first` on, and which of them are the node's."""
+    return load(items, first, 4), vector(0, 1, 2, 3) + first < n_rows
+
+
+@inline
+def _sum(lanes: Vector) -> Any:
+    halves = lanes + shuffle(lanes, lanes, 2, 3, 0, 1)
+    return halves[0] + halves[1]
+
+
+@inline
 def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> None:
-    node, state, scale = work.nodes[number], packed.state[0], work.state[0].weight_scale
-    items, amounts, has_counts = items_of(work, packed, node), packed.amounts, state.has_counts
+    node, state, shrink = work.nodes[number], packed.state[0], 1 / work.state[0].weight_scale
+    items, n_rows = (
+        packed.items[node.buffer * work.table.n_rows + node.start :],
+        node.stop - node.start,
+    )
     targets = packed.local_targets if is_local(packed, node) else work.settings.targets
+    # The amounts' room holds the weights at first.
+    amounts, own_weights, differences = (
+        packed.amounts,
+        view(packed.amounts, np.float64),
+        packed.differences,
+    )
     # Sums of differences from one of the node's own targets keep their precision.
-    pivot = targets[items[0] & LOW_HALF]
-    weight = signal = squares = 0.0
-    varies = False
-    for i in range(len(items)):
-        own = _weight(items[i], has_counts, weights, scale)
-        difference = targets[items[i] & LOW_HALF] - pivot
-        weight, signal = weight + own, signal + own * difference
-        squares, varies = squares + own * difference * difference, varies | (difference != 0)
+    has_counts, first_item, pivot = state.has_counts, items[0], targets[items[0] & LOW_HALF]
+    weight_sums = signal_sums = square_sums = splat(0.0, 4)
+    varies = 0
+    for i in range(0, n_rows, 4):
+        item, is_own = _four_items(items, i, n_rows)
+        rows = where(is_own, item, first_item) & LOW_HALF
+        if has_counts:
+            own = convert(convert(item >> COUNT_SHIFT, np.int32), np.float64)
+        else:
+            own = _four_values(weights, rows) * shrink
+        own, difference = where(is_own, own, 0.0), _four_values(targets, rows) - pivot
+        store(own_weights, i, own)
+        store(differences, i, difference)
+        weight_sums, signal_sums = weight_sums + own, signal_sums + own * difference
+        square_sums += own * difference * difference
+        varies |= lane_bits(difference == 0) ^ 15
+    weight, signal, squares = _sum(weight_sums), _sum(signal_sums), _sum(square_sums)
     mean = signal / weight
-    node.weight, node.is_pure, work.node_values[number] = weight, not varies, pivot + mean
+    node.weight, node.is_pure, work.node_values[number] = weight, varies == 0, pivot + mean
     node.cost = larger(squares - signal * mean, 0.0)
-    if not varies or (len(items) == 2 and number > 0):  # Only the root needs two rows' amounts.
+    if varies == 0 or (n_rows == 2 and number > 0):  # Only the root needs two rows' amounts.
         return
     # The signals' magnitudes sum to at most the root of weight times cost. The margin covers the
     # cost's rounding, and squares that vanish.
     largest_sum = np.sqrt(weight * (node.cost + squares * 2.0**-24) + 1e-280)
-    per_signal, per_weight, total = 2 * MAX_UNITS / largest_sum, _units_per_weight(weight), 0
-    for i in range(len(items)):
-        own = _weight(items[i], has_counts, weights, scale)
-        centred = targets[items[i] & LOW_HALF] - pivot - mean
-        amounts[i] = amount = int(own * centred * per_signal) << 32 | _units(own, per_weight)
-        total += amount
-    packed.totals[0], state.n_pairs, state.units = total, 1, total & LOW_HALF
+    per_signal, per_weight = 2 * MAX_UNITS / largest_sum, _units_per_weight(weight)
+    totals = splat(0, 4)
+    for i in range(0, n_rows, 4):
+        own = load(own_weights, i, 4)
+        signals = convert(own * (load(differences, i, 4) - mean) * per_signal, np.int32)
+        units = convert(larger(own * per_weight, 1.0), np.int32)
+        amount = reinterpret(shuffle(units, signals, 0, 4, 1, 5, 2, 6, 3, 7), np.int64)
+        amount = where(_four_items(items, i, n_rows)[1], amount, 0)
+        store(amounts, i, amount)
+        totals += amount
+    packed.totals[0] = total = _sum(totals)
+    state.n_pairs, state.units = 1, total & LOW_HALF
     state.full_score = node.cost * weight * per_signal * per_signal
 
 
@@ -86,14 +142,14 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
 def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
     state, amounts, n_rows = packed.state[0], packed.amounts, node.stop - node.start
     items = packed.items[node.buffer * work.table.n_rows + node.start :]
-    sums, places = splat(0, 4), vector(0, 1, 2, 3)
+    sums = splat(0, 4)
     for i in range(0, n_rows, 4):
-        item = where(places + i < n_rows, load(items, i, 4), 0)
-        count = item >> COUNT_SHIFT & MAX_COUNT
+        item, is_own = _four_items(items, i, n_rows)
+        count = where(is_own, item >> COUNT_SHIFT & MAX_COUNT, 0)
         amount = where(item >= 1 << CLASS_SHIFT, count << 32 | count, count)
         store(amounts, i, amount)
         sums += amount
-    packed.totals[0] = total = sums[0] + sums[1] + sums[2] + sums[3]
+    packed.totals[0] = total = _sum(sums)
     weight, second = total & LOW_HALF, total >> 32
     node.weight, node.is_pure = weight, (second == 0) | (second == weight)
     node.cost = 2 * second * (weight - second) / weight
@@ -110,34 +166,46 @@ def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> 
         for i in range(len(items)):
             weight += weights[items[i] & LOW_HALF] / scale
         per_weight = _units_per_weight(weight)
-    present, n_present, total = work.touched, 0, 0
+    present = 0  # Bit b says that class b, or b plus a multiple of 64, has rows.
     for i in range(len(items)):
         label, units = items[i] >> CLASS_SHIFT, _count(items[i])
         if not has_counts:
-            units = _units(weights[items[i] & LOW_HALF] / scale, per_weight)
-        before = class_units[label]
-        class_units[label], amounts[i], present[n_present] = before + units, units, label
-        n_present, total = n_present + (before == 0), total + units
-    slots, squares = work.class_slot, 0
-    for slot in range(n_present):
-        label = present[slot]
-        units, class_units[label], slots[label] = class_units[label], 0, slot
-        totals[slot >> 1] = where(slot & 1 != 0, totals[slot >> 1] + (units << 32), 0) + units
-        squares += units * units
+            amounts[i] = units = _units(weights[items[i] & LOW_HALF] / scale, per_weight)
+        class_units[label] += units
+        present |= 1 << (label & 63)
+    offsets, factors = work.class_slot, packed.class_factors
+    n_present = total = squares = pair = 0
+    while present:
+        for label in range(trailing_zeros(present), len(class_units), 64):
+            units, class_units[label] = class_units[label], 0
+            if units > 0:
+                offsets[label], factors[label] = (n_present >> 1) * WIDTH, (n_present & 1) << 32 | 1
+                pair = (pair & -(n_present & 1)) + units * factors[label]
+                totals[n_present >> 1], n_present = pair, n_present + 1
+                total, squares = total + units, squares + units * units
+        present &= present - 1
     node.weight, node.is_pure = float(total) if has_counts else weight, n_present == 1
     node.cost = (total * total - squares) / (total * per_weight)
     if n_present == 1:
         return
     pair_offset = packed.pair_offset
     for i in range(len(items)):
-        slot = slots[items[i] >> CLASS_SHIFT]
-        amounts[i], pair_offset[i] = (
-            amounts[i] | (amounts[i] & -(slot & 1)) << 32,
-            (slot >> 1) * WIDTH,
-        )
+        label, units = items[i] >> CLASS_SHIFT, _count(items[i]) if has_counts else amounts[i]
+        amounts[i], pair_offset[i] = units * factors[label], offsets[label]
     state.n_pairs, state.units = (n_present + 1) >> 1, total
     # With one pair only the second class is scored, which is half of gini.
     state.full_score = (total * total - squares) >> (n_present == 2)
+
+
+@inline
+def _read_one_row(work: Work, packed: Packed, number: int, weights: Floats) -> None:
+    node = work.nodes[number]
+    item = items_of(work, packed, node)[0]
+    node.weight = _weight(item, packed.state[0].has_counts, weights, work.state[0].weight_scale)
+    node.cost, node.is_pure = 0.0, True
+    if work.settings.criterion == SQUARED_ERROR:
+        targets = packed.local_targets if is_local(packed, node) else work.settings.targets
+        work.node_values[number] = targets[item & LOW_HALF]
 
 
 @inline
@@ -145,7 +213,9 @@ def read_node(work: Work, packed: Packed, number: int, table_weights: Floats) ->
     """Set the node's weight, cost and purity, a number target's mean, and the rows' amounts."""
     node, state = work.nodes[number], packed.state[0]
     weights = packed.local_weights if is_local(packed, node) else table_weights
-    if work.settings.criterion == SQUARED_ERROR:
+    if node.stop - node.start == 1:
+        _read_one_row(work, packed, number, weights)
+    elif work.settings.criterion == SQUARED_ERROR:
         _read_numbers(work, packed, number, weights)
     elif state.has_counts and not work.settings.has_class_pairs:
         _read_two_counted_classes(work, packed, node)

@@ -3,7 +3,7 @@
 from quickwood.data.ranks import byte_key, rank_at
 from quickwood.grow.cart.levels import draw_focus_row, level_keys, order_root_levels
 from quickwood.grow.cart.packed.amounts import items_of
-from quickwood.grow.cart.packed.scratch import CLASS_SHIFT, LOCAL_ROWS, Packed
+from quickwood.grow.cart.packed.scratch import CLASS_SHIFT, Packed
 from quickwood.grow.cart.workspace import MISSING, Work
 from quickwood.runtime.arrays import Ints
 from quickwood.runtime.jit import inline, subroutine
@@ -11,19 +11,23 @@ from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.vectors import where
 
 
-@inline
+@subroutine
 def _sum_levels(work: Work, packed: Packed, items: Ints, column: int) -> tuple[int, float]:
     """Fill `level_sums` and `touched`. Returns the number of levels, and the total signal."""
     own, sums, amounts = work.table.columns[column], packed.level_amounts, packed.amounts
     ranks, width, mask = work.table.by_column[own.offset :], own.width, own.mask
     has_focus = packed.state[0].n_pairs > 1
     focus = items[draw_focus_row(work, column, len(items))] >> CLASS_SHIFT
-    for i in range(len(items)):
-        amount = amounts[i]
-        if has_focus:
-            units = amount & LOW_HALF
-            amount = where(items[i] >> CLASS_SHIFT == focus, units << 32 | units, units)
-        sums[rank_at(ranks, (items[i] & LOW_HALF) * width) & mask] += amount
+    if width == 1 and not has_focus:  # The usual case, in a loop of its own.
+        for i in range(len(items)):
+            sums[ranks[items[i] & LOW_HALF]] += amounts[i]
+    else:
+        for i in range(len(items)):
+            amount = amounts[i]
+            if has_focus:
+                units = amount & LOW_HALF
+                amount = where(items[i] >> CLASS_SHIFT == focus, units << 32 | units, units)
+            sums[rank_at(ranks, (items[i] & LOW_HALF) * width) & mask] += amount
     n_levels, total, sums[0] = 0, sums[0] >> 32, 0
     for level in range(own.n_levels):
         amount, sums[level + 1] = sums[level + 1], 0
@@ -33,8 +37,8 @@ def _sum_levels(work: Work, packed: Packed, items: Ints, column: int) -> tuple[i
     return n_levels, float(total)
 
 
-@inline
-def _write_bytes(work: Work, packed: Packed, items: Ints, column: int) -> None:
+@subroutine
+def _write_bytes(work: Work, packed: Packed, column: int) -> None:
     own, keys, rank_bytes = work.table.columns[column], level_keys(work, column), work.touched
     ranks, width, mask = work.table.by_column[own.offset :], own.width, own.mask
     rank_bytes[0], row_bytes = 0, packed.level_bytes[packed.level_byte_start[column] :]
@@ -42,8 +46,7 @@ def _write_bytes(work: Work, packed: Packed, items: Ints, column: int) -> None:
         rank_bytes[level + 1] = byte_key(
             where(keys[level] < MISSING, keys[level], -1), own.byte_shift
         )
-    for i in range(len(items)):
-        row = items[i] & LOW_HALF
+    for row in range(work.table.n_rows):
         row_bytes[row] = rank_bytes[rank_at(ranks, row * width) & mask]
 
 
@@ -57,5 +60,5 @@ def order_categories(work: Work, packed: Packed) -> None:
             n_levels, total = _sum_levels(work, packed, items, column)
             order_root_levels(work, column, n_levels, float(packed.state[0].units), total)
             packed.optimism[column] = work.optimism[column]
-            if len(items) > LOCAL_ROWS:
-                _write_bytes(work, packed, items, column)
+            if len(items) > len(packed.local_rows):
+                _write_bytes(work, packed, column)

@@ -19,15 +19,15 @@ from quickwood.grow.cart.packed.partition import split_node
 from quickwood.grow.cart.packed.scratch import (
     CLASS_SHIFT,
     COUNT_SHIFT,
-    LOCAL_ROWS,
     MAX_COUNT,
     MAX_UNITS,
     WIDTH,
     Packed,
 )
 from quickwood.grow.cart.packed.search import find_split, find_split_of_two
-from quickwood.grow.cart.workspace import LEAF, SQUARED_ERROR, Work
-from quickwood.runtime.arrays import Floats, Record
+from quickwood.grow.cart.packing import list_leaf, list_split
+from quickwood.grow.cart.workspace import SQUARED_ERROR, Work
+from quickwood.runtime.arrays import Floats
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw
 from quickwood.runtime.sorting import LOW_HALF
@@ -58,12 +58,16 @@ def _plant(work: Work, packed: Packed, weights: Floats, seed: int) -> bool:
 
 
 @inline
-def _close_leaf(work: Work, packed: Packed, node: Record) -> None:
-    """Put the leaf's rows where packing looks for them."""
+def _close_leaf(work: Work, packed: Packed, number: int) -> None:
+    """List the leaf, with what packing needs for its class shares: its one class, or its rows."""
+    node = work.nodes[number]
     items, rows = items_of(work, packed, node), work.row_ids[node.start :]
-    in_local_table, local_rows = is_local(packed, node), packed.local_rows
-    for i in range(len(items)):
-        rows[i] = local_rows[items[i] & LOW_HALF] if in_local_table else items[i] & LOW_HALF
+    node.focus = items[0] >> CLASS_SHIFT
+    list_leaf(work, number)
+    if work.settings.criterion != SQUARED_ERROR and not node.is_pure:
+        in_local_table, local_rows = is_local(packed, node), packed.local_rows
+        for i in range(len(items)):
+            rows[i] = local_rows[items[i] & LOW_HALF] if in_local_table else items[i] & LOW_HALF
 
 
 @inline
@@ -72,10 +76,9 @@ def _finish(work: Work) -> None:
         work.class_slot[label] = -1
     if work.settings.keeps_gain:
         nodes = work.nodes
-        for number in range(work.state[0].n_nodes):
-            node = nodes[number]
-            if node.left != LEAF:
-                node.gain = node.cost - nodes[node.left].cost - nodes[node.left + 1].cost
+        for split in range(work.state[0].n_splits):
+            node = nodes[work.splits[split]]
+            node.gain = node.cost - nodes[node.left].cost - nodes[node.left + 1].cost
 
 
 @kernel
@@ -97,7 +100,7 @@ def grow_packed(work: Work, packed: Packed, weights: Floats, seed: int, is_new: 
             visits += (n_rows + 8) * work.settings.max_features
             if number == 0:
                 order_categories(work, packed)
-            if n_rows <= LOCAL_ROWS and not is_local(packed, node):
+            if n_rows <= len(packed.local_rows) and not is_local(packed, node):
                 make_local(work, packed, node, weights)
             has_split = (
                 find_split_of_two(work, packed, node)
@@ -105,8 +108,9 @@ def grow_packed(work: Work, packed: Packed, weights: Floats, seed: int, is_new: 
                 else find_split(work, packed, node)
             )
         if has_split:
+            list_split(work, number)
             split_node(work, packed, node)
         else:
-            _close_leaf(work, packed, node)
+            _close_leaf(work, packed, number)
     _finish(work)
     return DONE

@@ -19,44 +19,73 @@ from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import on_stack, view
-from quickwood.runtime.vectors import Vector, lane_bits, larger, load, smaller, where
+from quickwood.runtime.vectors import Vector, lane_bits, larger, load, smaller, splat, store, where
 
 _FEWEST_BYTES = 16
 
 
 @inline
-def _bytes_of(work: Work, packed: Packed, column: int) -> Ints:
+def bytes_of(work: Work, packed: Packed, column: int) -> Ints:
     if work.table.columns[column].n_levels > 0:
         return packed.level_bytes[packed.level_byte_start[column] :]
     return work.table.by_column[work.table.columns[column].byte_offset :]
 
 
+@inline
+def _add_columns(
+    items: Ints, amounts: Ints, pair_offset: Ints, four: tuple[Ints, ...], n_columns: int,
+    cells: Ints, size: int, copy: int,
+) -> None:  # fmt: skip
+    """Add the rows in the first of four columns of bytes. Every other row goes to the cells' copy,
+    since an add to a cell waits for the one before. `pair_offset` is empty if there is one pair."""
+    offset = 0
+    for i in range(len(items)):
+        row, amount, offset = items[i] & LOW_HALF, amounts[i], copy - offset
+        pair = cells[offset + pair_offset[i] :] if len(pair_offset) > 0 else cells[offset:]
+        a, b, c, d = four[0][row], four[1][row], four[2][row], four[3][row]
+        pair[a * size + lane_slot(0)] += amount
+        if n_columns > 1:
+            pair[b * size + lane_slot(1)] += amount
+        if n_columns > 2:
+            pair[c * size + lane_slot(2)] += amount
+        if n_columns > 3:
+            pair[d * size + lane_slot(3)] += amount
+
+
 @subroutine
 def _add_by_bytes(
-    work: Work, packed: Packed, items: Ints, columns: Ints, cells: Ints, amounts: Ints,
-    has_pairs: bool,
+    work: Work, packed: Packed, items: Ints, amounts: Ints, pair_offset: Ints, columns: Ints,
+    cells: Ints, copy: int,
 ) -> None:  # fmt: skip
-    """Add the rows in up to four columns."""
-    last, size, pair_offset = len(columns) - 1, cell_size(packed), packed.pair_offset
-    a, b = _bytes_of(work, packed, columns[0]), _bytes_of(work, packed, columns[smaller(1, last)])
-    c, d = (
-        _bytes_of(work, packed, columns[smaller(2, last)]),
-        _bytes_of(work, packed, columns[last]),
-    )
-    for i in range(len(items)):
-        row, amount = items[i] & LOW_HALF, amounts[i]
-        pair = cells[pair_offset[i] :] if has_pairs else cells
-        pair[a[row] * size + lane_slot(0)] += amount
-        if last >= 1:
-            pair[b[row] * size + lane_slot(1)] += amount
-        if last >= 2:
-            pair[c[row] * size + lane_slot(2)] += amount
-        if last >= 3:
-            pair[d[row] * size + lane_slot(3)] += amount
+    """Add the rows in up to four columns. Constant arguments give the usual cases their own loops."""
+    last, size = len(columns) - 1, cell_size(packed)
+    four = (
+        bytes_of(work, packed, columns[0]), bytes_of(work, packed, columns[smaller(1, last)]),
+        bytes_of(work, packed, columns[smaller(2, last)]), bytes_of(work, packed, columns[last]),
+    )  # fmt: skip
+    if size > WIDTH and last == 3:
+        _add_columns(items, amounts, pair_offset, four, 4, cells, size, copy)
+    elif size > WIDTH:
+        _add_columns(items, amounts, pair_offset, four, last + 1, cells, size, copy)
+    elif last == 0:
+        _add_columns(items, amounts, pair_offset[:0], four, 1, cells, WIDTH, copy)
+    elif last == 1:
+        _add_columns(items, amounts, pair_offset[:0], four, 2, cells, WIDTH, copy)
+    elif last == 2:
+        _add_columns(items, amounts, pair_offset[:0], four, 3, cells, WIDTH, copy)
+    else:
+        _add_columns(items, amounts, pair_offset[:0], four, 4, cells, WIDTH, copy)
+
+
+@inline
+def _merge_copy(cells: Ints, copy: int, length: int) -> None:
+    for offset in range(0, length, WIDTH):
+        store(cells, offset, load(cells, offset, WIDTH) + load(cells, copy + offset, WIDTH))
+        store(cells, copy + offset, splat(0, WIDTH))
 
 
 @subroutine
-def _fetch_keys(work: Work, packed: Packed, items: Ints, column: int) -> tuple[int, int]:
+def fetch_keys(work: Work, packed: Packed, items: Ints, column: int) -> tuple[int, int]:
     """Fill `packed.keys` with one column's keys, and return the lowest and the highest."""
     own, order, keys = work.table.columns[column], level_keys(work, column), packed.keys
     ranks, width, mask, bias = work.table.by_column[own.offset :], own.width, own.mask, own.bias
@@ -87,23 +116,25 @@ def _add_by_keys(packed: Packed, n_rows: int, lane: int, low: int, shift: int) -
             own[n_pairs * WIDTH] += 1
 
 
+@inline
+def _units_in(halves: Ints, cell: int, size: int) -> Vector:
+    """Above 0 in the lanes where the cell has rows."""
+    units = read_pair(halves, cell * size)[0]
+    for offset in range(cell * size + PAIR_SUMS, (cell + 1) * size, PAIR_SUMS):
+        units |= read_pair(halves, offset)[0]
+    return units
+
+
 @subroutine
 def _filled_cells(packed: Packed, n_cells: int) -> tuple[Vector, Vector, Vector]:
     """Each lane's first and last cell with rows, and whether it has missing values."""
     halves, size = view(packed.cells, np.int32), 2 * cell_size(packed)
-    first, last, has_missing = ints(MAX_CELLS), ints(0), ints(0) > 0
-    for cell in range(n_cells + 1):
-        units = ints(0)
-        for offset in range(cell * size, (cell + 1) * size, PAIR_SUMS):
-            units |= read_pair(halves, offset)[0]
-        if cell == 0:
-            has_missing = units > 0
-        else:
-            first, last = (
-                smaller(first, where(units > 0, ints(cell), first)),
-                where(units > 0, ints(cell), last),
-            )
-    return first, last, has_missing
+    unseen, n_before, last = ints(-1), ints(0), ints(0)
+    for cell in range(1, n_cells + 1):
+        is_empty = _units_in(halves, cell, size) == 0
+        unseen &= where(is_empty, ints(-1), 0)
+        n_before, last = n_before - unseen, where(is_empty, last, ints(cell))
+    return n_before + 1, last, _units_in(halves, 0, size) > 0
 
 
 @inline
@@ -120,18 +151,25 @@ def search_large(
     """Each lane's best split, whether it has missing values, and whether it varies."""
     items, cells, size = items_of(work, packed, node), packed.cells, cell_size(packed)
     n_pairs, n_cells = packed.state[0].n_pairs, 1
+    for lane in range(n_lanes):
+        n_cells = larger(n_cells, work.table.columns[columns[lane]].last_byte + 1)
+    length, pair_offset = (n_cells + 1) * size, packed.pair_offset[: len(items) * (n_pairs > 1)]
+    copy = length if 2 * len(items) > length else 0  # Only where merging it costs little.
     # Byte 0 goes to cell 1. Where it stands for missing values, it is then moved to cell 0.
     for lane in range(0, n_lanes, 4):
         four, own = columns[lane : smaller(lane + 4, n_lanes)], cells[size + lane_slot(lane) :]
-        _add_by_bytes(work, packed, items, four, own, packed.amounts, n_pairs > 1)
+        _add_by_bytes(work, packed, items, packed.amounts, pair_offset, four, own, copy)
         if len(packed.ones) > 0:
-            _add_by_bytes(work, packed, items, four, own[n_pairs * WIDTH :], packed.ones, False)
+            counts = own[n_pairs * WIDTH :]
+            _add_by_bytes(work, packed, items, packed.ones, pair_offset[:0], four, counts, copy)
+    if copy > 0:
+        _merge_copy(cells, copy, length)
     lows, shifts = on_stack(WIDTH, np.int32), on_stack(WIDTH, np.int32)
     for lane in range(WIDTH):
         lows[lane] = shifts[lane] = 0
     for lane in range(n_lanes):
         column = work.table.columns[columns[lane]]
-        shifts[lane], n_cells = column.byte_shift, larger(n_cells, column.last_byte + 1)
+        shifts[lane] = column.byte_shift
         if column.bias > 0 or column.byte_shift > 0:
             lows[lane] = -1 << column.byte_shift
             for offset in range(lane_slot(lane), size, WIDTH):
@@ -145,7 +183,7 @@ def search_large(
             cells[offset] = 0
         for offset in range(first[lane] * size + lane_slot(lane), (last[lane] + 1) * size, WIDTH):
             cells[offset] = 0
-        low, high = _fetch_keys(work, packed, items, columns[lane])
+        low, high = fetch_keys(work, packed, items, columns[lane])
         shift = shift_for(ints(high - low), 7)[0]
         _add_by_keys(packed, len(items), lane, low, shift)
         lows[lane], shifts[lane], is_own = low, shift, lane_numbers() == lane
@@ -161,6 +199,6 @@ def refine_cut(work: Work, packed: Packed, node: Record, column: int, cut: int) 
     """Search the bytes on either side of the cut again, finely, in lane 0."""
     items, width = items_of(work, packed, node), 1 << work.table.columns[column].byte_shift
     shift = shift_for(ints(2 * width - 1), 7)
-    _fetch_keys(work, packed, items, column)
+    fetch_keys(work, packed, items, column)
     _add_by_keys(packed, len(items), 0, cut + 1 - width, shift[0])
     return _in_keys(scan_cells(work, packed, 1, MAX_CELLS, ints(0)), ints(cut + 1 - width), shift)

@@ -5,7 +5,7 @@
 - `_try_random_cuts` serves extra trees at both sizes.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -36,19 +36,21 @@ from quickwood.runtime.span import view
 from quickwood.runtime.vectors import (
     Vector,
     convert,
-    gather,
     lane_bits,
     larger,
     load,
-    shuffle,
     smaller,
     splat,
     store,
+    vector,
     where,
 )
 
 SMALL_ROWS = 12
 _AHEAD = 8  # Rows between the one that is prefetched and the one that is copied.
+
+
+Sums: TypeAlias = tuple[Vector, Vector]  # Of weights and of signals.
 
 
 class Extent(NamedTuple):
@@ -98,52 +100,108 @@ def make_local(work: Work, packed: Packed, node: Record, weights: Floats) -> Non
 
 
 @inline
+def _keep_key(
+    bounds: tuple[Vector, ...], keys: Ints, position: int, key: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Store a row's keys, and update the lowest, 1 past the highest that is not missing (which the
+    1 wraps round to the bottom), and the highest of all."""
+    store(keys, position * WIDTH, key)
+    return smaller(bounds[0], key), larger(bounds[1], key + 1), larger(bounds[2], key)
+
+
+@inline
 def _fetch(packed: Packed, items: Ints, columns: Ints, n_lanes: int, is_run: bool) -> Extent:
     """Fill `packed.keys` with the columns' keys. In a run the columns are neighbours."""
     table, keys, stride = packed.local_keys, packed.keys, len(packed.masks)
-    # Adding 1 wraps MISSING round to the bottom, and so leaves it out of `above`.
-    low, above, top, first = ints(MISSING), ints(0), ints(0), columns[0]
-    for i in range(len(items)):
-        row = table[(items[i] & LOW_HALF) * stride :]
-        if is_run:
-            key = load(row, first, WIDTH)
-        elif n_lanes <= 4:
-            key = shuffle(gather(row, columns, 0, 4), splat(np.int32(0), 4), 0, 1, 2, 3, 4, 5, 6, 7)
-        else:
-            key = gather(row, columns, 0, WIDTH)
-        store(keys, i * WIDTH, key)
-        low, above, top = smaller(low, key), larger(above, key + 1), larger(top, key)
-    return Extent(low, above - 1, top == MISSING)
+    bounds = ints(MISSING), ints(0), ints(0)
+    a, b, c, d = table[columns[0] :], table[columns[1] :], table[columns[2] :], table[columns[3] :]
+    if is_run:
+        for i in range(len(items)):
+            bounds = _keep_key(bounds, keys, i, load(a, (items[i] & LOW_HALF) * stride, WIDTH))
+    elif n_lanes <= 4:
+        for i in range(len(items)):
+            row = (items[i] & LOW_HALF) * stride
+            key = vector(np.int32(a[row]), b[row], c[row], d[row], 0, 0, 0, 0)
+            bounds = _keep_key(bounds, keys, i, key)
+    else:
+        e, f, g, h = (
+            table[columns[4] :],
+            table[columns[5] :],
+            table[columns[6] :],
+            table[columns[7] :],
+        )
+        for i in range(len(items)):
+            row = (items[i] & LOW_HALF) * stride
+            key = vector(np.int32(a[row]), b[row], c[row], d[row], e[row], f[row], g[row], h[row])
+            bounds = _keep_key(bounds, keys, i, key)
+    return Extent(bounds[0], bounds[1] - 1, bounds[2] == MISSING)
 
 
 @inline
-def _sum_up_to(packed: Packed, n_rows: int, cut: Vector) -> tuple[Vector, Vector]:
+def _with_row(sums: Sums, is_left: Vector, units: Vector, signal: Vector) -> Sums:
+    return sums[0] + where(is_left, units, 0), sums[1] + where(is_left, signal, 0)
+
+
+@inline
+def _sum_up_to(packed: Packed, n_rows: int, cut: Vector) -> Sums:
     """The weight and signal of the rows whose keys are up to the cut, where there is one pair."""
-    keys, halves = packed.keys, view(packed.amounts, np.int32)
-    units = signal = ints(0)
+    keys, halves, sums = packed.keys, view(packed.amounts, np.int32), (ints(0), ints(0))
     for i in range(n_rows):
         is_left = load(keys, i * WIDTH, WIDTH) <= cut
-        units += where(is_left, ints(halves[2 * i]), 0)
-        signal += where(is_left, ints(halves[2 * i + 1]), 0)
-    return units, signal
+        sums = _with_row(sums, is_left, ints(halves[2 * i]), ints(halves[2 * i + 1]))
+    return sums
 
 
 @inline
-def _try_one_pair(packed: Packed, n_rows: int, cuts: Ints, extent: Extent) -> Splits:
-    best, total, any_missing = no_splits(), packed.totals[0], lane_bits(extent.has_missing) != 0
-    missing_units = missing_signal = ints(0)
+def _missing_sums(packed: Packed, n_rows: int, any_missing: bool) -> Sums:
+    if not any_missing:
+        return ints(0), ints(0)
+    units, signal = _sum_up_to(packed, n_rows, ints(MISSING - 1))
+    return packed.totals[0] - units, (packed.totals[0] >> 32) - signal
+
+
+@inline
+def _try_cut(
+    best: Splits, cut: Vector, left: Sums, missing: Sums, any_missing: bool, total: int
+) -> Splits:
+    """With missing values on the right, and then on the left."""
+    best = keep_better(best, pair_score(left[0], left[1], total), cut, left[0])
     if any_missing:
-        units, signal = _sum_up_to(packed, n_rows, ints(MISSING - 1))
-        missing_units, missing_signal = total - units, (total >> 32) - signal
-    for offset in range(0, len(cuts), WIDTH):
-        cut = load(cuts, offset, WIDTH)
-        units, signal = _sum_up_to(packed, n_rows, cut)
-        best = keep_better(best, pair_score(units, signal, total), cut, units)
-        if any_missing:
-            units += missing_units
-            score = pair_score(units, signal + missing_signal, total)
-            best = keep_better(best, where(cut < MISSING, score, np.nan), cut, 0 - units)
+        units = left[0] + missing[0]
+        score = pair_score(units, left[1] + missing[1], total)
+        best = keep_better(best, where(cut < MISSING, score, np.nan), cut, 0 - units)
     return best
+
+
+@inline
+def _try_all_cuts(packed: Packed, n_rows: int, any_missing: bool) -> Splits:
+    """Try each row's key as the cut, three at a time, where there is one pair."""
+    keys, halves, total = packed.keys, view(packed.amounts, np.int32), packed.totals[0]
+    best, missing = no_splits(), _missing_sums(packed, n_rows, any_missing)
+    store(keys, n_rows * WIDTH, splat(np.int32(MISSING), PAIR_SUMS))  # Cuts that part nothing.
+    for offset in range(0, n_rows * WIDTH, 3 * WIDTH):
+        own = keys[offset:]
+        a, b, c = load(own, 0, WIDTH), load(own, WIDTH, WIDTH), load(own, PAIR_SUMS, WIDTH)
+        left_a = left_b = left_c = ints(0), ints(0)
+        for i in range(n_rows):
+            key, units, signal = (
+                load(keys, i * WIDTH, WIDTH),
+                ints(halves[2 * i]),
+                ints(halves[2 * i + 1]),
+            )
+            left_a = _with_row(left_a, key <= a, units, signal)
+            left_b = _with_row(left_b, key <= b, units, signal)
+            left_c = _with_row(left_c, key <= c, units, signal)
+        best = _try_cut(best, a, left_a, missing, any_missing, total)
+        best = _try_cut(best, b, left_b, missing, any_missing, total)
+        best = _try_cut(best, c, left_c, missing, any_missing, total)
+    return best
+
+
+@inline
+def _try_one_cut(packed: Packed, n_rows: int, cut: Vector, any_missing: bool) -> Splits:
+    left, missing = _sum_up_to(packed, n_rows, cut), _missing_sums(packed, n_rows, any_missing)
+    return _try_cut(no_splits(), cut, left, missing, any_missing, packed.totals[0])
 
 
 @inline
@@ -177,14 +235,29 @@ def _try_pairs(work: Work, packed: Packed, n_rows: int, cuts: Ints, any_missing:
 
 
 @inline
-def _add_rows(cells: Ints, offsets: Ints, amounts: Ints, pair_offset: Ints, n_lanes: int) -> None:
-    """Add each amount to its row's cells. `pair_offset` is empty where there is one pair."""
+def _add_lanes(cells: Ints, offsets: Ints, amounts: Ints, pair_offset: Ints, n_lanes: int) -> None:
     for i in range(len(amounts)):
         own, amount = offsets[i * WIDTH :], amounts[i]
         pair = cells[pair_offset[i] :] if len(pair_offset) > 0 else cells
-        for lane in range(WIDTH):
-            if lane < n_lanes:
-                pair[own[lane] + lane_slot(lane)] += amount
+        a, b, c, d = own[0], own[1], own[2], own[3]
+        pair[a + lane_slot(0)] += amount
+        if n_lanes > 1:
+            pair[b + lane_slot(1)] += amount
+        if n_lanes > 2:
+            pair[c + lane_slot(2)] += amount
+        if n_lanes > 3:
+            pair[d + lane_slot(3)] += amount
+
+
+@subroutine
+def _add_rows(cells: Ints, offsets: Ints, amounts: Ints, pair_offset: Ints, n_lanes: int) -> None:
+    """Add each amount to its row's cells. `pair_offset` is empty where there is one pair."""
+    for lane in range(0, n_lanes, 4):
+        four, own = cells[lane_slot(lane) :], offsets[lane:]
+        if n_lanes - lane >= 4:  # A constant gives the usual case a loop of its own.
+            _add_lanes(four, own, amounts, pair_offset, 4)
+        else:
+            _add_lanes(four, own, amounts, pair_offset, n_lanes - lane)
 
 
 @subroutine
@@ -216,15 +289,18 @@ def search_local(
     varies = (extent.low < extent.high) | (extent.has_missing & (extent.low == extent.high))
     if lane_bits(varies) & (1 << n_lanes) - 1 == 0:
         return no_splits(), extent.has_missing, varies
-    cuts = packed.keys[: n_rows * WIDTH]
+    cuts, any_missing = packed.keys[: n_rows * WIDTH], lane_bits(extent.has_missing) != 0
     if work.settings.splitter == RANDOM:
-        cuts = packed.keys[n_rows * WIDTH :][:WIDTH]
-        store(cuts, 0, random_cuts(packed, smaller(extent.low, extent.high), extent.high))
+        cut = random_cuts(packed, smaller(extent.low, extent.high), extent.high)
+        if has_one_pair(packed):
+            best = _try_one_cut(packed, n_rows, cut, any_missing)
+        else:
+            store(packed.keys, len(cuts), cut)
+            best = _try_pairs(work, packed, n_rows, packed.keys[len(cuts) :][:WIDTH], any_missing)
     elif n_rows > SMALL_ROWS:
         best = _try_grid(work, packed, n_rows, n_lanes, extent.low, extent.high)
-        return best, extent.has_missing, varies
-    if has_one_pair(packed):
-        best = _try_one_pair(packed, n_rows, cuts, extent)
+    elif has_one_pair(packed):
+        best = _try_all_cuts(packed, n_rows, any_missing)
     else:
-        best = _try_pairs(work, packed, n_rows, cuts, lane_bits(extent.has_missing) != 0)
+        best = _try_pairs(work, packed, n_rows, cuts, any_missing)
     return best, extent.has_missing, varies

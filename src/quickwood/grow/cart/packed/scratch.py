@@ -4,7 +4,7 @@ A node's rows are items: one int64 holds a row's class, its count in the bag and
 a search each row gets an amount: its weight and its signal (see `workspace.py`) as whole units, in
 the two halves of an int64. So a cell takes one add, and sums are exact in any order and on any CPU.
 
-A node of up to `LOCAL_ROWS` rows copies their keys into a small table that stays in the cache. In
+A node of few enough rows copies their keys into a small table that stays in the cache. In
 that subtree, which is called local, items number the rows of the small table.
 """
 
@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import EXACT, GINI, MAX_CELLS, SQUARED_ERROR, Work
 from quickwood.runtime.arrays import (
     Array,
@@ -26,7 +27,6 @@ from quickwood.runtime.arrays import (
 
 WIDTH = 8  # Columns that are searched at once, one in each vector lane.
 PAIR_SUMS = 2 * WIDTH  # The int32 sums of one pair, in all lanes.
-LOCAL_ROWS = 1024
 COUNT_SHIFT, CLASS_SHIFT, MAX_COUNT = 32, 40, 255  # The layout of an item.
 MAX_UNITS = 2.0**29  # Of a node's weight. Its signal has twice as many.
 _MAX_ROWS = 1 << 25  # With more, a row would have too few units.
@@ -49,16 +49,18 @@ class Packed(NamedTuple):
     items: Int64s  # Two buffers; a split moves a node's items from one to the other.
     # By position in the node at hand.
     amounts: Int64s
+    differences: Floats  # Of number targets, from the first row's.
     pair_offset: Int32s  # Where in a cell the amount goes, if there are several pairs.
     ones: Int64s  # The amounts that count rows, if leaves have a minimum number. Otherwise empty.
     keys: Int32s  # (rows, lanes) in a local node, and one column's in a large one.
     # Sums of amounts.
     totals: Int64s  # (pairs), of the whole node.
-    cells: Int64s  # (cells, pairs, lanes); cell 0 is missing. All zero between searches.
+    cells: Int64s  # (2 copies, cells, pairs, lanes); cell 0 is missing. All zero between searches.
     left: Int32s  # (pairs, weight or signal, lanes).
     missing: Int32s  # Likewise.
     class_units: Int64s  # All zero between uses.
-    level_amounts: Int64s  # Likewise.
+    class_factors: Int64s  # From a row's units to its amount, by the half that its class has.
+    level_amounts: Int64s  # All zero between uses.
     # By column, and padded to whole vectors.
     masks: Int32s
     biases: Int32s
@@ -69,12 +71,12 @@ class Packed(NamedTuple):
     level_bytes: UInt8s  # (category columns, rows): byte keys in this tree's order of the levels.
     # The local table.
     local_keys: Int32s  # (rows, columns).
-    local_rows: Int32s
+    local_rows: Int32s  # Its length is the most rows of a local node.
     local_weights: Floats
     local_targets: Floats
 
 
-def suits_packed(work: Work) -> bool:
+def suits_packed(work: Work, rules: TreeRules) -> bool:
     """Whether the packed grower can grow these trees."""
     settings, table = work.settings, work.table
     has_rare_rule = (
@@ -82,6 +84,7 @@ def suits_packed(work: Work) -> bool:
         or settings.min_impurity_decrease > 0
         or settings.max_leaves > 0
         or settings.is_multiway
+        or rules.ccp_alpha > 0
         or len(settings.direction) > 0
     )
     return (
@@ -98,7 +101,10 @@ def suits_packed(work: Work) -> bool:
 
 def allocate_packed(work: Work) -> Packed:
     columns, n_rows = work.table.columns, work.table.n_rows
-    n_classes, n_local = len(work.class_slot), min(n_rows, LOCAL_ROWS)
+    n_classes, n_local = (
+        len(work.class_slot),
+        min(n_rows, int(__import__("os").environ.get("LR", 512))),
+    )
     n_pairs, padding = 1 + max((n_classes + 1) // 2, 1), (0, -len(columns) % WIDTH)
     n_padded, is_category = len(columns) + padding[1], columns["n_levels"] > 0
     return Packed(
@@ -106,14 +112,16 @@ def allocate_packed(work: Work) -> Packed:
         random=np.zeros(WIDTH, np.int32),
         items=reserve(2 * n_rows + WIDTH, np.int64),
         amounts=reserve(n_rows + WIDTH, np.int64),
+        differences=reserve((n_rows + WIDTH) * (n_classes == 0), np.float64),
         pair_offset=reserve(n_rows, np.int32),
         ones=np.ones(n_rows * (work.settings.min_leaf_rows > 1), np.int64),
-        keys=reserve(max(n_rows, (n_local + 1) * WIDTH), np.int32),
+        keys=reserve(max(n_rows, (n_local + 4) * WIDTH), np.int32),
         totals=np.zeros(n_pairs, np.int64),
-        cells=reserve((MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
+        cells=reserve(2 * (MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
         left=reserve(n_pairs * PAIR_SUMS, np.int32),
         missing=reserve(n_pairs * PAIR_SUMS, np.int32),
         class_units=np.zeros(n_classes, np.int64),
+        class_factors=np.zeros(n_classes, np.int64),
         level_amounts=np.zeros(columns["n_levels"].max() + 2, np.int64),
         masks=np.pad(columns["mask"], padding),
         biases=np.pad(columns["bias"], padding),
