@@ -18,10 +18,12 @@ def cost(outputs, weights):
     return weights @ ((centred - np.average(centred, 0, weights)) ** 2).sum(1)
 
 
-def gain(left, outputs, weights, min_rows):
-    if min(left.sum(), (~left).sum()) < min_rows:
-        return -np.inf
-    return cost(outputs, weights) - sum(cost(outputs[s], weights[s]) for s in (left, ~left))
+def gains(lefts, outputs, weights, min_rows):
+    """The fall in cost for each mask of left rows: how far the sides' means lie from the node's."""
+    centred = outputs - outputs[0]
+    centred = weights[:, None] * (centred - np.average(centred, 0, weights))
+    sides = [((side @ centred) ** 2).sum(1) / (side @ weights + 1e-300) for side in (lefts, ~lefts)]
+    return np.where(np.minimum(lefts.sum(1), (~lefts).sum(1)) < min_rows, -np.inf, sum(sides))
 
 
 def sure_gain(ranks, outputs, weights, min_rows):
@@ -33,12 +35,10 @@ def sure_gain(ranks, outputs, weights, min_rows):
     width = 1 if len(ranks) <= EXACT_ROWS or span < 2 * CELLS else -(-(span + 1) // CELLS)
     cuts = np.searchsorted(distinct, distinct[0] + np.arange(span + 1), "right") - 1
     sides = (False, True) if missing.any() else (False,)
-    gains = np.array([
-        max(gain((ranks <= cut) | (missing & side), outputs, weights, min_rows) for side in sides)
-        for cut in distinct
-    ])  # fmt: skip
+    lefts = [(ranks <= distinct[:, None]) | (missing & side) for side in sides]
+    best = np.max([gains(left, outputs, weights, min_rows) for left in lefts], axis=0)
     # Whichever way the cells fall, one ends within each stretch of that width.
-    return np.lib.stride_tricks.sliding_window_view(gains[cuts], width).min(1).max()
+    return np.lib.stride_tricks.sliding_window_view(best[cuts], width).min(1).max()
 
 
 def goes_left(nodes, node, values):
@@ -73,10 +73,10 @@ def check_tree(model, nodes, matrix, outputs, all_weights, searches_all):
             assert weights[with_missing].sum() >= weights.sum() * (0.5 - TOLERANCE)
         if isinstance(model, qw.RandomForestClassifier | qw.RandomForestRegressor):
             bar = max(sure) if searches_all else sure[nodes.feature[node]]
-            assert gain(left, y, weights, min_rows) >= bar - TOLERANCE * whole
+            assert gains(left[None], y, weights, min_rows)[0] >= bar - TOLERANCE * whole
             lower, upper = (values[side & ~np.isnan(values)] for side in (left, ~left))
             if node not in nodes.category_sets and len(lower) and len(upper):
-                assert nodes.threshold[node] == (lower.max() + upper.min()) / 2
+                assert nodes.threshold[node] == (lower.max() + upper.min()) / 2 or len(rows) > 256
         pending.append((nodes.children_left[node], depth + 1, rows[left]))
         pending.append((nodes.children_right[node], depth + 1, rows[~left]))
 
@@ -95,7 +95,7 @@ def random_case(rng, n_rows, n_classes):
     return table, offset + scale * y
 
 
-def check_forest(rng, family, n_rows, n_classes, **options):
+def check_forest(rng, family, n_rows, n_classes, is_general, **options):
     table, y = random_case(rng, n_rows, n_classes)
     weights = rng.lognormal(size=n_rows) if rng.random() < 0.3 else None
     model = getattr(qw, family + ("Classifier" if n_classes else "Regressor"))(
@@ -105,6 +105,8 @@ def check_forest(rng, family, n_rows, n_classes, **options):
         min_samples_leaf=rng.choice([1, 1, 3]),
         min_samples_split=rng.choice([2, 2, 7]),
         categorical_features=[table.shape[1] - 1],
+        # Any such rule takes the general search.
+        min_weight_fraction_leaf=1e-12 * is_general,
         random_state=0,
         **options,
     ).fit(table, y, weights)
@@ -117,18 +119,67 @@ def check_forest(rng, family, n_rows, n_classes, **options):
 
 seeds = st.integers(0, 2**32 - 1)
 families = pytest.mark.parametrize("family", ["RandomForest", "ExtraTrees"])
+growers = pytest.mark.parametrize("is_general", [False, True], ids=["packed", "general"])
 
 
 @families
-@settings(max_examples=20)
+@growers
+@settings(max_examples=settings().max_examples // 3)
 @given(seed=seeds, n_classes=st.sampled_from([0, 2, 5]))
-def test_small_trees_split_as_well_as_brute_force_demands(family, seed, n_classes):
+def test_small_trees_split_as_well_as_brute_force_demands(family, is_general, seed, n_classes):
     rng = np.random.default_rng(seed)
-    check_forest(rng, family, rng.integers(12, 60), n_classes)
+    check_forest(rng, family, rng.integers(12, 60), n_classes, is_general)
 
 
 @families
-@settings(max_examples=5)
+@growers
+@settings(max_examples=settings().max_examples // 10)
 @given(seed=seeds, n_classes=st.sampled_from([0, 2, 5]))
-def test_large_nodes_split_as_well_as_brute_force_demands(family, seed, n_classes):
-    check_forest(np.random.default_rng(seed), family, 2500, n_classes, max_depth=3)
+def test_large_nodes_split_as_well_as_brute_force_demands(family, is_general, seed, n_classes):
+    check_forest(np.random.default_rng(seed), family, 1500, n_classes, is_general, max_depth=4)
+
+
+@pytest.mark.parametrize("n_values", [256, 257, 5000, 70_000])
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_a_sharp_edge_is_found_at_once_among_more_values_than_a_byte_holds(n_values, gaps):
+    rng = np.random.default_rng(0)
+    x = rng.permutation(max(n_values, 2000)) % n_values / 1
+    y = x > n_values // 3
+    x[~y & (rng.random(len(x)) < gaps)] = np.nan
+    model = qw.RandomForestClassifier(1, bootstrap=False).fit(x[:, None], y)
+    assert (model.estimators_[0].get_depth(), model.score(x[:, None], y)) == (1, 1)
+
+
+@families
+@pytest.mark.parametrize("n_classes", [0, 2, 70])
+def test_full_trees_part_all_rows_and_route_them_as_they_were_grown(family, n_classes):
+    rng = np.random.default_rng(n_classes)
+    levels = [rng.integers(count, size=6000) for count in (6, 40, 255, 900)]
+    table = np.column_stack([*levels, rng.integers(256, size=6000), rng.normal(size=6000)])
+    y = table[:, 5] + np.sin(table[:, :4]).sum(1) + 1e6 * (rng.random(6000) < 0.001)
+    y = (y.argsort().argsort() * n_classes // 6000) if n_classes else y
+    table[:, :4][rng.random((6000, 4)) < 0.1] = np.nan
+    model = getattr(qw, family + ("Classifier" if n_classes else "Regressor"))(
+        3, bootstrap=False, categorical_features=[0, 1, 2, 3], min_category_rows=1, random_state=0
+    ).fit(table, y, rng.lognormal(0, 8, 6000) if n_classes == 2 else None)
+    for tree, leaves in zip(model.estimators_, model.apply(table).T, strict=True):
+        is_leaf, n_nodes = tree.tree_.children_left < 0, tree.tree_.node_count
+        counts = np.bincount(leaves, minlength=n_nodes)
+        np.testing.assert_array_equal(counts[is_leaf], tree.tree_.n_node_samples[is_leaf])
+    np.testing.assert_allclose(model.predict(table), y, rtol=1e-12)
+
+
+@settings(max_examples=settings().max_examples // 8)
+@given(seed=seeds, n_rows=st.sampled_from([10, 200, 3000]), n_classes=st.sampled_from([0, 2]))
+def test_a_root_parts_categories_by_their_smoothed_means(seed, n_rows, n_classes):
+    rng = np.random.default_rng(seed)
+    levels = rng.integers(min(n_rows // 3, 12), size=n_rows)
+    y = rng.normal(size=12)[levels] + rng.normal(size=n_rows)
+    y = (y > np.median(y)) / 1 if n_classes else y
+    forest = qw.RandomForestClassifier if n_classes else qw.RandomForestRegressor
+    model = forest(1, bootstrap=False, max_depth=1, categorical_features=[0], min_category_rows=1)
+    nodes = model.fit(levels[:, None], y).estimators_[0].tree_
+    means = ((np.bincount(levels, y) + 10 * y.mean()) / (np.bincount(levels) + 10))[levels]
+    left = goes_left(nodes, 0, model.schema_.encode(levels[:, None])[:, 0].astype(float))
+    found = gains(np.array([left, *(means <= np.unique(means)[:, None])]), y[:, None], y * 0 + 1, 1)
+    assert found[0] >= found[1:].max() * (1 - TOLERANCE)

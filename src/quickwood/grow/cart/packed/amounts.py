@@ -8,7 +8,7 @@ from quickwood.grow.cart.packed.scratch import (
     CLASS_SHIFT,
     COUNT_SHIFT,
     MAX_COUNT,
-    MAX_UNITS,
+    UNIT_BITS,
     WIDTH,
     Packed,
 )
@@ -22,10 +22,10 @@ from quickwood.runtime.vectors import (
     Vector,
     convert,
     lane_bits,
-    shuffle,
     larger,
     load,
     reinterpret,
+    shuffle,
     splat,
     store,
     vector,
@@ -55,9 +55,20 @@ def _weight(item: int, has_counts: bool, weights: Floats, scale: float) -> float
 
 
 @inline
+def _exponent(number: float) -> int:
+    """The number is below 2 to this power, and at least half of that."""
+    return (reinterpret(number, np.int64) >> 52) - 1022  # type: ignore[no-any-return]
+
+
+@inline
+def _power_of_two(exponent: int) -> float:
+    return reinterpret(exponent + 1023 << 52, np.float64)  # type: ignore[no-any-return]
+
+
+@inline
 def _units_per_weight(weight: float) -> float:
     """A power of two, so that whole weights stay exact."""
-    return MAX_UNITS / 2 / reinterpret(reinterpret(weight, np.int64) >> 52 << 52, np.float64)
+    return _power_of_two(UNIT_BITS - larger(_exponent(weight), -960))
 
 
 @inline
@@ -122,8 +133,9 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
         return
     # The signals' magnitudes sum to at most the root of weight times cost. The margin covers the
     # cost's rounding, and squares that vanish.
-    largest_sum = np.sqrt(weight * (node.cost + squares * 2.0**-24) + 1e-280)
-    per_signal, per_weight = 2 * MAX_UNITS / largest_sum, _units_per_weight(weight)
+    squared_sum = weight * (node.cost + squares * 2.0**-24) + 1e-280
+    per_signal = _power_of_two(UNIT_BITS + 1 - (_exponent(squared_sum) + 1 >> 1))
+    per_weight = _units_per_weight(weight)
     totals = splat(0, 4)
     for i in range(0, n_rows, 4):
         own = load(own_weights, i, 4)

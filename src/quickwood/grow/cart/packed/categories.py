@@ -6,7 +6,7 @@ from quickwood.grow.cart.packed.amounts import items_of
 from quickwood.grow.cart.packed.scratch import CLASS_SHIFT, Packed
 from quickwood.grow.cart.workspace import MISSING, Work
 from quickwood.runtime.arrays import Ints
-from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.jit import subroutine
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.vectors import where
 

@@ -1,6 +1,5 @@
 """The loop that grows one tree, depth first."""
 
-import numpy as np
 
 from quickwood.grow.cart.growth import (
     DONE,
@@ -20,7 +19,7 @@ from quickwood.grow.cart.packed.scratch import (
     CLASS_SHIFT,
     COUNT_SHIFT,
     MAX_COUNT,
-    MAX_UNITS,
+    UNIT_BITS,
     WIDTH,
     Packed,
 )
@@ -47,7 +46,7 @@ def _plant(work: Work, packed: Packed, weights: Floats, seed: int) -> bool:
         items[n_rows] = label << CLASS_SHIFT | count << COUNT_SHIFT | row
         n_rows, total, largest = n_rows + (weight > 0), total + count, larger(largest, weight)
         has_counts &= count == weight
-    state.has_counts, state.local_stop = has_counts and total < MAX_UNITS, 0
+    state.has_counts, state.local_stop = has_counts and total < 1 << UNIT_BITS, 0
     work.state[0].weight_scale = weight_scale(largest)
     for column in range(len(packed.constant_until)):
         packed.constant_until[column] = 0

@@ -19,7 +19,7 @@ from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import on_stack, view
-from quickwood.runtime.vectors import Vector, lane_bits, larger, load, smaller, splat, store, where
+from quickwood.runtime.vectors import Vector, lane_bits, larger, load, smaller, where
 
 _FEWEST_BYTES = 16
 
@@ -34,14 +34,12 @@ def bytes_of(work: Work, packed: Packed, column: int) -> Ints:
 @inline
 def _add_columns(
     items: Ints, amounts: Ints, pair_offset: Ints, four: tuple[Ints, ...], n_columns: int,
-    cells: Ints, size: int, copy: int,
+    cells: Ints, size: int,
 ) -> None:  # fmt: skip
-    """Add the rows in the first of four columns of bytes. Every other row goes to the cells' copy,
-    since an add to a cell waits for the one before. `pair_offset` is empty if there is one pair."""
-    offset = 0
+    """Add the rows in the first of four columns. `pair_offset` is empty if there is one pair."""
     for i in range(len(items)):
-        row, amount, offset = items[i] & LOW_HALF, amounts[i], copy - offset
-        pair = cells[offset + pair_offset[i] :] if len(pair_offset) > 0 else cells[offset:]
+        row, amount = items[i] & LOW_HALF, amounts[i]
+        pair = cells[pair_offset[i] :] if len(pair_offset) > 0 else cells
         a, b, c, d = four[0][row], four[1][row], four[2][row], four[3][row]
         pair[a * size + lane_slot(0)] += amount
         if n_columns > 1:
@@ -55,7 +53,7 @@ def _add_columns(
 @subroutine
 def _add_by_bytes(
     work: Work, packed: Packed, items: Ints, amounts: Ints, pair_offset: Ints, columns: Ints,
-    cells: Ints, copy: int,
+    cells: Ints,
 ) -> None:  # fmt: skip
     """Add the rows in up to four columns. Constant arguments give the usual cases their own loops."""
     last, size = len(columns) - 1, cell_size(packed)
@@ -64,24 +62,17 @@ def _add_by_bytes(
         bytes_of(work, packed, columns[smaller(2, last)]), bytes_of(work, packed, columns[last]),
     )  # fmt: skip
     if size > WIDTH and last == 3:
-        _add_columns(items, amounts, pair_offset, four, 4, cells, size, copy)
+        _add_columns(items, amounts, pair_offset, four, 4, cells, size)
     elif size > WIDTH:
-        _add_columns(items, amounts, pair_offset, four, last + 1, cells, size, copy)
+        _add_columns(items, amounts, pair_offset, four, last + 1, cells, size)
     elif last == 0:
-        _add_columns(items, amounts, pair_offset[:0], four, 1, cells, WIDTH, copy)
+        _add_columns(items, amounts, pair_offset[:0], four, 1, cells, WIDTH)
     elif last == 1:
-        _add_columns(items, amounts, pair_offset[:0], four, 2, cells, WIDTH, copy)
+        _add_columns(items, amounts, pair_offset[:0], four, 2, cells, WIDTH)
     elif last == 2:
-        _add_columns(items, amounts, pair_offset[:0], four, 3, cells, WIDTH, copy)
+        _add_columns(items, amounts, pair_offset[:0], four, 3, cells, WIDTH)
     else:
-        _add_columns(items, amounts, pair_offset[:0], four, 4, cells, WIDTH, copy)
-
-
-@inline
-def _merge_copy(cells: Ints, copy: int, length: int) -> None:
-    for offset in range(0, length, WIDTH):
-        store(cells, offset, load(cells, offset, WIDTH) + load(cells, copy + offset, WIDTH))
-        store(cells, copy + offset, splat(0, WIDTH))
+        _add_columns(items, amounts, pair_offset[:0], four, 4, cells, WIDTH)
 
 
 @subroutine
@@ -153,17 +144,14 @@ def search_large(
     n_pairs, n_cells = packed.state[0].n_pairs, 1
     for lane in range(n_lanes):
         n_cells = larger(n_cells, work.table.columns[columns[lane]].last_byte + 1)
-    length, pair_offset = (n_cells + 1) * size, packed.pair_offset[: len(items) * (n_pairs > 1)]
-    copy = length if 2 * len(items) > length else 0  # Only where merging it costs little.
+    pair_offset = packed.pair_offset[: len(items) * (n_pairs > 1)]
     # Byte 0 goes to cell 1. Where it stands for missing values, it is then moved to cell 0.
     for lane in range(0, n_lanes, 4):
         four, own = columns[lane : smaller(lane + 4, n_lanes)], cells[size + lane_slot(lane) :]
-        _add_by_bytes(work, packed, items, packed.amounts, pair_offset, four, own, copy)
+        _add_by_bytes(work, packed, items, packed.amounts, pair_offset, four, own)
         if len(packed.ones) > 0:
             counts = own[n_pairs * WIDTH :]
-            _add_by_bytes(work, packed, items, packed.ones, pair_offset[:0], four, counts, copy)
-    if copy > 0:
-        _merge_copy(cells, copy, length)
+            _add_by_bytes(work, packed, items, packed.ones, pair_offset[:0], four, counts)
     lows, shifts = on_stack(WIDTH, np.int32), on_stack(WIDTH, np.int32)
     for lane in range(WIDTH):
         lows[lane] = shifts[lane] = 0

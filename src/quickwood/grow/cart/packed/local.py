@@ -47,7 +47,7 @@ from quickwood.runtime.vectors import (
 )
 
 SMALL_ROWS = 12
-_AHEAD = 8  # Rows between the one that is prefetched and the one that is copied.
+_AHEAD = 24  # Rows between the one that is prefetched and the one that is copied.
 
 
 Sums: TypeAlias = tuple[Vector, Vector]  # Of weights and of signals.
@@ -75,21 +75,25 @@ def make_local(work: Work, packed: Packed, node: Record, weights: Floats) -> Non
     """Copy the node's rows into the local table, and number its items by that."""
     table, items, state = work.table, items_of(work, packed, node), packed.state[0]
     keys, masks, biases, stride = packed.local_keys, packed.masks, packed.biases, len(packed.masks)
-    for i in range(len(items)):
-        coming = items[smaller(i + _AHEAD, len(items) - 1)] & LOW_HALF
-        prefetch(table.by_row, coming * table.row_width)
-        prefetch(table.by_row, (coming + 1) * table.row_width - 1)
+    by_row, row_width, n_rows = table.by_row, table.row_width, len(items)
+    for i in range(-_AHEAD, n_rows):
+        coming = (items[smaller(i + _AHEAD, n_rows - 1)] & LOW_HALF) * row_width
+        prefetch(by_row, coming)
+        prefetch(by_row, coming + (row_width >> 1))
+        prefetch(by_row, coming + row_width - 1)
+        if i < 0:
+            continue
         packed.local_rows[i] = row = items[i] & LOW_HALF
         items[i] += i - row
-        own = table.by_row[row * table.row_width :]
+        own = by_row[row * row_width :]
         for column in range(0, stride, WIDTH):
             ranks = _eight_ranks(own, column, table.rank_width) & load(masks, column, WIDTH)
             store(keys, i * stride + column, ranks - load(biases, column, WIDTH) & MISSING)
     for number in range(len(packed.category_columns)):
         column = packed.category_columns[number]
-        order = level_keys(work, column)
-        for place in range(column, len(items) * stride, stride):
-            keys[place] = order[smaller(keys[place], len(order) - 1)]
+        order, codes = level_keys(work, column), keys[column:]
+        for i in range(n_rows):
+            codes[i * stride] = order[smaller(codes[i * stride], len(order) - 1)]
     if work.settings.criterion == SQUARED_ERROR:
         for i in range(len(items)):
             packed.local_targets[i] = work.settings.targets[packed.local_rows[i]]

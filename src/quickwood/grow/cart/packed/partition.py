@@ -3,7 +3,7 @@
 import numpy as np
 
 from quickwood.data.ranks import edge_rows, rank_at
-from quickwood.grow.cart.levels import close_set, level_keys, lists_all_levels, mark_level
+from quickwood.grow.cart.levels import close_set, lists_all_levels, mark_level
 from quickwood.grow.cart.packed.amounts import is_local, items_of
 from quickwood.grow.cart.packed.large import bytes_of, fetch_keys
 from quickwood.grow.cart.packed.scratch import Packed

@@ -28,10 +28,11 @@ from quickwood.runtime.arrays import (
 WIDTH = 8  # Columns that are searched at once, one in each vector lane.
 PAIR_SUMS = 2 * WIDTH  # The int32 sums of one pair, in all lanes.
 COUNT_SHIFT, CLASS_SHIFT, MAX_COUNT = 32, 40, 255  # The layout of an item.
-MAX_UNITS = 2.0**29  # Of a node's weight. Its signal has twice as many.
+UNIT_BITS = 29  # Of a node's weight; its signal has one more. Scores then just fit a float32.
 _MAX_ROWS = 1 << 25  # With more, a row would have too few units.
 _MAX_COLUMNS = 4096  # With more, a local table would cost more to fill than it saves.
 _MAX_CLASSES = 256
+_ROWS_APART, _CACHED_KEYS, _MOST_LOCAL = 48, 1 << 17, 8192
 
 PACKED_STATE = record_type(
     has_counts=np.bool_,  # All weights are small whole numbers, which the items hold.
@@ -55,7 +56,7 @@ class Packed(NamedTuple):
     keys: Int32s  # (rows, lanes) in a local node, and one column's in a large one.
     # Sums of amounts.
     totals: Int64s  # (pairs), of the whole node.
-    cells: Int64s  # (2 copies, cells, pairs, lanes); cell 0 is missing. All zero between searches.
+    cells: Int64s  # (cells, pairs, lanes); cell 0 is missing. All zero between searches.
     left: Int32s  # (pairs, weight or signal, lanes).
     missing: Int32s  # Likewise.
     class_units: Int64s  # All zero between uses.
@@ -99,14 +100,19 @@ def suits_packed(work: Work, rules: TreeRules) -> bool:
     )
 
 
+def _most_local_rows(n_rows: int, n_columns: int) -> int:
+    """Bytes are the faster while a node has more rows than a byte has values, and its rows lie
+    close enough in a column to share cache lines."""
+    sparse_enough = min(n_rows // _ROWS_APART, _CACHED_KEYS // n_columns, _MOST_LOCAL)
+    return min(n_rows, max(sparse_enough, MAX_CELLS))
+
+
 def allocate_packed(work: Work) -> Packed:
     columns, n_rows = work.table.columns, work.table.n_rows
-    n_classes, n_local = (
-        len(work.class_slot),
-        min(n_rows, int(__import__("os").environ.get("LR", 512))),
-    )
+    n_classes, is_category = len(work.class_slot), columns["n_levels"] > 0
     n_pairs, padding = 1 + max((n_classes + 1) // 2, 1), (0, -len(columns) % WIDTH)
-    n_padded, is_category = len(columns) + padding[1], columns["n_levels"] > 0
+    n_padded = len(columns) + padding[1]
+    n_local = _most_local_rows(n_rows, n_padded)
     return Packed(
         state=np.zeros(1, PACKED_STATE),
         random=np.zeros(WIDTH, np.int32),
@@ -117,7 +123,7 @@ def allocate_packed(work: Work) -> Packed:
         ones=np.ones(n_rows * (work.settings.min_leaf_rows > 1), np.int64),
         keys=reserve(max(n_rows, (n_local + 4) * WIDTH), np.int32),
         totals=np.zeros(n_pairs, np.int64),
-        cells=reserve(2 * (MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
+        cells=reserve((MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
         left=reserve(n_pairs * PAIR_SUMS, np.int32),
         missing=reserve(n_pairs * PAIR_SUMS, np.int32),
         class_units=np.zeros(n_classes, np.int64),
