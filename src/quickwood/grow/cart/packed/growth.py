@@ -1,6 +1,5 @@
 """The loop that grows one tree, depth first."""
 
-
 from quickwood.grow.cart.growth import (
     DONE,
     NO_ROWS,

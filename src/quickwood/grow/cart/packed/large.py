@@ -11,7 +11,14 @@ from quickwood.grow.cart.histogram import shift_for
 from quickwood.grow.cart.levels import level_keys
 from quickwood.grow.cart.packed.amounts import items_of
 from quickwood.grow.cart.packed.cells import cell_size, lane_slot, read_pair, scan_cells
-from quickwood.grow.cart.packed.scores import Splits, ints, lane_numbers, largest_lane, random_cuts
+from quickwood.grow.cart.packed.scores import (
+    Splits,
+    ints,
+    lane_numbers,
+    largest_lane,
+    no_splits,
+    random_cuts,
+)
 from quickwood.grow.cart.packed.scratch import PAIR_SUMS, WIDTH, Packed
 from quickwood.grow.cart.workspace import MAX_CELLS, MISSING, RANDOM, Work
 from quickwood.runtime.arrays import Ints, Record
@@ -55,7 +62,7 @@ def _add_by_bytes(
     work: Work, packed: Packed, items: Ints, amounts: Ints, pair_offset: Ints, columns: Ints,
     cells: Ints,
 ) -> None:  # fmt: skip
-    """Add the rows in up to four columns. Constant arguments give the usual cases their own loops."""
+    """Add the rows in up to four columns. Constants give the usual cases loops of their own."""
     last, size = len(columns) - 1, cell_size(packed)
     four = (
         bytes_of(work, packed, columns[0]), bytes_of(work, packed, columns[smaller(1, last)]),
@@ -184,9 +191,15 @@ def search_large(
 
 @subroutine
 def refine_cut(work: Work, packed: Packed, node: Record, column: int, cut: int) -> Splits:
-    """Search the bytes on either side of the cut again, finely, in lane 0."""
-    items, width = items_of(work, packed, node), 1 << work.table.columns[column].byte_shift
-    shift = shift_for(ints(2 * width - 1), 7)
+    """Search the cells on either side of the cut again in lane 0, ever more finely."""
+    items, shift = items_of(work, packed, node), work.table.columns[column].byte_shift
     fetch_keys(work, packed, items, column)
-    _add_by_keys(packed, len(items), 0, cut + 1 - width, shift[0])
-    return _in_keys(scan_cells(work, packed, 1, MAX_CELLS, ints(0)), ints(cut + 1 - width), shift)
+    best = no_splits()
+    while shift > 0 and cut < MISSING - 1:
+        # The two cells become 128, after one that takes all lower keys.
+        finer = larger(shift - 6, 0)
+        low, shift = cut + 1 - (1 << shift) - (1 << finer), finer
+        _add_by_keys(packed, len(items), 0, low, shift)
+        best = _in_keys(scan_cells(work, packed, 1, MAX_CELLS, ints(0)), ints(low), ints(shift))
+        cut = best.cut[0]
+    return best

@@ -110,11 +110,14 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
     lane = trailing_zeros(lane_bits(lots == largest_lane(lots)))
     column, cut, left_units = best_column[lane], best.cut[lane], best.left_units[lane]
     is_decisive = is_large and best.score[lane] > _DECISIVE * state.full_score
-    if is_decisive and work.settings.splitter == CELLS and cut < MISSING - 1:
-        if work.table.columns[column].byte_shift > 0:
-            finer = refine_cut(work, packed, node, column, cut)
-            if finer.score[0] - packed.optimism[column] * state.full_score > best.score[lane]:
-                cut, left_units = finer.cut[0], finer.left_units[0]
+    if (
+        is_decisive
+        and work.settings.splitter == CELLS
+        and work.table.columns[column].byte_shift > 0
+    ):
+        finer = refine_cut(work, packed, node, column, cut)
+        if finer.score[0] - packed.optimism[column] * state.full_score > best.score[lane]:
+            cut, left_units = finer.cut[0], finer.left_units[0]
     # Where no value was missing, any that come later go with the heavier side.
     missing_left = where(
         lane_bits(met_missing) >> lane & 1 != 0, left_units < 0, 2 * left_units > state.units
