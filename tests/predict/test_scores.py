@@ -6,12 +6,14 @@ import scipy.sparse
 from random_ensembles import random_ensemble, random_table, random_tree, slow_leaves
 from scipy.special import softmax
 
+from quickwood import RandomForestRegressor
 from quickwood.data.cells import cells_of
 from quickwood.features.lookup import Lookup
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT
-from quickwood.predict import blend, walk
+from quickwood.predict import blend, crowns, walk
 from quickwood.predict.derived import with_derived
+from quickwood.predict.keyed_nodes import split_shares
 from quickwood.predict.links import inverse_link
 from quickwood.predict.scores import Predictor, apply, predict, predict_raw, predict_shares
 
@@ -36,6 +38,64 @@ def blended(ensemble, table):
     blender = blend.Blender(ensemble.trees, table.shape[1], predictor.values, predictor.totals)
     blender.score(cells_of(table), 0, 0, out)
     return out
+
+
+def scored(predictor, scorer, table):
+    out = np.empty((len(table), len(predictor.totals.base_score)))
+    scorer.score(cells_of(table), 0, 0, out)
+    return out
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_sieve_and_crowns_of_any_size_give_the_slow_walk_bit_for_bit(seed):
+    rng = np.random.default_rng(seed)
+    table, width = random_table(rng, [1, 70, 600, 2100][seed % 4]), [1, 1, 2, 9][seed // 4]
+    ensemble = random_ensemble(rng, table, 4, int(rng.choice([1, 30, 900])), width, max(width, 2))
+    ensemble.trees.values[rng.random(ensemble.trees.values.shape) < 0.9 * (seed % 2)] = 0
+    if seed % 3 == 0:  # Many distinct thresholds in one column, some of which rows equal.
+        is_number = ensemble.trees.flags & CATEGORICAL == 0
+        ensemble.trees.column[is_number] = 2
+        choices = np.append(table[:, 2][table[:, 2] < np.inf], rng.normal(size=2000))
+        ensemble.trees.threshold[is_number] = rng.choice(choices, is_number.sum())
+    expected, predictor = slow_sums(ensemble, table) + ensemble.base_score, Predictor(ensemble)
+    for name in ("crowns", "sieve"):
+        np.testing.assert_array_equal(scored(predictor, predictor.scorer(name), table), expected)
+    labels, shares = np.empty((len(table), 4), np.int32), split_shares(ensemble.trees)
+    leaves = slow_leaves(ensemble, table)
+    for least in (0.02, 0.3, 2):
+        tops = [crowns.make_crowns(ensemble.trees, shares > least, kind) for kind in (False, True)]
+        walker = predictor.scorer("walk").below(tops[True])
+        np.testing.assert_array_equal(scored(predictor, walker, table), expected)
+        predictor.scorer("walk", False).below(tops[False]).label(cells_of(table), 0, labels)
+        np.testing.assert_array_equal(labels, leaves)
+
+
+def test_the_deepest_crown():
+    size = crowns.MAX_SPLITS
+    children = np.column_stack([~np.arange(size), np.append(np.arange(1, size), ~size)])
+    chain = random_tree(np.random.default_rng(0), np.zeros((1, 6)), size, [2], 1, 0)
+    chain.children[:], chain.threshold[:] = children, np.arange(size)
+    table = np.zeros((size + 1, 6))
+    table[:, 2] = np.arange(size + 1)
+    predictor = Predictor(Ensemble(chain, 6, np.zeros(1)))
+    found = scored(predictor, predictor.scorer("crowns"), table)
+    np.testing.assert_array_equal(found, chain.weight * chain.values[chain.leaf_value])
+
+
+def test_a_forest_answers_alike_as_its_layouts_are_paid_for():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(30_000, 4)).astype(np.float32)
+    target = table[:, 0] * table[:, 1] + rng.normal(size=len(table))
+    ensemble = RandomForestRegressor(n_estimators=12, random_state=0).fit(table, target).ensemble_
+    sparse = scipy.sparse.csr_array(table)  # Which is always walked from the roots.
+    expected, leaves = predict_raw(ensemble, sparse), apply(ensemble, sparse)
+    for n_jobs in (1, 3, 2):
+        np.testing.assert_array_equal(predict_raw(ensemble, table, n_jobs), expected)
+        np.testing.assert_array_equal(apply(ensemble, table, n_jobs), leaves)
+    assert (
+        ensemble.layout(Predictor).methods.choose(len(table), 1, True, False).name
+        == "crowns_and_walk"
+    )
 
 
 @pytest.mark.parametrize("seed", range(25))

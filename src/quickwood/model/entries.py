@@ -45,12 +45,17 @@ def _from_counts(counts: Ints, output: Ints, value: Floats) -> Entries:
     return Entries(np.append(0, np.cumsum(counts, dtype=np.int64)), output.astype(np.int32), value)
 
 
+def table_entries(table: Floats) -> Entries:
+    """The entries of a full table."""
+    is_set = table != 0
+    return _from_counts(is_set.sum(axis=1), np.nonzero(is_set)[1], table[is_set])
+
+
 def entries_of(trees: Trees) -> Entries:
     """The non-zero leaf values, by the rows that `leaf_value` names."""
     if trees.is_sparse:
         return _from_counts(trees.entry_count, trees.entry_output, trees.entry_value)
-    is_set = trees.values != 0
-    return _from_counts(is_set.sum(axis=1), np.nonzero(is_set)[1], trees.values[is_set])
+    return table_entries(trees.values)
 
 
 def value_table(trees: Trees, rows: Ints) -> Floats:

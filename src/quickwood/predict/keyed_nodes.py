@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, root_of
-from quickwood.runtime.arrays import Int32s, Ints, reserve
+from quickwood.runtime.arrays import Float32s, Int32s, Ints, reserve
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length
 from quickwood.runtime.span import on_stack
@@ -19,16 +19,19 @@ _MOST_BUCKET_BITS = 12
 
 
 class KeyedNodes(NamedTuple):
-    """A node is four int32: key, `slot << 2 | flags`, left and right.
+    """A node is four int32: its limit, `slot << 2 | flags`, and its left and right children.
 
-    A child below zero is the complement of the leaf's label. A slot is a column of the block of
-    keys. A category's key is its code plus 1. A category node's key is the word of `sets` where
-    its bits start, which are set for the keys that go right. If those would be mostly unused, it
-    is the complement of `first bucket << 5 | bits of the hash`, for a hash table of its set's keys.
+    A child below zero is the complement of a leaf's label. Each column that the trees use has a
+    slot among a row's keys, and a category's key is its code plus 1. The limit is one of:
+
+    - for a number, the key of the threshold;
+    - for a category, the word of `sets` where its bits start, set for the keys that go right;
+    - where those bits would be mostly unused, the complement of `first bucket << 5 | hash bits`,
+      for a hash table in `sets` of the keys in the set.
     """
 
     nodes: Int32s
-    tree_table: Int32s  # Two a tree: its root and its first output.
+    roots: Int32s  # Of each tree, written as a child is.
     n_slots: int
     slot_column: Int32s  # Padded to whole vectors.
     slot_codes: Int32s  # The number of its codes; 0 for numbers, and -1 in slot 0.
@@ -38,7 +41,12 @@ class KeyedNodes(NamedTuple):
 
 @inline
 def keys_of(values: Vector, n_codes: Vector) -> Vector:
-    """A number's key keeps order. An even key is one number; an odd key is all between two such."""
+    """The int32 keys of values whose slots have these `slot_codes`.
+
+    A number's key is its float32 bits, ordered as integers. An even key stands for exactly one
+    number, and an odd key for all that lie between two such. So keys compare as the numbers do,
+    unless they are equal and odd. A category with no known code has key 0.
+    """
     rounded = convert(values + 0.0, np.float32)
     bits, back = reinterpret(rounded, np.int32), convert(rounded, np.float64)
     key = (bits ^ (bits >> 31 & 0x7FFFFFFF)) - convert(back > values, np.int32)
@@ -61,7 +69,7 @@ def bucket_of(key: Vector, mask: Vector) -> Vector:
 
 @kernel
 def _count_codes(trees: Trees, n_codes: Int32s) -> None:
-    """Two a column: 1 if it is split as a number, and the codes that its category sets span."""
+    """Fill two counts for each column: 1 if it is split as a number, and its highest code + 1."""
     for split in range(len(trees.column)):
         place, count = 2 * trees.column[split], 1
         if trees.flags[split] & CATEGORICAL:
@@ -90,7 +98,11 @@ def _bucket_bits(codes: Ints) -> int:
 
 @subroutine
 def _add_set(trees: Trees, split: int, n_codes: int, start: int, sets: Ints) -> tuple[int, int]:
-    """Write it, if there is room. Returns the node's key and the next free word, or zeros."""
+    """Write the split's set as bits or as a hash table from word `start`, if `sets` has room.
+
+    Returns the node's limit and the next free word. A set that would take too much memory in both
+    ways gives zeros, and its node is then always settled from the value itself.
+    """
     number = int(trees.threshold[split])
     codes = trees.set_codes[trees.set_start[number] : trees.set_start[number + 1]]
     n_words = (n_codes + 32) >> 5
@@ -115,20 +127,23 @@ def _add_set(trees: Trees, split: int, n_codes: int, start: int, sets: Ints) -> 
 
 
 @inline
-def _link(trees: Trees, tree: int, child: int, label_values: bool) -> int:
+def place_of(trees: Trees, tree: int, child: int, labels_values: bool) -> int:
+    """A child as walkers name it: a split among all trees', or the complement of a leaf's label."""
     first = trees.split_start[tree]
     if child >= 0:
         return first + child
-    return ~trees.leaf_value[first + tree + ~child] if label_values else child
+    return ~trees.leaf_value[first + tree + ~child] if labels_values else child
 
 
 @kernel
-def _fill_nodes(trees: Trees, keyed: KeyedNodes, label_values: bool) -> tuple[int, bool]:
-    """Returns the words that the sets need, and whether any is a hash table."""
+def _fill_nodes(trees: Trees, keyed: KeyedNodes, labels_values: bool) -> tuple[int, bool]:
+    """Write the nodes, and the sets if `keyed.sets` has room for them.
+
+    Returns the words that the sets need, and whether any is a hash table.
+    """
     n_words, has_tables = BUCKET, False
     for tree in range(len(trees.weight)):
-        keyed.tree_table[2 * tree] = _link(trees, tree, root_of(trees, tree), label_values)
-        keyed.tree_table[2 * tree + 1] = trees.output[tree]
+        keyed.roots[tree] = place_of(trees, tree, root_of(trees, tree), labels_values)
         for split in range(trees.split_start[tree], trees.split_start[tree + 1]):
             flags = trees.flags[split] & (MISSING_LEFT | CATEGORICAL)
             slot = keyed.column_slots[2 * trees.column[split] + (flags >> 1)]
@@ -142,34 +157,38 @@ def _fill_nodes(trees: Trees, keyed: KeyedNodes, label_values: bool) -> tuple[in
             keyed.nodes[4 * split], keyed.nodes[4 * split + 1] = key, slot << 2 | flags
             for side in range(2):
                 child = trees.children[2 * split + side]
-                keyed.nodes[4 * split + 2 + side] = _link(trees, tree, child, label_values)
+                keyed.nodes[4 * split + 2 + side] = place_of(trees, tree, child, labels_values)
     return n_words, has_tables
 
 
 @kernel
-def _count_steps(trees: Trees, depths: Int32s) -> float:
-    total = 0.0
+def _fill_shares(trees: Trees, shares: Float32s) -> None:
     for tree in range(len(trees.weight)):
-        first, weight, steps = trees.split_start[tree], 0.0, 0.0
-        for split in range(first, trees.split_start[tree + 1]):
+        first, stop = trees.split_start[tree], trees.split_start[tree + 1]
+        own, leaf_rows = shares[first:stop], trees.leaf_rows[first + tree :]
+        for split in range(len(own) - 1, -1, -1):
+            total = 0.0
             for side in range(2):
-                child = trees.children[2 * split + side]
-                if child >= 0:
-                    depths[first + child] = depths[split] + 1
-                else:
-                    rows = trees.leaf_rows[first + tree + ~child] + 1.0
-                    weight, steps = weight + rows, steps + rows * (depths[split] + 1)
-        total += steps / larger(weight, 1.0)
-    return total
+                child = trees.children[2 * (first + split) + side]
+                rows = larger(leaf_rows[larger(~child, 0)], 1)  # A converted model may have none.
+                total += where(child >= 0, own[larger(child, 0)], np.float32(rows))
+            own[split] = total
+        for split in range(len(own) - 1, -1, -1):
+            own[split] /= own[0]
 
 
-def mean_steps(trees: Trees) -> float:
-    """How many splits a typical row meets in all the trees."""
-    return _count_steps(trees, np.zeros(len(trees.column), np.int32))
+def split_shares(trees: Trees) -> Float32s:
+    """The share of its tree's training rows that met each split. It never grows down a path."""
+    shares = np.zeros(len(trees.column), np.float32)
+    _fill_shares(trees, shares)
+    return shares
 
 
-def keyed_nodes(trees: Trees, n_columns: int, label_values: bool) -> tuple[KeyedNodes, bool]:
-    """Also whether there are hash tables. A leaf's label is its row of `values`, or its number."""
+def keyed_nodes(trees: Trees, n_columns: int, labels_values: bool) -> tuple[KeyedNodes, bool]:
+    """The trees' nodes, and whether any category set is a hash table.
+
+    A leaf's label is its row of `values` if `labels_values`, and otherwise its number in the tree.
+    """
     n_codes = np.zeros(2 * n_columns, np.int32)
     _count_codes(trees, n_codes)
     used = np.flatnonzero(n_codes > 0)
@@ -178,11 +197,11 @@ def keyed_nodes(trees: Trees, n_columns: int, label_values: bool) -> tuple[Keyed
     columns, codes = np.zeros((2, n_slots + 7), np.int32)
     columns[1:n_slots], codes[1:n_slots], codes[0] = used // 2, n_codes[used] * (used % 2), -1
     keyed = KeyedNodes(
-        np.empty((len(trees.column), 4), np.int32), np.empty((len(trees.weight), 2), np.int32),
+        np.empty((len(trees.column), 4), np.int32), np.empty(len(trees.weight), np.int32),
         n_slots, columns, codes, column_slots, np.zeros(BUCKET, np.int32),
     )  # fmt: skip
-    n_words, has_tables = _fill_nodes(trees, keyed, label_values)
+    n_words, has_tables = _fill_nodes(trees, keyed, labels_values)
     if n_words > BUCKET:
         keyed = keyed._replace(sets=reserve(n_words, np.int32))
-        _fill_nodes(trees, keyed, label_values)
+        _fill_nodes(trees, keyed, labels_values)
     return keyed, has_tables

@@ -9,11 +9,15 @@ import numpy as np
 from quickwood.data.cells import Cells, cells_of
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.entries import Entries, add_row
-from quickwood.predict import blend
+from quickwood.predict.blend import Blender
+from quickwood.predict.crowns import CrownScorer, make_crowns
 from quickwood.predict.derived import check_columns, with_derived
-from quickwood.predict.keyed_nodes import mean_steps
+from quickwood.predict.leaf_values import LeafValues, leaf_values
 from quickwood.predict.links import Totals, class_count, class_shares, inverse_link
+from quickwood.predict.methods import Method, Name, list_methods
 from quickwood.predict.offsets import row_offsets
+from quickwood.predict.row_masks import ROWS as MASK_ROWS
+from quickwood.predict.sieve import Sieve
 from quickwood.predict.walk import Walker
 from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Matrix, for_kernel
 from quickwood.runtime.cached import cached_property
@@ -25,9 +29,7 @@ _SMALLEST_TASK = 300_000
 _LARGEST_TASK = 500_000_000
 _HEAD_START = 100_000  # Of the caller, so that it never waits for a helper to wake or report.
 _DERIVED_COST = 20  # Of one derived cell.
-_LAYOUT_COST = 2_000_000
-_BLOCK_WORDS = 1 << 18
-_BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
+_BLOCK_WORDS = 1 << 18  # Of scratch for one thread's block of rows.
 
 
 @kernel
@@ -41,14 +43,19 @@ def _add_leaves(entries: Entries, weights: Floats, value_rows: Int32s, sums: Flo
             add_row(entries, value_rows[row * n_trees + tree], weights[tree], own)
 
 
+def _threads_for(cost: float, n_jobs: int | None) -> int:
+    n_tasks = int(cost / _SMALLEST_TASK)
+    return min(thread_count(n_jobs), n_tasks) if n_tasks > 1 else 1
+
+
 class Predictor:
-    """What a prediction needs beyond the ensemble's arrays, with rough costs in cycles a row."""
+    """Predicts with one ensemble, and keeps the layouts that it makes for that."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         # A copy with no layouts, or this one would keep its owner alive until a garbage collection.
         self._ensemble = ensemble = dataclasses.replace(ensemble)
         trees = ensemble.trees
-        # Then the walk only finds each row's leaves, and `combined` does the rest.
+        # For these the walk only finds each row's leaves, and `combined` does the rest.
         self.combines_leaves = "median" in ensemble.combiner or trees.is_sparse
         values = for_kernel(trees.values if trees.is_sparse else ensemble.added_values, np.float64)
         # Vector leaves are added four lanes at a time.
@@ -59,59 +66,74 @@ class Predictor:
         self.totals = Totals(ensemble.n_outputs + padding, divisor, base_score)
         self.n_classes = class_count(ensemble.link, ensemble.n_outputs)
         self._n_columns = ensemble.n_columns + len(ensemble.derived)
-        n_splits, n_used = np.diff(trees.split_start), min(self._n_columns, len(trees.column))
-        self._n_steps = mean_steps(trees) + len(n_splits)
-        adding = len(n_splits) * (0 if trees.is_sparse else self.values.shape[1] // 4) * 2
-        adding += 4 * ensemble.n_outputs
-        self._walk_cost = 6 * self._n_steps + 4 * min(n_used, 3 * self._n_steps) + adding
-        step_cost = (len(trees.column) + len(trees.set_codes) / 6) / 12
-        sparse_cost = step_cost + 1.5 * len(n_splits) + adding
-        self._blend_cost = sparse_cost + 10 * n_used
-        # Blending pays for whole vectors of rows, and once for its layout.
-        self._blend_floor = 1.5 * blend.LANES * step_cost
-        self._forgone = -_LAYOUT_COST - 300.0 * len(trees.column)
-        self._dense_saving = self._sparse_saving = 0.0
-        n_values = len(trees.leaf_value) * values.shape[1]
-        is_small = n_splits.max(initial=0) < blend.MAX_LEAVES and n_values <= _BLENDED_VALUES
-        if is_small and values.shape[1] in (1, ensemble.n_outputs):
-            self._dense_saving = self._walk_cost - self._blend_cost
-            self._sparse_saving = (self._walk_cost - sparse_cost) * (len(trees.set_start) == 1)
+        self.methods = list_methods(trees, self._n_columns, ensemble.n_outputs, values.shape[1])
+        self._scorers: dict[tuple[str, bool], Any] = {}
 
     @cached_property
-    def _walker(self) -> Walker:
-        return Walker(
-            self._ensemble.trees, self._n_columns, self.values, self.totals, self._n_steps
-        )
+    def _leaves(self) -> LeafValues:
+        trees = self._ensemble.trees
+        return leaf_values(trees.weight, trees.output, self.values, trees.leaf_value)
 
-    @cached_property
-    def _leaf_walker(self) -> Walker:
-        return Walker(self._ensemble.trees, self._n_columns, None, self.totals, self._n_steps)
+    def scorer(self, name: Name, labels_values: bool = True) -> Any:
+        """A method's layout. A walker labels leaves by their rows of values or their numbers."""
+        if (made := self._scorers.get((name, labels_values))) is not None:
+            return made
+        trees, n_steps = self._ensemble.trees, self.methods.n_steps
+        if name == "walk":
+            made = Walker(trees, self._n_columns, self._leaves, labels_values, self.totals, n_steps)
+        elif name == "crowns_and_walk":
+            crowns = make_crowns(trees, self.methods.in_crown, labels_values)
+            made = self.scorer("walk", labels_values).below(crowns)
+        elif name == "sieve":
+            made = Sieve(self.scorer("walk").paths, self._leaves, self.totals)
+        elif name == "crowns":
+            made = CrownScorer(trees, self._leaves, self.totals)
+        else:
+            made = Blender(trees, self._n_columns, self.values, self.totals)
+        self._scorers[name, labels_values] = made
+        return made
 
-    @cached_property
-    def _blender(self) -> blend.Blender:
-        return blend.Blender(self._ensemble.trees, self._n_columns, self.values, self.totals)
+    def _method(self, matrix: Matrix, n_jobs: int | None, must_label: bool) -> Method:
+        n_rows, walk = matrix.shape[0], self.methods.walk
+        if n_rows <= 1:
+            return walk
+        n_threads = _threads_for(n_rows * walk.row_cost, n_jobs)
+        return self.methods.choose(n_rows, n_threads, isinstance(matrix, np.ndarray), must_label)
 
     def _in_blocks(
-        self, fill: Callable[[Cells, int, Any], None], matrix: Matrix, out: Array, cost: float,
-        row_words: int, n_jobs: int | None,
+        self, fill: Callable[[Cells, int, Any], None], matrix: Matrix, out: Array, method: Method,
+        row_words: int, n_jobs: int | None, more_cost: float = 0.0,
     ) -> Array:  # fmt: skip
-        """`fill(cells, start, rows of out)`, in blocks as large as memory and Ctrl-C allow."""
+        """Share the rows among threads, in blocks as large as memory and Ctrl-C allow.
+
+        Each block calls `fill(cells, start, its rows of out)`. A row takes `row_words` of scratch,
+        and `more_cost` cycles beside the method's.
+        """
         ensemble, n_rows = self._ensemble, len(out)
+        cost = method.cost(n_rows) / max(n_rows, 1) + more_cost + 1
         check_columns(ensemble, matrix)
         if ensemble.derived:
             matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
             row_words += self._n_columns
             cost += _DERIVED_COST * len(ensemble.derived)
         cells = None if ensemble.derived else cells_of(matrix)
-        n_threads = int(n_rows * cost / _SMALLEST_TASK)
-        n_threads = min(thread_count(n_jobs), n_threads) if n_threads > 1 else 1
-        largest = max(64, min(_BLOCK_WORDS // row_words, int(_LARGEST_TASK / cost)))
+        n_threads = _threads_for(n_rows * cost, n_jobs)
+        largest = min(max(_BLOCK_WORDS // row_words, method.block_rows), int(_LARGEST_TASK / cost))
+        largest = max(largest, 64)
         n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
         lead = min(int(_HEAD_START / cost), n_rows - n_blocks) if n_threads > 1 else 0
 
+        # Part of a mask costs as much as a whole one.
+        unit = MASK_ROWS if method.block_rows == MASK_ROWS else 1
+
+        def end_of(block: int) -> int:
+            end = lead + (n_rows - lead) * (block + 1) // n_blocks
+            return n_rows if end == n_rows else min(round(end / unit) * unit, n_rows)
+
         def fill_block(block: int, _: int) -> None:
-            start = lead * (block > 0) + (n_rows - lead) * block // n_blocks
-            stop = lead + (n_rows - lead) * (block + 1) // n_blocks
+            start, stop = end_of(block - 1) if block else 0, end_of(block)
+            if start == stop:
+                return
             if cells is None:
                 fill(cells_of(with_derived(ensemble, matrix[start:stop])), 0, out[start:stop])
             else:
@@ -134,55 +156,49 @@ class Predictor:
         sums /= self.totals.divisor
         return sums
 
-    def _fill_combined(self, cells: Cells, start: int, out: Floats) -> None:
-        value_rows = np.empty((len(out), self._ensemble.n_trees), np.int32)
-        self._walker.label(cells, start, value_rows)
-        np.add(self.combined(value_rows), self.totals.base_score, out=out)
+    def _combined_scores(self, matrix: Matrix, n_jobs: int | None) -> Floats:
+        ensemble, n_rows, is_dense = self._ensemble, matrix.shape[0], isinstance(matrix, np.ndarray)
+        method = self._method(matrix, n_jobs, must_label=True)
+        walker = self.scorer(method.name)
+
+        def fill(cells: Cells, start: int, out: Floats) -> None:
+            value_rows = np.empty((len(out), ensemble.n_trees), np.int32)
+            walker.label(cells, start, value_rows)
+            np.add(self.combined(value_rows), self.totals.base_score, out=out)
+
+        n_values = ensemble.n_trees * (1 if ensemble.trees.is_sparse else ensemble.n_outputs)
+        raw, row_words = np.empty((n_rows, ensemble.n_outputs)), walker.row_words(is_dense)
+        return self._in_blocks(
+            fill, matrix, raw, method, n_values + row_words, n_jobs, 30 * n_values
+        )
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
         """Raw scores or, if given its `n_classes`, their shares under the link."""
-        n_rows, ensemble = matrix.shape[0], self._ensemble
-        is_dense = isinstance(matrix, np.ndarray)
-        scorer: Walker | blend.Blender
+        ensemble, n_rows, is_dense = self._ensemble, matrix.shape[0], isinstance(matrix, np.ndarray)
         if self.combines_leaves:
-            n_values = ensemble.n_trees * (1 if ensemble.trees.is_sparse else ensemble.n_outputs)
-            raw = np.empty((n_rows, ensemble.n_outputs))
-            cost, row_words = (
-                self._walk_cost + 30 * n_values,
-                n_values + self._walker.row_words(is_dense),
-            )
-            self._in_blocks(self._fill_combined, matrix, raw, cost, row_words, n_jobs)
+            raw = self._combined_scores(matrix, n_jobs)
             return class_shares(ensemble.link, raw) if n_classes else raw
-        saving = (
-            n_rows * (self._dense_saving if is_dense else self._sparse_saving) - self._blend_floor
-        )
-        if saving > 0:
-            self._forgone += saving
-        if saving > 0 and n_rows > 1 and self._forgone > 0:
-            scorer, cost = self._blender, self._blend_cost
-        else:
-            scorer, cost = self._walker, self._walk_cost
+        method = self._method(matrix, n_jobs, must_label=False)
+        scorer = self.scorer(method.name)
         out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
-        if n_rows and n_rows * (cost + _DERIVED_COST * len(ensemble.derived)) < 2 * _SMALLEST_TASK:
+        cost = method.cost(n_rows) + n_rows * _DERIVED_COST * len(ensemble.derived)
+        if n_rows and cost < 2 * _SMALLEST_TASK:
             scorer.score(cells_of(with_derived(ensemble, matrix)), 0, n_classes, out)
             return out
 
         def fill(cells: Cells, start: int, rows: Floats) -> None:
             scorer.score(cells, start, n_classes, rows)
 
-        return self._in_blocks(fill, matrix, out, cost, scorer.row_words(is_dense), n_jobs)
+        return self._in_blocks(fill, matrix, out, method, scorer.row_words(is_dense), n_jobs)
 
     def leaves(self, matrix: Matrix, n_jobs: int | None) -> Ints:
-        walker, n_trees = self._leaf_walker, self._ensemble.n_trees
-        labels = np.empty((matrix.shape[0], n_trees), np.int32)
-        return self._in_blocks(
-            walker.label,
-            matrix,
-            labels,
-            self._walk_cost,
-            walker.row_words(isinstance(matrix, np.ndarray)) + n_trees // 2,
-            n_jobs,
-        )
+        """Each row's leaf in each tree, counted within the tree."""
+        n_rows, n_trees = matrix.shape[0], self._ensemble.n_trees
+        is_dense = isinstance(matrix, np.ndarray)
+        method = self._method(matrix, n_jobs, must_label=True)
+        walker, labels = self.scorer(method.name, False), np.empty((n_rows, n_trees), np.int32)
+        row_words = walker.row_words(is_dense) + n_trees // 2
+        return self._in_blocks(walker.label, matrix, labels, method, row_words, n_jobs)
 
 
 def weighted_median(values: Floats, weights: Floats) -> Floats:
@@ -194,7 +210,7 @@ def weighted_median(values: Floats, weights: Floats) -> Floats:
 
 
 def median_of(ensemble: Ensemble, value_rows: Ints) -> Floats:
-    """`value_rows` is the `leaf_value` that each row reaches in each tree."""
+    """The ensemble's kind of median, from the `leaf_value` that each row reaches in each tree."""
     values = ensemble.trees.values[value_rows]
     if ensemble.combiner == "median":
         return np.median(values, axis=1)
