@@ -113,7 +113,7 @@ def make_trees(**fields: object) -> Trees:
     return Trees(**{name: for_kernel(fields[name], dtype) for name, dtype in FIELD_TYPES.items()})
 
 
-class Rules(NamedTuple):
+class SplitTests(NamedTuple):
     """The part of `Trees` that decides a split; fewer arrays make a kernel call cheaper."""
 
     column: Int32s
@@ -123,8 +123,8 @@ class Rules(NamedTuple):
     set_codes: Int32s
 
 
-def rules_of(trees: Trees) -> Rules:
-    return Rules(*(getattr(trees, name) for name in Rules._fields))
+def split_tests(trees: Trees) -> SplitTests:
+    return SplitTests(*(getattr(trees, name) for name in SplitTests._fields))
 
 
 @inline
@@ -133,7 +133,7 @@ def root_of(trees: Trees, tree: int) -> int:
 
 
 @inline
-def goes_left(trees: Trees | Rules, split: int, value: float) -> bool:
+def goes_left(trees: Trees | SplitTests, split: int, value: float) -> bool:
     """The one rule for which way a value goes. `split` is counted across all trees."""
     missing_left: bool = trees.flags[split] & MISSING_LEFT != 0
     if value != value:

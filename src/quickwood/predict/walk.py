@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import Cells, eight_values, is_sparse, stored_value
-from quickwood.model.trees import Trees, rules_of
+from quickwood.model.trees import Trees, split_tests
 from quickwood.predict.crowns import Crowns, fill_exits, scratch_for
 from quickwood.predict.keyed_nodes import KeyedNodes, key_of, keyed_nodes, keys_of
 from quickwood.predict.leaf_values import LeafValues, add_leaves
@@ -69,7 +69,7 @@ class Walker:
     ) -> None:  # fmt: skip
         keyed, has_tables = keyed_nodes(trees, n_columns, labels_values)
         is_lazy = keyed.n_slots > _SLOTS_A_STEP * n_steps
-        self.paths = Paths(keyed, has_tables, is_lazy, rules_of(trees))
+        self.paths = Paths(keyed, has_tables, is_lazy, split_tests(trees))
         self._walk = _Walk(self.paths, leaves, totals)
         self._sparse_words = keyed.n_slots // 2 + 1 + totals.stride
         self._dense_words = 1 + totals.stride if is_lazy else self._sparse_words
