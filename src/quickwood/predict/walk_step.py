@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.cells import Cells, any_value, dense_value, is_sparse
-from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Rules, goes_left
+from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, SplitTests, goes_left
 from quickwood.predict.keyed_nodes import BUCKET, MISSING_KEY, KeyedNodes, bucket_of, keys_of
 from quickwood.runtime.arrays import Ints
 from quickwood.runtime.jit import inline, subroutine
@@ -49,7 +49,7 @@ class Paths(NamedTuple):
     has_tables: bool  # Some category set is a hash table.
     # A few steps among many columns are quickest if each key is read when it is needed.
     reads_lazily: bool
-    rules: Rules  # For the exact answer where keys cannot give it.
+    rules: SplitTests  # For the exact answer where keys cannot give it.
 
 
 @inline
