@@ -71,5 +71,5 @@ def test_losses_that_the_gpu_lacks_are_refused(loss):
 
 def test_the_command_line_refuses_to_train_a_forest_on_the_gpu(capsys):
     table = HERE.parent.parent / "examples" / "penguins.csv"
-    assert main(["fit", str(table), "--target", "species", "--device", "cuda"]) == 1
+    assert main(["fit", str(table), "-t", "species", "-m", "forest", "--device", "cuda"]) == 1
     assert "--device cuda trains only --model boosting" in capsys.readouterr().err

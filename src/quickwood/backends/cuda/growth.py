@@ -6,7 +6,7 @@ its first thread, runs the planner that a cluster's client runs.
 
 from quickwood.backends.cuda.histograms import build_histograms, clear_shared_sums
 from quickwood.backends.cuda.partition import split_rows, weigh_rows, write_route
-from quickwood.backends.cuda.rows import add_steps, round_gradients, sample_rows
+from quickwood.backends.cuda.rows import add_steps, round_gradients, subsample
 from quickwood.backends.cuda.search import node_of, search_of, search_pairs, settle_node
 from quickwood.backends.cuda.state import Workspace, digit_count, line_up, part_of
 from quickwood.backends.cuda.threads import Thread, afresh, sync_block, sync_grid
@@ -173,7 +173,7 @@ def grow_tree(thread: Thread, work: Workspace, output: int, key: int) -> None:
     is_planted = False
     while not is_planted:
         round_gradients(afresh(thread), work, output, key)
-        sample_rows(afresh(thread), work, key)
+        subsample(afresh(thread), work, key)
         sync_grid(thread, work.arrivals)
         if is_leader:
             _plant(work, output, key)

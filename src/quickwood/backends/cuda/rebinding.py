@@ -1,5 +1,6 @@
 """Copies of functions that call other versions of Quickwood's helpers."""
 
+import dis
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -10,7 +11,8 @@ Function = Callable[..., Any]
 def rebound(function: Function, replace: Callable[[Function], Function]) -> Function:
     """A copy that calls `replace(other)` in place of each function that it names."""
     scope = dict(function.__globals__)
-    for name in function.__code__.co_names:
+    steps = dis.get_instructions(function)
+    for name in {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}:
         if isinstance(scope.get(name), FunctionType):
             scope[name] = replace(scope[name])
     return FunctionType(function.__code__, scope, function.__name__)

@@ -128,7 +128,7 @@ def round_gradients(thread: Thread, work: Workspace, output: int, key: int) -> N
 
 
 @inline
-def sample_rows(thread: Thread, work: Workspace, key: int) -> None:
+def subsample(thread: Thread, work: Workspace, key: int) -> None:
     """List the rows that the tree learns from, and count them in the `spread`."""
     loss_rows, table, size = work.loss_rows, work.table, ROWS_A_THREAD * thread.block_size
     key, limit = draw(key, 0), int(loss_rows.subsample * 2**24)
