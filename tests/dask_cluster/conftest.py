@@ -1,6 +1,8 @@
 import pytest
 from distributed import Client, LocalCluster
 
+from quickwood.backends.dask.cluster import Cluster
+
 
 @pytest.fixture(scope="package")
 def client(tmp_path_factory):
@@ -21,7 +23,15 @@ def client(tmp_path_factory):
 
 
 @pytest.fixture
-def large(monkeypatch):
+def use_workers(monkeypatch):
+    """A function that limits how many workers get a booster's rows."""
+    workers = Cluster.workers
+    return lambda count: monkeypatch.setattr(Cluster, "workers", lambda self: workers(self)[:count])
+
+
+@pytest.fixture
+def large(monkeypatch, use_workers):
     """Tables of over 500 rows count as too large for one machine's trials."""
+    use_workers(1)  # A default grows many trees, and exchanges would take most of the time.
     for module in ("dask.estimators", "dask.boosting_fit", "selection.trials"):
         monkeypatch.setattr(f"quickwood.{module}.TRIAL_ROWS", 500)

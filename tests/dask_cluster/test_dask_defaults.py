@@ -15,8 +15,8 @@ from quickwood.backends.dask.partitions import Partitions
 from quickwood.backends.dask.rows import Rows, Source
 from quickwood.backends.dask.survey import agree
 from quickwood.data.copies import find_copies
+from quickwood.grow.boost.extension import KINDS
 
-# Few and small trees, as each takes several exchanges between the workers.
 QUICK = {"learning_rate": 0.7, "max_leaf_nodes": 6, "n_iter_no_change": 2, "random_state": 0}
 
 
@@ -34,6 +34,15 @@ def numbers(n_rows, seed=0):
 
 def test_a_small_table_gets_the_default_of_one_machine(client):
     assert_identical(*fit_both("GradientBoostingClassifier", make_frame(600), "label", **QUICK))
+
+
+def test_frozen_settings_give_the_same_model_again(client, large):
+    frame, rng = numbers(900)
+    table = dd.from_pandas(frame.assign(c=frame.a * frame.b + rng.normal(size=900)), 3)
+    model = qd.GradientBoostingRegressor(**QUICK).fit(table[["a", "b"]], table.c)
+    frozen = model.frozen()
+    assert type(frozen) is type(model)
+    assert_identical(frozen.fit(table[["a", "b"]], table.c), model)
 
 
 def test_copies_are_found_across_partitions_and_buckets(client, monkeypatch):
@@ -107,7 +116,7 @@ def test_a_quantile_is_corrected_by_held_out_rows(client, large):
     assert np.mean(frame.y[3000:] <= model.predict(frame[3000:])) == pytest.approx(0.9, abs=0.025)
 
 
-def test_lookups_count_every_row_and_leak_no_target(client, large):
+def test_lookups_and_shared_trees_do_as_well_as_on_one_machine(client, large):
     frame, rng = numbers(6000)
     shop, effects = rng.integers(150, size=6000), 1.5 * rng.normal(size=(150, 3))
     frame["shop"], frame["id"] = shop.astype(str), rng.integers(900, size=6000).astype(str)
@@ -119,3 +128,4 @@ def test_lookups_count_every_row_and_leak_no_target(client, large):
     assert found.n_trees_per_iteration_ == 1 and found.ensemble_.derived
     ours, theirs = (log_loss(test.y, m.predict_proba(test)) for m in (found, expected))
     assert ours < 1.03 * theirs < 0.9
+    assert all(found.params_[kind] == expected.params_[kind] for kind in KINDS)

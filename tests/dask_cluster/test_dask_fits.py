@@ -22,14 +22,9 @@ BOOSTER = {"n_estimators": 4, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 
 
-def use_workers(monkeypatch, count):
-    workers = cluster.Cluster.workers
-    monkeypatch.setattr(cluster.Cluster, "workers", lambda self: workers(self)[:count])
-
-
 @pytest.mark.parametrize("n_workers", [1, 2, 3])
-def test_the_booster_is_that_of_one_machine(client, monkeypatch, n_workers):
-    use_workers(monkeypatch, n_workers)
+def test_the_booster_is_that_of_one_machine(client, use_workers, n_workers):
+    use_workers(n_workers)
     frame = make_frame(110_000)  # More than the rows that bins are chosen from.
     assert_identical(*fit_both("GradientBoostingClassifier", frame, "label", **BOOSTER))
 

@@ -125,6 +125,8 @@ class _Forest(_OnDask):
 
 
 class _Boosting(_OnDask):
+    frozen = boosting.GradientBoosting.frozen
+
     def fit(
         self,
         X: Any,

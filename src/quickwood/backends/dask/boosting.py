@@ -15,7 +15,7 @@ from quickwood.backends.dask.rows import Piece, Rows
 from quickwood.backends.dask.study import Study, study_tables
 from quickwood.backends.dask.training_set import ClusterSet, study_sides
 from quickwood.backends.local import LocalBackend, Part
-from quickwood.data.binning import Binning
+from quickwood.data.binning import Binning, sample_rows
 from quickwood.grow.boost.extension import Extension
 from quickwood.grow.boost.loss_rows import weight_format
 from quickwood.grow.boost.problem import rules_with
@@ -45,7 +45,7 @@ def _left_over(objective: Objective, ensemble: Ensemble, part: Part) -> Summary:
     return summarise_targets(objective, part.targets, part.weights, part.raw_scores(ensemble, 1))
 
 
-def _with_last(*members: Any) -> tuple[Any, ...]:
+def _as_tuple(*members: Any) -> tuple[Any, ...]:
     return members
 
 
@@ -81,8 +81,10 @@ class ClusterBackend:
     @cached_property
     def local(self) -> LocalBackend:
         """The back end of the study's sample."""
-        sample, rule = self.study.sample, self.tables[0].source.rule
-        splitter = Splitter(sample.targets)
+        return self._local(self.study.sample)
+
+    def _local(self, sample: Piece) -> LocalBackend:
+        rule, splitter = self.tables[0].source.rule, Splitter(sample.targets)
         if rule is not None and sample.places is not None:
             kinds = self.given_objective.essential_kinds(sample.targets)
             splitter = rule.splitter(sample.places, sample.targets, kinds)
@@ -105,7 +107,8 @@ class ClusterBackend:
         return self.local.offset
 
     def sample(self, n_rows: int) -> LocalBackend:
-        return self.local.sample(n_rows)
+        """The rows that one machine would take, so that its trials make the same choices."""
+        return self._local(self.tables[0].take(sample_rows(self.n_rows, n_rows)))
 
     def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet:
         return ClusterSet(self, None, configs, deadline)
@@ -171,7 +174,7 @@ class ClusterBackend:
             trees = trees_from_notes(notes, recipe.binning, n_trees) if notes else None
             grown, futures = dataclasses.replace(recipe, trees=trees, keys=tuple(keys)), []
             for rows in self.tables if measures else self.tables[:1]:
-                start = partial(_with_last, rows.source, grown)
+                start = partial(_as_tuple, rows.source, grown)
                 context = cluster.client.submit(start, learned, pure=False)
                 groups = list(grouped(rows, recipe.block_rows))
                 futures += rows.partitions.submit(bin_rows, context, groups)

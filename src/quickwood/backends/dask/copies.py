@@ -23,7 +23,7 @@ from quickwood.data.copies import (
     row_hashes,
 )
 from quickwood.data.training import columns_of_many_levels
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints
 
 BUCKET_ROWS = 1 << 22
 _STUDIED_ROWS = 5_000
@@ -71,7 +71,7 @@ def _into_buckets(piece: Piece, n_buckets: int, common: Ints) -> list[_Hashed]:
     bucket = np.where(np.isin(hashed.inputs, common), -1, (hashed.inputs >> 32) % n_buckets)
     order = np.argsort(bucket, kind="stable")
     _, *parts = np.split(order, np.searchsorted(bucket[order], np.arange(n_buckets)))
-    return [_Hashed(*(values[rows] for values in hashed)) for rows in parts]
+    return [_Hashed._make(values[rows] for values in hashed) for rows in parts]
 
 
 def _judge(bits: float, starts: Ints, *parts: _Hashed) -> _Verdict:
@@ -81,7 +81,7 @@ def _judge(bits: float, starts: Ints, *parts: _Hashed) -> _Verdict:
     found = copies_by_hash(inputs, labels, lambda distinct: bits - math.log2(len(distinct)))
     firsts = own if found is None else found
     rows = np.flatnonzero(np.bincount(firsts, minlength=len(own))[firsts] > 1)
-    totals = np.bincount(firsts, weights, len(own))
+    totals: Array = np.bincount(firsts, weights, len(own))
     pieces = np.split(rows, np.searchsorted(numbers[rows], starts[1:-1]))
     return _Verdict(
         [_Found(numbers[some], numbers[firsts[some]], totals[some]) for some in pieces],

@@ -65,10 +65,8 @@ class Piece(NamedTuple):
 
 def stacked(pieces: Sequence[Piece]) -> Piece:
     names = [name for name in _BY_ROW if getattr(pieces[0], name) is not None]
-    return pieces[0]._replace(
-        matrix=stack_rows([piece.matrix for piece in pieces]),
-        **{name: np.concatenate([getattr(piece, name) for piece in pieces]) for name in names},
-    )
+    joined: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in pieces]) for n in names}
+    return pieces[0]._replace(matrix=stack_rows([piece.matrix for piece in pieces]), **joined)
 
 
 @dataclasses.dataclass(frozen=True)
