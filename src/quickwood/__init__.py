@@ -20,6 +20,8 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
+    if name == "serve":
+        return importlib.import_module("quickwood.serve")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
