@@ -7,6 +7,7 @@ from pathlib import Path
 
 import quickwood as qw
 import quickwood.dask
+import quickwood.serve
 from quickwood.estimators.registry import ESTIMATORS
 
 PAGE = Path(__file__).parent.parent / "docs/api.md"
@@ -21,6 +22,10 @@ Parameters are given by keyword unless a signature shows otherwise. [The guide](
 what `X`, `y` and weights may be. Estimators also have scikit-learn's `get_params`, `set_params` and
 metadata routing, and those with `transform` its `fit_transform` and `set_output`. An attribute that
 is not listed here is internal.
+"""
+SERVING = """\
+These [need only NumPy](serving.md#with-numpy-alone). A served model has `predict`, `predict_one`,
+`predict_proba`, `predict_quantiles`, `classes_`, `metadata_` and `n_jobs`, as the estimators do.
 """
 CLUSTERS = """\
 With the `dask` extra, `import quickwood.dask` gives {names}. They have the parameters above, fit on
@@ -149,6 +154,7 @@ def page():
         )
         parts += tables(kinds, everyone)
     parts += ["## Functions\n", *other_names(qw, ESTIMATORS.values())]
+    parts += ["## quickwood.serve\n", SERVING, *other_names(quickwood.serve, [])]
     on_dask = [name for name in quickwood.dask.__all__ if name in ESTIMATORS.values()]
     parts += ["## quickwood.dask\n", CLUSTERS.format(names=", ".join(f"`{n}`" for n in on_dask))]
     return "\n".join(filter(None, [*parts, *other_names(quickwood.dask, on_dask)]))

@@ -107,10 +107,10 @@ def load(path: FilePath) -> ServedModel:
 
     Examples
     --------
-    >>> import quickwood.serve
-    >>> model = quickwood.serve.load("penguins.qw")  # doctest: +SKIP
-    >>> model.predict({"island": ["Dream"], "body_mass_g": [3300]})  # doctest: +SKIP
-    array(['Adelie'], dtype='<U9')
+    >>> import quickwood as qw
+    >>> qw.DecisionTreeClassifier().fit({"size": [1, 9]}, ["small", "large"]).save("model.qw")
+    >>> qw.serve.load("model.qw").predict_one({"size": 8})
+    'large'
     """
     try:
         model = read_model(path)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Role: TypeAlias = Literal["inline", "subroutine", "optional"]
+Role: TypeAlias = Literal["inline", "subroutine"]
 
 HELPERS: dict[Callable[..., Any], Role] = {}
 
@@ -23,12 +23,6 @@ def inline(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Like `inline`, for a long function: it stays a call, so its code is generated once."""
     HELPERS[function] = "subroutine"
-    return function
-
-
-def optional(function: Callable[..., None]) -> Callable[..., None]:
-    """A subroutine with no result that is left out, uncompiled, if its first argument is None."""
-    HELPERS[function] = "optional"
     return function
 
 

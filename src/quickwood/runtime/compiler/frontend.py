@@ -65,8 +65,6 @@ def _compiled(function: Callable[..., Any], role: Role, argument_types: tuple[An
 @functools.cache
 def _register(helper: Callable[..., Any], role: Role) -> None:
     def call(*argument_types: Any) -> Lowering:
-        if role == "optional" and argument_types[0] == types.none:
-            return types.none, lambda *_: None
         result = _compiled(helper, role, argument_types)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
