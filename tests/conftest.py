@@ -5,12 +5,18 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from quickwood.runtime.compiler import store
+
 TESTS = Path(__file__).parent
 KERNEL_FOLDERS = {TESTS / name for name in ("grow", "predict", "runtime")}
 
 os.environ["MPLBACKEND"] = "Agg"
 # Other libraries' spinning OpenMP threads crawl when test processes share the cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# A wheel is tested without Numba, where a test cannot define a kernel of its own.
+if importlib.util.find_spec("numba") is None:
+    store.own_library = lambda export: pytest.skip("its own kernel needs Numba")
 
 # A test's first example may compile kernels, so nothing here depends on time.
 settings.register_profile(
@@ -29,8 +35,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if KERNEL_FOLDERS.intersection(item.path.parents):
             item.add_marker(pytest.mark.kernels)
-        if item.get_closest_marker("needs_compiler") and not importlib.util.find_spec("numba"):
-            item.add_marker(pytest.mark.skip(reason="Numba is not installed"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -7,8 +6,6 @@ from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.sorting import sort_by_high_half
 from quickwood.runtime.vectors import load, store
-
-pytestmark = pytest.mark.needs_compiler
 
 
 @kernel

@@ -16,6 +16,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     assert (path.read_bytes(), os.listdir(tmp_path)) == (b"old", ["model"])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no POSIX modes")
 def test_links_and_permissions_are_kept(tmp_path):
     path, link = tmp_path / "model", tmp_path / "link"
     path.touch(0o600)

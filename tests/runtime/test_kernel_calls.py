@@ -15,7 +15,6 @@ from quickwood.runtime.jit import kernel
 from quickwood.runtime.machine import atomic_add, atomic_load
 from quickwood.runtime.signatures import declared_signatures
 
-needs_compiler = pytest.mark.needs_compiler
 PAIR = record_type(count=np.int32, weight=np.float64)
 
 
@@ -43,7 +42,6 @@ def outer_of(dtype, is_on=True, scale=2.0):
     return Outer(is_on, Inner(pairs, np.array([0, np.iinfo(dtype).max], dtype)), None, scale)
 
 
-@needs_compiler
 def test_each_declared_signature_reads_its_own_types():
     assert len(declared_signatures(_report.function)) == 2
     for dtype in [np.uint8, np.uint16] * 2:
@@ -54,7 +52,6 @@ def test_each_declared_signature_reads_its_own_types():
         _report(outer_of(np.uint8), np.zeros(1, np.uint16), 0)
 
 
-@needs_compiler
 def test_numpy_scalars_and_unpickled_arrays_are_the_same_types():
     outer = pickle.loads(pickle.dumps(outer_of(np.uint8, np.False_, np.float32(-1))))
     assert _report(outer, np.zeros(0, np.uint8), np.int16(1)) == (356, -0.25, True)
@@ -112,7 +109,6 @@ def _meet(arrived: Int64s, n_threads: int) -> int:
     return arrived[0]
 
 
-@needs_compiler
 def test_a_kernel_releases_the_gil():
     _meet(np.zeros(1, np.int64), 1)
     arrived, seen = np.zeros(1, np.int64), []
