@@ -34,8 +34,6 @@ def check_fixtures():
     columns = {name: [record[name] for record in records] for name in records[0]}
     served = []
     for path in sorted(FOLDER.glob("*.qw")):
-        if "bagged-forests" in path.name:  # Its members take only frames and arrays.
-            continue
         expected = json.loads(path.with_suffix(".json").read_bytes())
         try:
             model = quickwood.serve.load(path)
@@ -44,7 +42,7 @@ def check_fixtures():
             continue
         check(model.predict(columns), expected["predict"])
         check([model.predict_one(record) for record in records], expected["predict"])
-        if hasattr(model, "classes_"):
+        if hasattr(model, "classes_") and "hard-voting" not in path.name:
             check(model.predict_proba(columns), expected["scores"])
         if "quantile" in path.name:
             assert (np.diff(model.predict_quantiles(columns, [0.1, 0.9])) >= 0).all()

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from quickwood.data.schema import Encoded
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel, classes_attribute
 from quickwood.predict import answers
@@ -57,7 +56,7 @@ class ServedModel:
         prediction : label, float or list
             A plain Python value; a list for several targets.
         """
-        return self.predict(Encoded(self._model.schema.encode_record(record))).tolist()[0]
+        return self.predict(answers.record_input(self._model, record)).tolist()[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Predict each class's probability, in the order of `classes_`.

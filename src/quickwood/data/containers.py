@@ -1,6 +1,6 @@
 """Tables for members that read the values themselves, which get them in the user's container."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,26 @@ def native_table(X: Any) -> Any:
 
 
 def take_columns(X: Any, columns: Sequence[int] | Ints | None) -> Any:
-    """Some columns of a `native_table`. None and a range mean all."""
+    """Some columns of a `native_table` or a dict. None and a range mean all."""
     if columns is None or isinstance(columns, range):
         return X
+    if isinstance(X, np.ndarray):
+        return X[:, columns]
+    if isinstance(X, Mapping):
+        named = list(X.items())
+        return dict(named[column] for column in columns)
     from sklearn.utils import _safe_indexing  # Public, despite its name.
 
     return _safe_indexing(X, np.asarray(columns).tolist(), axis=1)
 
 
-def aligned(schema: Schema, X: Any) -> Any:
+def aligned(schema: Schema, X: Any, may_be_dict: bool = False) -> Any:
     """X in its own container, with the fitted columns in the fitted order."""
     if isinstance(X, Encoded):
         if not schema.is_numeric:
             raise ValueError("This model's members need the table itself: use predict on a frame")
         return X.matrix
-    X = native_table(X)
+    X = X if may_be_dict and isinstance(X, Mapping) else native_table(X)
     return take_columns(X, schema.positions(open_table(X)))
 
 

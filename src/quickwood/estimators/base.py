@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from quickwood.data.pairing import refuse_reordered
-from quickwood.data.schema import Encoded, Schema
+from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
 from quickwood.estimators import saving
 from quickwood.estimators.declarations import Recorded
@@ -21,7 +21,7 @@ from quickwood.explain.subject import subject_of
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import Body, FittedModel, Recipe, classes_attribute, fitted_model
 from quickwood.model.tasks import TASKS, Task
-from quickwood.predict.answers import predictions, probabilities
+from quickwood.predict.answers import predictions, probabilities, record_input
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.cached import cached_property
@@ -176,7 +176,7 @@ class Estimator(BaseEstimator):
         prediction : label, float or list
             A plain Python value; a list for several targets.
         """
-        return self.predict(Encoded(self._model.schema.encode_record(record))).tolist()[0]
+        return self.predict(record_input(self._model, record)).tolist()[0]
 
     @described()
     def apply(self, X: Any) -> Ints:

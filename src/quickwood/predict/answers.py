@@ -1,6 +1,6 @@
 """What a fitted model answers for a user's table, whether it is one ensemble or a combination."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -143,7 +143,22 @@ def members_input(model: FittedModel, X: Any, n_jobs: int | None) -> Any:
     """X as a combination's members get it: encoded once for all of them, where that serves."""
     if model.takes_encoded:
         return Encoded(model.schema.encode(X, n_jobs))
-    return X if model.own_schema is None else aligned(model.own_schema, X)
+    return X if model.own_schema is None else aligned(model.own_schema, X, _reads_dicts(model))
+
+
+def _reads_dicts(model: FittedModel) -> bool:
+    """Whether only Quickwood's own models get the table, as other libraries' take no dict."""
+    body = model.body
+    if isinstance(body, Foreign) or (isinstance(body, Stack) and body.passthrough):
+        return False
+    return all(map(_reads_dicts, model.members))
+
+
+def record_input(model: FittedModel, record: Mapping[Any, Any]) -> Any:
+    """A table of one row, from its values by column name."""
+    if model.takes_encoded or not (model.schema.has_names and _reads_dicts(model)):
+        return Encoded(model.schema.encode_record(record))
+    return {name: np.array([value], object) for name, value in record.items()}
 
 
 def member_answer(member: FittedModel, method: str, X: Any) -> Array:
