@@ -207,7 +207,7 @@ class BoostingParameters(Estimator):
         choices = Choices.from_params(self.settings)
         for member in choices.members:
             alike = copy.copy(self)
-            vars(alike).update({k: v for k, v in vars(member).items() if k in vars(self)})
+            alike.set_params(**{k: v for k, v in vars(member).items() if k in vars(self)})
             check_parameters(alike)
         return choices.for_fit(given if may_share_trees else given | {"shared_trees": False})
 

@@ -61,9 +61,13 @@ def _plain_average(
     No member predicts a huge target once it is held out, so such rows would decide the members'
     weights by chance. Instead a member counts for less the further it is from the total.
     """
-    shortfalls = np.array([np.average(y - one.predict(X), weights=weights) for one in members])
-    shares = 1 / ((shortfalls / np.average(np.abs(y), weights=weights)) ** 2 + 0.01**2)
-    return np.average(held_out, 0, shares) + np.average(shortfalls, weights=shares)
+    fitted = np.array([one.predict(X) for one in members])
+    shortfalls = np.average(y - fitted, 1, weights) / np.average(np.abs(y), weights=weights)
+    shares = 1 / (shortfalls**2 + 0.01**2)
+    # What the total still lacks is made up by a stretch, which leaves the typical row where it is.
+    typical, found = np.median(y), np.average(np.average(fitted, 0, shares), weights=weights)
+    stretch = (np.average(y, weights=weights) - typical) / ((found - typical) or np.inf)
+    return typical + np.clip(stretch, 0.5, 2) * (np.average(held_out, 0, shares) - typical)
 
 
 def _final_has(method: str) -> Any:
