@@ -30,7 +30,7 @@ def _narrowed(backend: LocalBackend, kept: Ints) -> LocalBackend:
         backend,
         parts=[part._replace(matrix=part.matrix[:, kept]) for part in backend.parts],
         n_levels=backend.n_levels[kept],
-        given_rules=rules.with_groups([places_among(kept, own).tolist() for own in rules.groups()]),
+        given_rules=rules.with_groups([places_among(kept, own) for own in rules.groups()]),
         earlier=earlier,
     )
 

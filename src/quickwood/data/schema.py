@@ -68,6 +68,11 @@ class NumberedColumns(Sequence[Column]):
             return tuple(self[number] for number in range(self.n_columns)[index])
         return Column(_default_name(range(self.n_columns)[index]))
 
+    def position_of(self, name: str) -> int | None:
+        """The number of the column with this name, if there is one."""
+        number = int(name[1:]) if name[1:].isdecimal() else -1
+        return number if 0 <= number < self.n_columns and name == _default_name(number) else None
+
 
 class Encoded(NamedTuple):
     """A matrix that is already in a schema's codes, which `Schema.encode` passes through."""
@@ -94,6 +99,13 @@ class Schema:
         if isinstance(self.columns, NumberedColumns):
             return tuple(default_names(len(self.columns)))
         return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def position_of(self) -> Callable[[str], int | None]:
+        """Gives the number of the column with a name, or None if there is none."""
+        if isinstance(self.columns, NumberedColumns):
+            return self.columns.position_of
+        return {name: index for index, name in enumerate(self.names)}.get
 
     @property
     def n_levels(self) -> Ints:

@@ -168,27 +168,30 @@ def monotonic_signs(given: Any, table: TrainingTable) -> Ints | None:
     """`monotonic_cst`, a sign for each column or a dict of signs by name, by encoded column."""
     if given is None:
         return None
-    names = table.schema.names
+    columns = table.schema.columns
     if isinstance(given, Mapping):
-        if unknown := set(given) - set(names):
-            raise ValueError(f"monotonic_cst has {unknown.pop()!r}, which is not a column of X")
-        given = [given.get(name, 0) for name in names]
+        named, given = given, np.zeros(len(columns), np.asarray([0, *given.values()]).dtype)
+        for name, sign in named.items():
+            if not isinstance(name, str) or (position := table.schema.position_of(name)) is None:
+                raise ValueError(f"monotonic_cst has {name!r}, which is not a column of X")
+            given[position] = sign
     signs = np.asarray(given)
-    if signs.shape != (len(names),) or not np.isin(signs, (-1, 0, 1)).all():
-        raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each of the {len(names)} columns")
+    if signs.shape != (len(columns),) or not np.isin(signs, (-1, 0, 1)).all():
+        raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each of the {len(columns)} columns")
     if not signs.any():
         return None
     if table.targets.shape[1] > 1 or sum(table.output_sizes) > 2:
         raise ValueError("monotonic_cst is not supported with multiclass or multiple outputs")
-    if len(unordered := np.flatnonzero(signs * table.schema.n_levels[: len(names)])):
-        raise ValueError(f"monotonic_cst constrains {names[unordered[0]]!r}, which has no order")
+    if len(unordered := np.flatnonzero(signs * table.schema.n_levels[: len(columns)])):
+        name = columns[unordered[0]].name
+        raise ValueError(f"monotonic_cst constrains {name!r}, which has no order")
     for feature in table.schema.features:
         if len(constrained := [source for source in feature.sources if signs[source]]):
             raise ValueError(
-                f"monotonic_cst cannot hold for {names[constrained[0]]!r}, as the model already "
-                f"has {feature.kind} features of it"
+                f"monotonic_cst cannot hold for {columns[constrained[0]].name!r}, as the model "
+                f"already has {feature.kind} features of it"
             )
-    return np.pad(signs.astype(np.int8), (0, table.schema.width - len(names)))
+    return np.pad(signs.astype(np.int8), (0, table.schema.width - len(columns)))
 
 
 def wanted_features(model: Any, table: TrainingTable, reads_text: bool = True) -> Wanted:

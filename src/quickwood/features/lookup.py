@@ -10,12 +10,15 @@ import numpy as np
 from quickwood.features.feature import CellFeature, Filler, ReadArray
 from quickwood.runtime.arrays import Floats, Int64s, Ints
 from quickwood.runtime.jit import inline, kernel
-from quickwood.runtime.random import draw
+from quickwood.runtime.machine import prefetch
+from quickwood.runtime.span import on_stack
+from quickwood.runtime.vectors import smaller
 
 if TYPE_CHECKING:
     from quickwood.model.onnx.graph import Graph
 
 _EMPTY = -1
+_TILE = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,9 +99,15 @@ def lookup_key(table: Floats, n_rows: int, row: int, first: int, second: int) ->
 
 
 @inline
-def _find(keys: Int64s, key: int) -> int:
-    cell = draw(key, 0) & (len(keys) - 1)
-    while keys[cell] != key and keys[cell] != _EMPTY:
+def _first_cell(keys: Int64s, key: int) -> int:
+    mixed = (key ^ key >> 29) * 0x2545F4914F6CDD1D
+    return mixed >> 32 & len(keys) - 1
+
+
+@inline
+def _find(keys: Int64s, key: int, cell: int) -> int:
+    """The cell that holds the key, or else the first empty one from `cell` on."""
+    while (keys[cell] != key) & (keys[cell] != _EMPTY):
         cell = (cell + 1) & (len(keys) - 1)
     return cell
 
@@ -106,7 +115,7 @@ def _find(keys: Int64s, key: int) -> int:
 @kernel
 def _insert(keys: Int64s, values: Floats, new_keys: Int64s, new_values: Floats) -> None:
     for i in range(len(new_keys)):
-        cell = _find(keys, new_keys[i])
+        cell = _find(keys, new_keys[i], _first_cell(keys, new_keys[i]))
         keys[cell], values[cell] = new_keys[i], new_values[i]
 
 
@@ -115,9 +124,17 @@ def _look_up(
     start: Int64s, keys: Int64s, values: Floats, table: Floats, sources: Int64s, out: Floats
 ) -> None:
     n_rows = len(out) // (len(start) - 1)
+    wanted, cells = on_stack(_TILE, np.int64), on_stack(_TILE, np.int64)
     for index in range(len(start) - 1):
         own_keys, own_values = keys[start[index] : start[index + 1]], values[start[index] :]
         first, second = sources[2 * index], sources[2 * index + 1]
-        for row in range(n_rows):
-            key = lookup_key(table, n_rows, row, first, second)
-            out[index * n_rows + row] = own_values[_find(own_keys, key)]
+        for low in range(0, n_rows, _TILE):
+            found = out[index * n_rows + low :][: smaller(_TILE, n_rows - low)]
+            # The cells are fetched in a loop of their own, so that their cache misses overlap.
+            for i in range(len(found)):
+                wanted[i] = lookup_key(table, n_rows, low + i, first, second)
+                cells[i] = _first_cell(own_keys, wanted[i])
+                prefetch(own_keys, cells[i])
+                prefetch(own_values, cells[i])
+            for i in range(len(found)):
+                found[i] = own_values[_find(own_keys, wanted[i], cells[i])]

@@ -142,7 +142,9 @@ class Bags(NamedTuple):
             return None
         generator = np.random.default_rng(seed)
         drawn = generator.choice(self.n_columns, self.n_drawn_columns, self.replace_columns)
-        return np.unique(drawn).astype(np.int32)
+        is_drawn = np.zeros(self.n_columns, bool)
+        is_drawn[drawn] = True
+        return np.flatnonzero(is_drawn).astype(np.int32)
 
 
 def stored_bags(model: FittedModel) -> Bags:

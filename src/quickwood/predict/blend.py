@@ -23,16 +23,18 @@ ROWS = TILE
 LANES = 64
 _GROUP = 4  # Trees whose vectors are added in one pass.
 _PLACES = _GROUP * ROWS
-_EDGES = 254  # To a pair of planes; a column with more thresholds takes several pairs.
-_LEVELS = 7  # To a plane, so that its bytes stay positive.
-# Plane 0 is all zeros, the number of a leaf within itself. Then come the stack of results, the
-# answers to a tree's category tests, and the bins.
+# A column's bins take two planes, one for each side that missing values may go to.
+_EDGES = 254  # Thresholds in one such pair; a column with more takes several pairs.
+_LEVELS = 7  # Categories in one plane, a bit each. The sign bit stays clear.
+# The scratch starts with a plane of zeros, which is the result of any child that is a leaf. Then
+# come the stack of results, the answers to a tree's category tests, and the bins.
 _FIRST_RESULT = ROWS
 _FIRST_ANSWER = _FIRST_RESULT + MAX_LEAVES // 2 * ROWS
 _FIRST_BINS = _FIRST_ANSWER + MAX_LEAVES * ROWS
 
 # result = passed + shift if plane & mask > limit else failed. Planes are offsets into the scratch.
-# A result is short of the leaf's number within the split's subtree by `bias`, modulo 256.
+# `result + bias`, modulo 256, is the number of the row's leaf within the split's subtree. Leaving
+# the bias out until the root saves an add at each split.
 STEP = record_type(
     plane=np.int32, passed=np.int32, failed=np.int32, result=np.int32,
     mask=np.int8, limit=np.int8, shift=np.int8, bias=np.int8,
@@ -42,6 +44,8 @@ TEST = record_type(plane=np.int32, answer=np.int32, mask=np.int8, keep=np.int8)
 
 
 class Program(NamedTuple):
+    """The trees as steps on planes, and how a block's columns become planes."""
+
     steps: Annotated[Array, STEP]
     split_start: Int64s
     leaf_values: Floats  # (leaves, width), and a row of zeros.
@@ -62,7 +66,10 @@ class Program(NamedTuple):
 
 @kernel
 def _link_steps(trees: Trees, steps: Annotated[Array, STEP]) -> None:
-    """In reverse preorder a split finds its left child's result on top of its right child's."""
+    """Give each step the planes of its children's results and of its own, and its offsets.
+
+    Steps run in reverse preorder, so results form a stack, with a left child's above its sibling's.
+    """
     n_leaves = on_stack(MAX_LEAVES, np.int64)
     for tree in range(len(trees.weight)):
         top, first = _FIRST_RESULT, trees.split_start[tree]
@@ -79,9 +86,8 @@ def _link_steps(trees: Trees, steps: Annotated[Array, STEP]) -> None:
                 right_plane, right_bias, n_right = top, steps[first + right].bias, n_leaves[right]
             n_leaves[split - first], step.result, top = n_left + n_right, top, top + ROWS
             right_bias += n_left
-            if (
-                trees.flags[split] & (CATEGORICAL | MISSING_LEFT) == CATEGORICAL
-            ):  # The set goes left.
+            set_goes_left = trees.flags[split] & (CATEGORICAL | MISSING_LEFT) == CATEGORICAL
+            if set_goes_left:
                 step.passed, step.failed, step.bias = left_plane, right_plane, right_bias
                 step.shift = left_bias - right_bias
             else:
@@ -90,10 +96,12 @@ def _link_steps(trees: Trees, steps: Annotated[Array, STEP]) -> None:
 
 
 def _positions_in_runs(owner: Ints) -> Ints:
+    """Each element's place among the equal ones of an ascending array."""
     return np.arange(len(owner)) - np.searchsorted(owner, owner)
 
 
 def _bin_numbers(trees: Trees, splits: Ints, steps: Array) -> tuple[Ints, EdgeIndex]:
+    """Fill in the tests of the splits on numbers. Returns each pair's column, and its edges."""
     values, value_number = np.unique(trees.threshold[splits], return_inverse=True)
     keys = trees.column[splits].astype(np.int64) << 32 | value_number
     keys, edge = np.unique(keys, return_inverse=True)
@@ -109,6 +117,7 @@ def _bin_numbers(trees: Trees, splits: Ints, steps: Array) -> tuple[Ints, EdgeIn
 def _test_categories(
     trees: Trees, splits: Ints, steps: Array, first_plane: int
 ) -> tuple[Ints, Ints, Ints, Array, Ints, int]:
+    """Fill in the category splits' tests. Returns `Program.category_column` to `n_bytes`."""
     sets = trees.threshold[splits].astype(np.int64)
     owner = np.repeat(np.arange(len(sets)), trees.set_start[sets + 1] - trees.set_start[sets])
     codes = trees.set_codes[trees.set_start[sets][owner] + _positions_in_runs(owner)]
@@ -156,7 +165,7 @@ def _compile_program(trees: Trees, n_columns: int, values: Floats, totals: Total
 
 @subroutine
 def _fill_sparse(program: Program, cells: Cells, start: int, n_rows: int, planes: Array) -> None:
-    """As `_fill_planes`, for a model with no categories."""
+    """As `_fill_planes`, for a sparse table and a model with no categories."""
     bins = planes[_FIRST_BINS:]
     for pair in range(len(program.pair_column)):
         signed = splat(np.uint8(bin_of(program.edges, pair, 0.0) ^ 128), ROWS)
@@ -175,6 +184,7 @@ def _fill_sparse(program: Program, cells: Cells, start: int, n_rows: int, planes
 
 @subroutine
 def _fill_planes(program: Program, cells: Cells, start: int, n_rows: int, planes: Array) -> None:
+    """Write the planes of bins and of categories, for a block of a dense table."""
     tile = on_stack(ROWS, np.float64)
     values = tile[:n_rows]
     for pair in range(len(program.pair_column)):
@@ -199,6 +209,7 @@ def _fill_planes(program: Program, cells: Cells, start: int, n_rows: int, planes
 
 @inline
 def _answer_tests(tests: Array, planes: Array) -> None:
+    """Join the planes of each set that spans several. `keep` is 0 where a new set starts."""
     found = splat(np.int8(0), ROWS)
     for i in range(len(tests)):
         test = tests[i]
@@ -208,6 +219,7 @@ def _answer_tests(tests: Array, planes: Array) -> None:
 
 @inline
 def _run_steps(steps: Array, n_rows: int, planes: Array) -> None:
+    """Leave the number of each row's leaf in one tree at `_FIRST_RESULT`."""
     for i in range(len(steps) - 1, -1, -1):
         step = steps[i]
         plane, passed, failed = planes[step.plane :], planes[step.passed :], planes[step.failed :]
@@ -230,7 +242,7 @@ def _add_leaves(leaves: Array, values: Floats, sums: Floats, n_rows: int) -> Non
 
 @inline
 def _add_vectors(places: Ints, values: Floats, width: int, sums: Floats) -> None:
-    """The leaves of a `_GROUP` of trees, which start at `places` (trees, ROWS) in `values`."""
+    """Add the leaves of a `_GROUP` of trees. They start at `places` (trees, ROWS) in `values`."""
     for row in range(len(sums) // width):
         a, b = values[places[row] :], values[places[ROWS + row] :]
         c, d = values[places[2 * ROWS + row] :], values[places[3 * ROWS + row] :]
@@ -245,7 +257,10 @@ def _blend_rows(
     program: Program, cells: Cells, start: int, stop: int, planes: UInt8s, scratch: Floats,
     n_classes: int, out: Floats,
 ) -> None:  # fmt: skip
-    """Leaves of one number are summed by output, and vectors by row."""
+    """Fill `out` for the rows from `start` to `stop`, a block at a time.
+
+    A block's sums are (outputs, rows) if a leaf is one number, and otherwise (rows, outputs).
+    """
     stride, planes, width = program.totals.stride, aligned(planes), program.width
     sums, out_width = scratch[: stride * ROWS], len(out) // (stop - start)
     places = on_stack(_PLACES, np.int32)

@@ -21,7 +21,10 @@ class Totals(NamedTuple):
 
 @inline
 def _two_shares(raw: Floats, shares: Floats) -> None:
-    """Overwrites `raw`. Neither share is taken from 1, which would lose digits."""
+    """Fill both classes' shares from log odds, which are overwritten.
+
+    Neither share is found by taking the other from 1, which would lose digits.
+    """
     for row in range(len(raw)):
         raw[row] = exp(smaller(larger(raw[row], -690.0), 690.0))
     for row in range(len(raw)):
@@ -56,11 +59,13 @@ def finish_rows(totals: Totals, sums: Floats, n_classes: int, out: Floats) -> No
         first = base[0]
         for row in range(n_rows):
             sums[row] = sums[row] / divisor + first
-        for row in range(n_rows if n_classes <= 1 else 0):
-            out[row] = sums[row]
-    for row in range(n_rows if stride > 1 else 0):
-        for i in range(n_outputs):
-            out[row * n_outputs + i] = sums[row * stride + i] / divisor + base[i]
+        if n_classes <= 1:
+            for row in range(n_rows):
+                out[row] = sums[row]
+    else:
+        for row in range(n_rows):
+            for i in range(n_outputs):
+                out[row * n_outputs + i] = sums[row * stride + i] / divisor + base[i]
     if n_classes > n_outputs:
         _two_shares(sums, out)
     elif n_classes > 0:
@@ -87,7 +92,7 @@ def class_shares(link: Link, raw: Floats) -> Floats:
 
 
 def inverse_link(link: Link, raw: Floats) -> Floats:
-    """Of the same shape: "logistic" gives only the second class's probability."""
+    """Predictions in the shape of the raw scores: "logistic" gives the second class's share."""
     if link == "identity":
         return raw
     if link == "exp":

@@ -149,7 +149,9 @@ def _quantile_rows(
     marks: Int64s,
     runs: Int64s,
 ) -> None:
-    """`shares` ascend. `mass` and `marks` are zeros, before and after. Leaf -1 skips a tree.
+    """Find each row's quantiles at the ascending `shares`, from the targets in its leaves.
+
+    `mass` and `marks` are scratch, all zero before and after. Leaf -1 skips a tree.
 
     The targets that have weight are marked in two levels of bits, which lists them in order
     without a sort.

@@ -145,9 +145,10 @@ def _numbered(values: Any) -> Ints:
 def _order_by_request(table: TrainingTable) -> TimeOrder:
     """Rows that show no order go by their first date column, or else as they stand."""
     reason = "validation='latest'"
-    for index, column in enumerate(table.schema.columns):
-        if column.kind == "date" and isinstance(table.matrix, np.ndarray):
-            return TimeOrder(column_times(table.matrix[:, index]), index, reason)
+    if not table.schema.is_numeric and isinstance(table.matrix, np.ndarray):
+        for index, column in enumerate(table.schema.columns):
+            if column.kind == "date":
+                return TimeOrder(column_times(table.matrix[:, index]), index, reason)
     return TimeOrder(np.arange(len(table.weights)), None, reason)
 
 

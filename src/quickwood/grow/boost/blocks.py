@@ -60,7 +60,7 @@ def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Int64s, spare: I
 
 @kernel
 def _follow(block: BinnedBlock, tree: Tree, output: int, weights: Int64s) -> None:
-    """Fill `weights`, or if there are none add the tree."""
+    """Sum the block's weight in each leaf into `weights` or, if that is empty, add the tree."""
     if len(weights) > 0:
         weigh_leaves(tree, block.loss_rows, block.rows, 0, weights)
     else:

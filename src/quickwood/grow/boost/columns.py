@@ -31,7 +31,7 @@ def sample_tree_columns(tree: Tree, key: int) -> None:
 
 @inline
 def _mark_path(tree: Tree, number: int, mark: int) -> int:
-    """Returns how many columns changed their mark."""
+    """Set `on_path` to `mark` for the columns split above the node, and count the changes."""
     n_changed, number = 0, tree.nodes[number].parent
     while number != NONE:
         node = tree.nodes[number]
@@ -42,6 +42,7 @@ def _mark_path(tree: Tree, number: int, mark: int) -> int:
 
 @inline
 def _allow_interactions(tree: Tree, number: int, allowed: Array) -> None:
+    """Mark the columns that the interaction constraints allow after the node's path."""
     rules, n_on_path = tree.rules, _mark_path(tree, number, 1)
     is_full = 0 < rules.max_path_columns <= n_on_path
     for column in range(len(allowed)):
@@ -58,7 +59,10 @@ def _allow_interactions(tree: Tree, number: int, allowed: Array) -> None:
 
 @subroutine
 def allow_columns(tree: Tree, search: Search, side: int, number: int) -> None:
-    """With no sampling or constraint, `allowed` stays all ones."""
+    """Mark in `search.allowed` the columns that the node may split on.
+
+    With no sampling or constraint, it stays all ones.
+    """
     rules, n_columns = tree.rules, len(tree.columns)
     is_sampled = rules.column_share_by_tree < 1 or rules.column_share_by_split < 1
     if not is_sampled and len(rules.group_start) == 0 and rules.max_path_columns == 0:

@@ -45,7 +45,7 @@ def power_of_two(exponent: int) -> float:
 
 @inline
 def _load_rows(values: Array, row: int, stop: int) -> Vector:
-    """With zeros from `stop` on."""
+    """A vector of rows' values as floats, with zeros for the rows from `stop` on."""
     if rarely(row + WIDTH > stop):
         return _load_last(values, row, stop)
     return convert(load(values, row, WIDTH), np.float64)
@@ -70,7 +70,7 @@ def row_noise(key: int, rows: Vector) -> Vector:
 
 @inline
 def rounded(number: Vector, scale: float, noise: Vector) -> Vector:
-    """Up or down to an integer, by the low 16 bits of the noise."""
+    """`number * scale`, rounded up or down by the noise's low 16 bits so that it is unbiased."""
     offset = multiply_add(
         convert(convert(noise & 0xFFFF, np.int32), np.float64), 2.0**-16, 2.0**-17 - 0.5
     )
@@ -84,7 +84,7 @@ def _row_numbers(first: int) -> Vector:
 
 @subroutine
 def _derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: Floats) -> None:
-    """Weighted gradients, and from `_BLOCK` on hessians. Held-out rows have neither."""
+    """Fill `out` with weighted gradients, and `out[_BLOCK:]` with hessians; 0 if held out."""
     n_rows, loss = len(loss_rows.targets), loss_rows.loss
     scores = loss_rows.scores[output * n_rows :]
     for row in range(start, stop, WIDTH):
@@ -111,7 +111,11 @@ def _derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: 
 
 @inline
 def _measure(numbers: Floats, count: int, spread: Ints, top: int, logs: int) -> None:
-    """Track the largest binary exponent, and the sum and count of those of non-zero numbers."""
+    """Add the numbers' binary exponents to a spread.
+
+    `spread[top]` keeps the largest, `spread[logs]` their sum, and the field after it their count.
+    Zeros are left out.
+    """
     largest = total = n_nonzero = splat(np.int32(0), WIDTH)
     for i in range(0, count, WIDTH):
         exponent = convert(reinterpret(load(numbers, i, WIDTH), np.uint64) >> 52, np.int32) & 2047
@@ -151,7 +155,10 @@ def round_gradients(
 
 @subroutine
 def fit_scale(loss_rows: LossRows, spreads: Ints, scale: Record) -> bool:
-    """Set the scale that these shards' spreads call for, and say whether it was that already."""
+    """Set the scale that the shards' spreads call for.
+
+    Returns whether it was that already. If not, the gradients must be rounded again.
+    """
     total = on_stack(8, np.int64)
     for field in range(state.SAMPLED):
         total[field] = 0
@@ -162,7 +169,7 @@ def fit_scale(loss_rows: LossRows, spreads: Ints, scale: Record) -> bool:
             )
     bits = SUM_BITS - bit_length(smaller(loss_rows.total_rows, NARROW_ROWS))
     is_precise = loss_rows.has_wide_weights
-    # Where the typical row is below one quantum, an outlier has drowned it.
+    # An outlier may set so coarse a scale that a typical row rounds to 0. Then use wide sums.
     if not loss_rows.has_bounded_gradients:
         for top in range(state.TOP_HESSIAN + 1):
             logs = state.GRADIENT_LOGS + 2 * top
@@ -202,7 +209,7 @@ def subsample(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
 
 @kernel
 def total_exponents(loss_rows: LossRows, start: int, stop: int) -> None:
-    """Fill `log_totals`, which is padded to whole vectors."""
+    """Fill `log_totals` with the log of each row's softmax denominator. Writes whole vectors."""
     n_rows, scores = len(loss_rows.targets), loss_rows.scores
     for row in range(start, stop, WIDTH):
         top, total = splat(-np.inf, WIDTH), splat(0.0, WIDTH)

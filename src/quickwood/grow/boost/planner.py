@@ -40,12 +40,12 @@ class Planner(NamedTuple):
 
 
 def node_capacity(rules: Rules, total_rows: int) -> int:
-    """Half of these are for expansions in vain."""
+    """Nodes to make room for: twice a full tree's, as some are expanded and never chosen."""
     return 4 * allocation.most_leaves(rules, total_rows)
 
 
 def make_planner(columns: Array, rules: Rules, total_rows: int, search_bytes: int = 0) -> Planner:
-    """`search_bytes` is what each built node needs beside its histogram, which limits a batch."""
+    """Allocate a planner. A built node takes `search_bytes` beside its histogram."""
     n_nodes, size = node_capacity(rules, total_rows), allocation.histogram_size(columns)
     n_kept = min(n_nodes // 2, _POOL_BYTES // (8 * size))
     n_built = max(2, min(n_nodes, _BATCH_BYTES // (8 * size + search_bytes)))

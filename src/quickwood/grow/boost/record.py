@@ -37,7 +37,7 @@ class Notes(NamedTuple):
 
 @subroutine
 def write_notes(tree: Tree, stack: Ints, notes: Notes) -> tuple[int, int]:
-    """In preorder. Returns the arguments for `Notes.copy`."""
+    """Write the tree's splits and leaves in preorder. Returns the arguments for `Notes.copy`."""
     progress = tree.progress[0]
     gain_unit = progress.gradient_quantum / progress.hessian_quantum * progress.gradient_quantum / 2
     n_splits = n_leaves = n_bins = 0
@@ -69,7 +69,7 @@ def write_notes(tree: Tree, stack: Ints, notes: Notes) -> tuple[int, int]:
 
 
 def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -> Trees:
-    """Each round has `n_outputs` trees, one for each output in order."""
+    """Turn bins into thresholds and codes. Each round has a tree for each output, in order."""
     parts = [
         np.concatenate([np.zeros(0, np.uint8), *(tree[i] for tree in notes)]) for i in range(3)
     ]
@@ -106,7 +106,7 @@ def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -
 
 
 def model_trees(notes: Sequence[Notes], binning: Binning, n_outputs: int, unit: float) -> Trees:
-    """Checked, and with their values multiplied by `unit`."""
+    """`trees_from_notes` with the values multiplied by `unit`. Raises if boosting diverged."""
     trees = trees_from_notes(notes, binning, n_outputs)
     if not np.isfinite(trees.values).all():
         raise ValueError("Boosting diverged: lower learning_rate or raise l2_regularization")

@@ -4,12 +4,13 @@
 other machines or by a GPU, which exchange only splits and histograms with the tree.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from quickwood.data.bins import COLUMN, Bins, BinTable
-from quickwood.runtime.arrays import Array, Floats, Int8s, Int32s, Int64s, UInt8s, record_type
+from quickwood.runtime.arrays import Array, Floats, Int8s, Int32s, Int64s, Ints, UInt8s, record_type
 
 NONE = -1
 WITH_MISSING = 2  # In `left_bins`, beside 0 and 1.
@@ -72,9 +73,9 @@ class Rules(NamedTuple):
     group_columns: Int64s = np.zeros(0, np.int64)
     max_path_columns: int = 0
 
-    def with_groups(self, groups: list[list[int]]) -> "Rules":
+    def with_groups(self, groups: Sequence[Sequence[int] | Ints]) -> "Rules":
         starts = np.cumsum([0, *map(len, groups)] if groups else [], dtype=np.int64)
-        columns = np.array([column for group in groups for column in group], np.int64)
+        columns = np.concatenate([np.asarray(group, np.int64) for group in [(), *groups]])
         return self._replace(group_start=starts, group_columns=columns)
 
     def groups(self) -> list[Int64s]:
