@@ -193,6 +193,17 @@ SUITES: dict[str, list[Case]] = {
         Case(Made(2, 20_000, 28), booster(100, None, 6), TWO_BOOSTERS, jobs.shap),
         Case(Made(0, 50_000, 28), booster(10, 255), TWO_BOOSTERS, jobs.shap),
         Case(Made(0, 2_000, 12), forest(4), ("shap", "XGBoost"), jobs.shap),
+        *(
+            Case(table, model, peers, job, note)
+            for peers, job, note in [
+                (("XGBoost", "shap"), jobs.shap_interactions, "interactions of 500 rows"),
+                (("shap",), jobs.shap_interventional, "interventional, 1,000 rows against 100"),
+            ]
+            for table, model in [
+                (Made(2, 20_000, 28), booster(100, None, 6)),
+                (Made(0, 50_000, 28), booster(10, 255)),
+            ]
+        ),
         Case(Made(2, 20_000, 28), forest(20), SKLEARN, jobs.permutation),
         Case(Made(2, 100_000, 16, "text"), forest(100), job=jobs.report),
     ],

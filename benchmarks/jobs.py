@@ -159,6 +159,16 @@ def shap(run: Run) -> Figures:
     yield run.library, {"SHAP, 10,000 rows": seconds(lambda: learner.shap(many))}
 
 
+def shap_interactions(run: Run) -> Figures:
+    learner, rows = run.fit(), run.table.X_test[:500]
+    yield run.library, {"interactions": seconds(lambda: learner.interactions(rows))}
+
+
+def shap_interventional(run: Run) -> Figures:
+    learner, rows, background = run.fit(), run.table.X_test[:1000], run.table.X[:100]
+    yield run.library, {"interventional": seconds(lambda: learner.interventional(rows, background))}
+
+
 def permutation(run: Run) -> Figures:
     learner, X, y = run.fit(), run.table.X_test[:10_000], run.table.y_test[:10_000]
     rank = qw.permutation_importance if run.library == "quickwood" else permutation_importance

@@ -130,6 +130,12 @@ class Quickwood(Learner):
     def shap(self, X: Any) -> np.ndarray:
         return self.model.shap_values(X)
 
+    def interactions(self, X: Any) -> np.ndarray:
+        return self.model.shap_interaction_values(X)
+
+    def interventional(self, X: Any, background: Any) -> np.ndarray:
+        return self.model.shap_values(X, background=background)
+
     def save(self, path: Path) -> None:
         self.model.save(path)
 
@@ -172,11 +178,22 @@ class Shap(ScikitLearn):
     package = "shap"
     explainer = None
 
-    def shap(self, X: Any) -> np.ndarray:
+    def _explainer(self, background: Any = None) -> Any:
+        """Made once, so that only the first call's time includes reading the model."""
         import shap
 
-        self.explainer = self.explainer or shap.TreeExplainer(self.model)
-        return self.explainer.shap_values(self.encode(X), check_additivity=False)
+        self.explainer = self.explainer or shap.TreeExplainer(self.model, background)
+        return self.explainer
+
+    def shap(self, X: Any) -> np.ndarray:
+        return self._explainer().shap_values(self.encode(X), check_additivity=False)
+
+    def interactions(self, X: Any) -> np.ndarray:
+        return self._explainer().shap_interaction_values(self.encode(X))
+
+    def interventional(self, X: Any, background: Any) -> np.ndarray:
+        explainer = self._explainer(self.encode(background))
+        return explainer.shap_values(self.encode(X), check_additivity=False)
 
 
 class OneDal(Learner):
@@ -302,6 +319,12 @@ class XgBoost(Learner):
 
         matrix = xgboost.DMatrix(self.encode(X), **self.matrix_options)
         return self.model.predict(matrix, pred_contribs=True, validate_features=False)
+
+    def interactions(self, X: Any) -> np.ndarray:
+        import xgboost
+
+        matrix = xgboost.DMatrix(self.encode(X), **self.matrix_options)
+        return self.model.predict(matrix, pred_interactions=True, validate_features=False)
 
 
 class CatBoost(Learner):

@@ -82,6 +82,7 @@ TARGETS: dict[str, list[Target]] = {
     ],
     "explain": [
         Target("SHAP, 1 row|SHAP, 10,000 rows", each=3),
+        Target("interactions|interventional", each=5),
         Target("permutation", each=10),
         Target("report", most=10),
     ],

@@ -39,10 +39,10 @@ from quickwood.explain.importance.tables import (
     permutation_importance as permutation_importance,
 )
 from quickwood.explain.plots.charts import (
-    plot_dependence as plot_dependence,
     plot_importances as plot_importances,
     plot_learning_curve as plot_learning_curve,
 )
+from quickwood.explain.plots.dependence import plot_dependence as plot_dependence
 from quickwood.explain.plots.shap import (
     plot_shap_summary as plot_shap_summary,
     plot_waterfall as plot_waterfall,

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import quickwood as qw
-from quickwood.explain.report.scores import calibration_points
+from quickwood.explain.report.classes import calibration_points
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_the_recorded_curve_of_a_forest_is_the_brier_score():
 
 def test_calibration_bins_spread_a_rare_class():
     _, y, chance = rare_class(20_000, 0)
-    predicted, observed = calibration_points(y, chance)
+    predicted, observed = calibration_points(y, chance, np.ones(len(y)))
     assert len(predicted) == 10 and predicted[-1] > 0.1
     np.testing.assert_allclose(observed, predicted, rtol=0.4, atol=0.002)
 

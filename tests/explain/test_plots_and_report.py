@@ -124,7 +124,7 @@ def test_the_report_is_out_of_bag_and_keeps_names_as_text(forest, page):
         for svg in re.findall(r"base64,([^\"]+)", page)
     ]
     words = {text.text for picture in pictures for text in picture.iterfind(".//{*}text")}
-    assert len(pictures) == 12 and {NAME, LEVEL, LABEL} <= words
+    assert len(pictures) == 18 and {NAME, LEVEL, LABEL} <= words
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.subject import Subject, keep_rows
 from quickwood.grow.bags import drawn_rows, left_out_rows
 from quickwood.model.nodes import node_table
+from quickwood.model.outputs import class_labels, squeezed
 from quickwood.model.trees import slice_trees
 from quickwood.predict.scores import apply
 from quickwood.runtime.arrays import Array, Ints, Matrix
@@ -24,7 +25,8 @@ _NOT_TRAINING_TABLE = (
 )
 
 
-def _looked_up(subject: Subject) -> set[int]:
+def looked_up_columns(subject: Subject) -> set[int]:
+    """The encoded columns in which training rows had other values than they get now."""
     derived = enumerate(subject.ensemble.derived, subject.ensemble.n_columns)
     looked_up = {number for number, feature in derived if feature.learns_target}
     # A sum of a learned score had other values too.
@@ -38,7 +40,7 @@ def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:
     trees = slice_trees(subject.ensemble.trees, tree, tree + 1)
     alone = dataclasses.replace(subject.ensemble, trees=trees)
     found = np.bincount(apply(alone, matrix, subject.n_jobs)[:, 0], minlength=len(trees.leaf_rows))
-    if not (looked_up := _looked_up(subject)):
+    if not (looked_up := looked_up_columns(subject)):
         return np.array([trees.leaf_rows, found])
     # Looked-up columns had other values during the fit, so all below such a split is one leaf.
     nodes = node_table(alone, 0)
@@ -50,7 +52,8 @@ def _leaf_counts(subject: Subject, tree: int, matrix: Matrix) -> Ints:
     return np.add.reduceat([trees.leaf_rows, found], starts, axis=1)
 
 
-def _some_trees(subject: Subject, most: int) -> list[int]:
+def some_trees(subject: Subject, most: int) -> list[int]:
+    """At most so many trees, spread over the model."""
     return np.unique(np.linspace(0, subject.ensemble.n_trees - 1, most, dtype=int)).tolist()
 
 
@@ -67,7 +70,7 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     if learned_columns(subject.schema) and not is_training_table(data):
         return _NOT_TRAINING_TABLE
     given = given_rows(data)
-    for tree in _some_trees(subject, 3):
+    for tree in some_trees(subject, 3):
         drawn, left_out = np.unique(drawn_rows(model, tree)), left_out_rows(model, tree)
         n_fitted = len(drawn) + len(left_out)
         if n_fitted != data.n_given_rows and "kept_rows_" not in model.records:
@@ -83,8 +86,19 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     return None
 
 
+def given_targets(data: TrainingTable) -> Array:
+    """The targets as a caller would give them."""
+    return class_labels(data.targets, data.classes) if data.classes else squeezed(data.targets)
+
+
 def origin_of(subject: Subject, data: TrainingTable) -> Origin:
     """A table is new if it lacks some training rows, and training if they make up much of it."""
+    if (wrapping := subject.wrapping) and data.source:
+        if wrapping.encodes_target:
+            return "unknown"
+        core, prepared = subject.core, wrapping.prepared(data.source.source)
+        origin = origin_of(core, core.reading(prepared).read(prepared, given_targets(data)))
+        return "training" if origin == "out_of_bag" else origin
     if not subject.has_trees or not subject.ensemble.n_trees:
         return "unknown"
     if out_of_bag_problem(subject, data) is None:
@@ -92,7 +106,7 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
     has_scores = bool(learned_columns(subject.schema))
     if has_scores and is_training_table(data):
         return "training"
-    trees = _some_trees(subject, 60 if _looked_up(subject) else 12)  # Each tells less then.
+    trees = some_trees(subject, 60 if looked_up_columns(subject) else 12)  # Each tells less then.
     counts = [_leaf_counts(subject, tree, data.matrix) for tree in trees]
     if any((found < fitted).any() for fitted, found in counts):
         return "new"

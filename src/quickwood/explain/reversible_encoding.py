@@ -9,13 +9,14 @@ import numpy as np
 from quickwood.data.schema import Schema
 from quickwood.data.tables import open_table
 from quickwood.data.training import fit_schema
-from quickwood.runtime.arrays import Floats, Ints
+from quickwood.runtime.arrays import Floats
 
 
 def reversible_encoding(fitted: Schema, X: Any) -> tuple[Schema, Callable[[Floats], Any]]:
     """A schema for X, and a function from its codes back to a table of X's own type.
 
     Each cell is copied from a row of X that has the same code, so its type is the caller's too.
+    Only a number may be one that X lacks.
     """
     table = open_table(X)
     positions = list(fitted.positions(table))
@@ -33,22 +34,24 @@ def reversible_encoding(fitted: Schema, X: Any) -> tuple[Schema, Callable[[Float
     )
     known = [np.unique(column, return_index=True) for column in matrix.T]
 
-    def rows_with(position: int, codes: Floats) -> Ints:
+    def taken(position: int, codes: Floats) -> Any:
+        """A table of one column."""
         values, rows = known[position]
         places = np.searchsorted(values, codes).clip(max=len(values) - 1)
-        if not np.array_equal(values[places], codes, equal_nan=True):
+        if np.array_equal(values[places], codes, equal_nan=True):
+            column = source[:, [position]][rows[places]]
+            return nw.maybe_reset_index(column) if is_frame else column
+        if schema.columns[position].kind != "number":
             raise ValueError(
-                "A model that is built of other models can only be tried on values from X"
+                "A model that is built of other models can only be tried on the categories and "
+                "dates that X has"
             )
-        return rows[places]
+        if not is_frame:
+            return codes[:, None].astype(object)
+        return nw.from_dict({source.columns[position]: codes}, backend=source.implementation)
 
     def decode(codes: Floats) -> Any:
-        rows = [rows_with(position, column) for position, column in enumerate(codes.T)]
-        if not is_frame:
-            return np.take_along_axis(source, np.column_stack(rows), axis=0)
-        columns = [
-            nw.maybe_reset_index(source[taken, [position]]) for position, taken in enumerate(rows)
-        ]
-        return nw.concat(columns, how="horizontal").to_native()
+        columns = [taken(position, column) for position, column in enumerate(codes.T)]
+        return nw.concat(columns, how="horizontal").to_native() if is_frame else np.hstack(columns)
 
     return schema, decode

@@ -2,22 +2,34 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from quickwood.data.schema import Column, Encoded, Schema
+from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.explain.wording import cell_text, counted, exact
 from quickwood.features.feature import Feature
 from quickwood.features.text import Text
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.fitted import Average, FittedModel, fitted_model
+from quickwood.model.fitted import Average, FittedModel, Foreign, Recipe, fitted_model
 from quickwood.predict.answers import outputs
+from quickwood.predict.offsets import exposures_in
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.selection.expansion import as_in_training
+from quickwood.selection.metrics import Decision
+
+if TYPE_CHECKING:
+    from quickwood.explain.wrappers import Wrapping
 
 _ADVICE = "quickwood.permutation_importance works for every model"
+# The description of the argument `model`, where it may be wrapped.
+WRAPPED_MODEL = (
+    "estimator",
+    "A fitted Quickwood model, alone or in a pipeline, a search, or a calibrated or thresholded "
+    "classifier.",
+)
 
 
 class UnexplainableError(ValueError, AttributeError):
@@ -33,6 +45,19 @@ class Subject:
     classes: tuple[Array, ...]  # Of each target. Empty for regression.
     estimator: Any = None  # That holds the model, if one does. It can be cloned and fitted again.
     decode: Callable[[Floats], Any] | None = None  # From codes to a table, if it needs one.
+    decision: Decision = Decision()  # noqa: RUF009
+    wrapping: "Wrapping | None" = None  # If the model is a wrapper that changes what its core does.
+
+    @property
+    def core(self) -> "Subject":
+        """The Quickwood model inside any such wrapper."""
+        return subject_of(self.wrapping.core) if self.wrapping else self
+
+    @property
+    def _advice(self) -> str:
+        if self.wrapping:
+            return f"Explain the {self.core.kind} inside it, on the table that it gets. {_ADVICE}"
+        return _ADVICE
 
     @property
     def kind(self) -> str:
@@ -49,7 +74,7 @@ class Subject:
     @property
     def ensemble(self) -> Ensemble:
         if not self.has_trees:
-            raise UnexplainableError(f"This {self.kind} has no trees of its own. {_ADVICE}")
+            raise UnexplainableError(f"This {self.kind} has no trees of its own. {self._advice}")
         return self.model.ensemble
 
     @property
@@ -69,7 +94,8 @@ class Subject:
                 width = self.schema.width
                 return [(weight / total, part.ensemble.widened(width)) for weight, part in parts]
         raise UnexplainableError(
-            f"SHAP values need a weighted sum of trees, which this {self.kind} is not. {_ADVICE}"
+            f"SHAP values need a weighted sum of trees, which this {self.kind} is not. "
+            + self._advice
         )
 
     @property
@@ -82,7 +108,11 @@ class Subject:
             return self
         from quickwood.explain.reversible_encoding import reversible_encoding
 
-        schema, decode = reversible_encoding(self.schema, X)
+        schema = self.schema
+        if self.wrapping:  # It gets X as it is, and need not know its own columns.
+            table = open_table(X)
+            schema = Schema.numeric(table.shape[1], table.names())
+        schema, decode = reversible_encoding(schema, X)
         return dataclasses.replace(self, schema=schema, decode=decode)
 
     def encode(self, X: Any) -> Matrix:
@@ -90,6 +120,31 @@ class Subject:
         if not matrix.shape[0]:
             raise ValueError("X has no rows")
         return matrix
+
+    @property
+    def offset_columns(self) -> set[int]:
+        """The columns that are an exposure or an offset. Steps may put a prefix on their names."""
+        core = self.core
+        own = (
+            {source.column for source in core.ensemble.offset_columns} if core.has_trees else set()
+        )
+        if not self.wrapping:
+            return own
+        names = {core.column(n).name.rpartition("__")[2] for n in own if core.schema.has_names}
+        return {number for number, name in enumerate(self.schema.names) if name in names}
+
+    def exposures(self, matrix: Matrix) -> Floats | None:
+        """What each row's rate is multiplied by, or None if the model has no such column."""
+        core = self.core
+        if not core.has_trees or not core.ensemble.offset_columns:
+            return None
+        return exposures_in(core.ensemble, self.core_matrix(matrix))
+
+    def core_matrix(self, matrix: Matrix) -> Matrix:
+        """Encoded rows of the user's table, as the core's trees get them."""
+        if not (self.wrapping and self.decode):
+            return matrix
+        return self.core.encode(self.wrapping.prepared(self.decode(take_rows(matrix, slice(None)))))
 
     def column(self, number: int, factor_text: Callable[[float], str] = exact) -> Column:
         """A column of the table or, past those, a derived one."""
@@ -148,7 +203,7 @@ class Subject:
             classes=classes,
             n_jobs=self.n_jobs,
         )
-        n_targets = self.model.n_targets
+        n_targets = self.core.model.n_targets
         if not classify and data.targets.shape[1] != n_targets:
             raise ValueError(
                 f"y has {data.targets.shape[1]} targets, but the model has {n_targets}"
@@ -184,8 +239,14 @@ class Subject:
 def subject_of(
     model: Any, feature_names: Sequence[str] | None = None, class_names: Sequence[str] | None = None
 ) -> Subject:
-    """The subject of a fitted estimator or a `FittedModel`, perhaps under other names."""
-    fitted = fitted_model(model)
+    """The subject of a fitted estimator or a `FittedModel`, perhaps under other names.
+
+    The estimator may be inside any of scikit-learn's wrappers that `wrappers.py` knows.
+    """
+    try:
+        fitted = fitted_model(model)
+    except TypeError:
+        return _wrapped_subject(model, feature_names, class_names)
     if fitted.own_schema is None:
         raise UnexplainableError(f"This {fitted.recipe.name} was not fitted on a table")
     schema, classes = fitted.schema, fitted.classes
@@ -198,6 +259,19 @@ def subject_of(
             raise ValueError("class_names needs a classifier with one target")
         classes = (np.array(_checked_names("class_names", class_names, len(classes[0]))),)
     return Subject(fitted, schema, classes, None if model is fitted else model)
+
+
+def _wrapped_subject(model: Any, *names: Sequence[str] | None) -> Subject:
+    from quickwood.explain.wrappers import unwrapped  # It imports much of scikit-learn.
+
+    wrapping = unwrapped(model)
+    if (outer := wrapping.changer) is None:
+        return dataclasses.replace(subject_of(wrapping.core, *names), decision=wrapping.decision)
+    core = fitted_model(wrapping.core)
+    classes = (np.asarray(outer.classes_),) if len(core.classes) == 1 else core.classes
+    recipe = Recipe(type(outer).__name__, {}, "sklearn")
+    whole = FittedModel(core.task, None, Foreign(outer), classes, recipe)
+    return Subject(whole, Schema.numeric(0), classes, outer, None, wrapping.decision, wrapping)
 
 
 def _checked_names(argument: str, names: Sequence[str], expected: int) -> list[str]:

@@ -18,7 +18,14 @@ from quickwood.explain.importance.swaps import (
 )
 from quickwood.explain.named_arrays import NamedArrays
 from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
-from quickwood.explain.subject import Subject, by_rows, by_user_column, check_count, subject_of
+from quickwood.explain.subject import (
+    WRAPPED_MODEL,
+    Subject,
+    by_rows,
+    by_user_column,
+    check_count,
+    subject_of,
+)
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
@@ -31,7 +38,7 @@ Groups = Mapping[str, Sequence[str | int]] | None
 _HELD_PREDICTIONS = 1 << 24  # Numbers in memory for one pass over the rows.
 
 
-@described()
+@described(model=WRAPPED_MODEL)
 def importances(
     model: Any,
     X: Any = None,
@@ -66,27 +73,28 @@ def importances(
     ['bmi', 's5']
     """
     subject = subject_of(model)
-    named = named_groups(subject, groups)
     if X is None:
         if y is not None or scoring is not None or sample_weight is not None:
             raise ValueError("y, scoring and sample_weight need X as well")
         if not subject.has_trees:
             raise ValueError(f"This {subject.kind} has no trees of its own; give X and y")
-        return split_table(subject, named).sorted_by("impurity")
-    table = split_table(subject, named)
+        return split_table(subject, named_groups(subject, groups)).sorted_by("impurity")
     subject = subject.reading(X)
+    named = named_groups(subject, groups)
+    table = split_table(subject, named)
     data = subject.read(X, y, sample_weight)
-    subject, data, origin, _ = evidence_for(subject, X, data, origin_of(subject, data), validation)
+    subject, data, origin, *_ = evidence_for(subject, X, data, origin_of(subject, data), validation)
     out_of_bag = origin == "out_of_bag"
     return permuted(subject, data, named, out_of_bag, scoring, n_repeats, random_state, table)
 
 
 @described(
+    model=WRAPPED_MODEL,
     out_of_bag=(
         "bool",
         "If so, X and y are a forest's training table, and each row is predicted only by "
         "the trees that did not see it.",
-    )
+    ),
 )
 def permutation_importance(
     model: Any,
@@ -142,8 +150,7 @@ def split_table(subject: Subject, named: Mapping[str, Ints]) -> NamedArrays:
 def named_groups(subject: Subject, groups: Groups) -> dict[str, Ints]:
     """The given groups, and each other feature as a group of its own. An offset is no feature."""
     named: dict[str, Ints] = {}
-    offsets = subject.ensemble.offset_columns if subject.has_trees else ()
-    no_features = {source.column for source in offsets}
+    no_features = subject.offset_columns
     taken = set(no_features)
     names = subject.schema.names
     for name, members in (groups or {}).items():
@@ -166,7 +173,7 @@ def named_groups(subject: Subject, groups: Groups) -> dict[str, Ints]:
 
 def default_metric(subject: Subject, data: TrainingTable) -> Metric:
     """The model's leading metric, or the squared error if that one cannot score these targets."""
-    metric = metrics.leading_metric(subject.model, data.output_sizes)
+    metric = metrics.leading_metric(subject.core.model, data.output_sizes)
     return metric if metric.accepts(data.targets) else metrics.SQUARED_ERROR
 
 
@@ -177,7 +184,9 @@ def _row_loss(scoring: Any, subject: Subject, data: TrainingTable) -> RowLoss | 
             return metric.row_losses
         scoring = "r2"
     if sizes := data.output_sizes:
-        known = {"accuracy": metrics.mistakes(sizes)}
+        known = (
+            {} if subject.decision.threshold is not None else {"accuracy": metrics.mistakes(sizes)}
+        )
         if len(sizes) == 1:
             known["neg_log_loss"] = metrics.LOG_LOSS.row_losses
             known["neg_brier_score"] = metrics.brier_score(sizes).row_losses
@@ -249,7 +258,7 @@ def _by_scorer(swapper: Swapper, data: TrainingTable, scoring: Any) -> Array:
         scorer_for,  # sklearn.metrics is slow to import.
     )
 
-    score = scorer_for(scoring, data)
+    score = scorer_for(scoring, data, swapper.subject.decision)
     parts = swapper.each_block(lambda _, own, swapped: (own, swapped))
     own, swapped = map(np.concatenate, zip(*parts, strict=True))
     if swapper.subject.classes:  # Equal shares must tie, in whichever order they were added.

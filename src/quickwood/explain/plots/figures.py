@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.text import Text
 
 from quickwood.explain.wording import one_line
@@ -49,6 +50,12 @@ def spare_ticks(ax: Axes, whole: bool = False) -> None:
     """Few and short labels on the x axis, which long row names may leave narrow."""
     ax.locator_params(axis="x", nbins=5, integer=whole)
     ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+
+
+def date_ticks(ax: Axes) -> None:
+    """The same for an x axis of dates."""
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))  # type: ignore[no-untyped-call]
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Interventional SHAP values of an encoded table, against background rows."""
 
 import dataclasses
+import functools
 import itertools
 
 import numpy as np
@@ -87,17 +88,14 @@ def _tree_values(
     most = min(_MOST_ROWS, _MOST_CELLS // (len(owner) * n_outputs + layout.n_slots))
     most = max(1, min(most, _CALL_STEPS // most_splits))
     tasks = _slices(matrix.shape[0], most, n_threads)
-    out = np.zeros((matrix.shape[0], ensemble.n_columns, n_outputs))
+    out: Floats = np.zeros((matrix.shape[0], ensemble.n_columns, n_outputs))
 
     def explain_rows(index: int, _: int) -> None:
         cells = rows_with_derived(ensemble, matrix, tasks[index])
         for chosen in _slices(n_others, most):
             others = rows_with_derived(ensemble, background, chosen)
-            out[tasks[index]] += by_table_column(
-                ensemble,
-                cells,
-                lambda own, others=others: _summed_values(layout, owner, own, others) / n_others,  # type: ignore[misc]
-            )
+            explain = functools.partial(_summed_values, layout, owner, others=others)
+            out[tasks[index]] += by_table_column(ensemble, cells, explain) / n_others
 
     run_tasks(explain_rows, len(tasks), n_threads, abandons=True)
     return out
