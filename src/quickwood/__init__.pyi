@@ -12,6 +12,10 @@ from quickwood.estimators.boosting import (
     GradientBoostingClassifier as GradientBoostingClassifier,
     GradientBoostingRegressor as GradientBoostingRegressor,
 )
+from quickwood.estimators.boosting_ranker import GradientBoostingRanker as GradientBoostingRanker
+from quickwood.estimators.boosting_survival import (
+    GradientBoostingSurvival as GradientBoostingSurvival,
+)
 from quickwood.estimators.convert import convert as convert, to_onnx as to_onnx
 from quickwood.estimators.forest import (
     ExtraTreesClassifier as ExtraTreesClassifier,

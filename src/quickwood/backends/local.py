@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from quickwood.backends.recency import find_clocks, recent_weights, span_edges
-from quickwood.data.binning import Binning, sample_rows
+from quickwood.data.binning import Binning
 from quickwood.features.lookup_choice import FOLDS
 from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
 from quickwood.grow.boost.derivation import derive
@@ -20,7 +20,9 @@ from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees
 from quickwood.objectives.averages import weight_unit
+from quickwood.objectives.joint import JointObjective, RowSet
 from quickwood.objectives.objective import Objective
+from quickwood.objectives.registry import row_losses
 from quickwood.objectives.squared_error import SquaredError
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
@@ -43,6 +45,7 @@ class Part(NamedTuple):
     # With text features: `TrainingTable.relearn`, and each row's number for it.
     relearn: Callable[[Ints, Array], dict[int, Array]] | None = None
     numbers: Ints | None = None
+    context: Floats | None = None  # See `Objective.with_context`.
 
     def take(self, rows: Ints) -> "Part":
         """Some rows, ascending. The first so many are a view."""
@@ -51,7 +54,8 @@ class Part(NamedTuple):
         offset = None if self.offset is None else self.offset[chosen]
         numbers = None if self.numbers is None else self.numbers[chosen]
         targets, weights = self.targets[chosen], self.weights[chosen]
-        return Part(matrix[chosen], targets, weights, offset, self.relearn, numbers)
+        context = None if self.context is None else self.context[chosen]
+        return Part(matrix[chosen], targets, weights, offset, self.relearn, numbers, context)
 
     def raw_scores(self, ensemble: Ensemble, n_threads: int) -> Floats:
         """With the rows' offsets."""
@@ -124,6 +128,7 @@ class LocalBackend:
         weights = _joined([part.weights for part in self.parts])
         if (mean := weight_unit(self.parts[0].weights, np.broadcast_to(1.0, self.n_rows))) < 1:
             weights = weights / mean
+        contexts = [part.context for part in self.parts if part.context is not None]
         return Problem(
             [part.matrix for part in self.parts],
             self.n_levels,
@@ -132,6 +137,7 @@ class LocalBackend:
             self.objective,
             self.max_bins,
             self.n_cores,
+            _joined(contexts) if contexts else None,
         )
 
     @property
@@ -188,7 +194,8 @@ class LocalBackend:
         return self if part is self.parts[0] else self._with(part, self.splitter)
 
     def sample(self, n_rows: int) -> Self:
-        return dataclasses.replace(self.take(sample_rows(self.n_rows, n_rows)), on_gpu=None)
+        rows = self.problem.sample(np.arange(self.n_rows), n_rows)
+        return dataclasses.replace(self.take(rows), on_gpu=None)
 
     def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet:
         return LocalSet(self, None, 1.0, configs, deadline)
@@ -299,6 +306,23 @@ class LocalSet:
             return value
 
         return score
+
+    @cached_property
+    def _held_out_set(self) -> RowSet | None:
+        problem, is_held_out = self._backend.problem, self._is_held_out
+        if not isinstance(problem.objective, JointObjective):
+            return None
+        assert problem.context is not None
+        assert self.held_out is not None
+        objective = problem.objective.with_context(problem.context[is_held_out])
+        return objective.row_set(np.arange(len(objective.context)), *self.held_out)
+
+    def held_out_losses(self, raw: Floats) -> Floats:
+        assert self.held_out is not None
+        if self._held_out_set is not None:
+            return self._held_out_set.terms(np.ascontiguousarray(raw), 1)
+        targets, weights = self.held_out
+        return row_losses(self._backend.objective, targets, raw) * weights
 
     def makes_a_difference(self, config: Config, changed: Config) -> bool:
         idle = ["time_spans"] * (not self._backend.clocks)

@@ -78,16 +78,16 @@ def target_columns(y: Any, n_rows: int, multi_output: bool) -> list[Any]:
     return [y] if y.ndim == 1 else list(y.T)
 
 
-def read_target(column: Any, counted: Array) -> Floats:
+def read_target(column: Any, counted: Array, name: str = "The y of a regressor") -> Floats:
     """A regression target, which must be finite in the `counted` rows."""
-    target = _as_numbers(column, "The y of a regressor")
+    target = _as_numbers(column, name)
     if not np.isfinite(target).all():
         refuse_rows(np.isnan(target) & counted, "Input y contains NaN: the target is missing")
         refuse_rows(np.isinf(target) & counted, "Input y contains infinity")
     return target
 
 
-def _distinct_labels(column: Any) -> tuple[Ints, Array]:
+def distinct_labels(column: Any) -> tuple[Ints, Array]:
     """Each row's position among the distinct labels, -1 if it has none, and those in any order."""
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "O"
     if not is_plain and is_instance(column, "pandas", "Series"):
@@ -112,7 +112,7 @@ def _distinct_labels(column: Any) -> tuple[Ints, Array]:
 
 def read_labels(column: Any, counted: Array, known: Array | None = None) -> tuple[Ints, Array]:
     """Each row's class number, and the sorted classes, which are `known` when a fit continues."""
-    codes, labels = _distinct_labels(column)
+    codes, labels = distinct_labels(column)
     refuse_rows((codes < 0) & counted, "Input y contains NaN: the label is missing")
     if labels.dtype == object and all(isinstance(a, int | float | np.number) for a in labels):
         labels = np.array(labels.tolist())

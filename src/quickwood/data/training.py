@@ -2,7 +2,7 @@
 
 import datetime
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +66,12 @@ def training_table(
     n_jobs: int | None = None,
     schema: Schema | None = None,
     classes: Sequence[Array] = (),
+    left_out: Collection[int] = (),
 ) -> TrainingTable:
     """Check and encode the arguments of `fit`.
 
     Give `schema` and `classes` to read more data for a fitted model: a warm start or a
-    validation set.
+    validation set. `left_out` are positions of named columns that a new schema must not have.
     """
     refuse_reordered(X=X, y=y, sample_weight=sample_weight)
     table = open_table(X)
@@ -97,10 +98,10 @@ def training_table(
     if kept is not None:
         table, targets, weights = table.take(kept), targets[kept], weights[kept]
     if schema is None:
-        schema, matrix = fit_schema(table, categorical_features, min_category_rows, n_jobs)
+        options = categorical_features, min_category_rows, n_jobs, left_out
+        schema, matrix = fit_schema(table, *options)
         originals = _rows_that_decide_levels(schema, matrix, targets, min_category_rows)
         if originals is not None:
-            options = categorical_features, min_category_rows, n_jobs
             schema, _ = fit_schema(table.take(originals), *options)
             matrix = schema.encode(table, n_jobs)
     else:
@@ -157,6 +158,7 @@ def fit_schema(
     categorical_features: Any,
     min_category_rows: int,
     n_jobs: int | None,
+    left_out: Collection[int] = (),
     *,
     as_given: bool = False,
 ) -> tuple[Schema, Matrix]:
@@ -165,7 +167,7 @@ def fit_schema(
     given_names = table.names()
     refuse_repeated(given_names or [])
     declared = declared_columns(categorical_features, given_names, n_columns)
-    left_out = set() if as_given else row_label_columns(table, given_names)
+    left_out = {*left_out, *(() if as_given else row_label_columns(table, given_names))}
     if not (declared or left_out) and (matrix := table.matrix()) is not None:
         return Schema.numeric(n_columns, given_names), matrix
     names = given_names or default_names(n_columns)

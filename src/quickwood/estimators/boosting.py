@@ -37,6 +37,7 @@ from quickwood.model.files.container import require
 from quickwood.model.files.ensemble import within
 from quickwood.model.outputs import squeezed
 from quickwood.model.trees import slice_trees
+from quickwood.objectives.joint import JointObjective
 from quickwood.objectives.log_loss import log_loss
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.own_loss import OwnRegression, own_class_loss
@@ -52,6 +53,14 @@ from quickwood.selection.config import Config
 from quickwood.selection.expansion import continued, expand, given_rows
 from quickwood.selection.procedure import shifted
 
+GROUPS = ("array of shape (rows,)", "Rows of one group are held out together or not at all.")
+VALIDATION_ARGUMENTS = {
+    "X_val": ("frame, array or sparse matrix", "Rows for early stopping, in place of some of X."),
+    "y_val": ("array", "Their targets."),
+    "sample_weight_val": ("array", "Their weights."),
+    "offset_val": ("float or array", "Their offsets, which are needed if `offset` is given."),
+}
+
 
 def _kept(values: Array, table: TrainingTable) -> Array:
     return values if table.kept is None else values[table.kept]
@@ -60,7 +69,11 @@ def _kept(values: Array, table: TrainingTable) -> Array:
 def _part(table: TrainingTable, offset: Floats | None, objective: Objective) -> Part:
     objective.check_targets(table.targets[:, 0])
     numbers = None if table.relearn is None else given_rows(table)
-    return Part(table.matrix, table.targets[:, 0], table.weights, offset, table.relearn, numbers)
+    part = Part(table.matrix, table.targets[:, 0], table.weights, offset, table.relearn, numbers)
+    if isinstance(objective, JointObjective):
+        targets, context = np.ascontiguousarray(table.targets.T)
+        return part._replace(targets=targets, context=context)
+    return part
 
 
 def check_validation_rows(
@@ -92,13 +105,7 @@ class GradientBoosting(BoostingParameters):
     )
     validation_score_ = Recorded("The held-out rows' score, laid out as `train_score_`.")
 
-    @described(
-        groups=("array of shape (rows,)", "Rows of one group are held out together or not at all."),
-        X_val=("frame, array or sparse matrix", "Rows for early stopping, in place of some of X."),
-        y_val=("array", "Their targets."),
-        sample_weight_val=("array", "Their weights."),
-        offset_val=("float or array", "Their offsets, which are needed if `offset` is given."),
-    )
+    @described(groups=GROUPS, **VALIDATION_ARGUMENTS)
     def fit(
         self,
         X: Any,
@@ -152,7 +159,7 @@ class GradientBoosting(BoostingParameters):
         ensemble = dataclasses.replace(
             state.pop("ensemble_"), offset_columns=sources, needs_offset=offset is not None
         )
-        return self._set_fitted(table, ensemble, **state)
+        return self._set_fitted(table, ensemble, **state, **self._records(parts[0], ensemble))
 
     def frozen(self) -> Self:
         """Make an unfitted copy that has this model's chosen settings, and so fits with no search.
@@ -209,6 +216,10 @@ class GradientBoosting(BoostingParameters):
 
     def _objective(self, table: TrainingTable) -> Objective:
         raise NotImplementedError
+
+    def _records(self, part: Part, ensemble: Ensemble) -> dict[str, Any]:
+        """What else a model of this task keeps of its training rows."""
+        return {}
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> TrainingTable:
         return training_table(

@@ -65,7 +65,15 @@ def _splitter(
         return Splitter(part.targets)
     if part.offset is not None:  # Rows that differ only in their exposure are no copies.
         table = table._replace(targets=np.hstack([table.targets, part.offset]))
-    splitter = plan_splits(table, model.validation, groups)
+    if (queries := request.objective.with_context(part.context).queries) is not None:
+        # A copy would follow its original out of its own query.
+        splitter = dataclasses.replace(plan_splits(table, model.validation, queries), copies=None)
+    elif part.context is not None and model.validation == "auto":
+        # Rows that are sorted by their durations would pass for rows in time order.
+        splitter = plan_splits(table, "random", groups)
+        splitter = dataclasses.replace(splitter, reason="the times are durations")
+    else:
+        splitter = plan_splits(table, model.validation, groups)
     return dataclasses.replace(splitter, essential=request.objective.essential_kinds(part.targets))
 
 

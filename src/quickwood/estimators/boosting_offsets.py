@@ -84,7 +84,7 @@ def exposed_rows(
     rows = np.flatnonzero(is_exposed)
     table = keep_rows(table, rows)
     if sources:
-        table = table._replace(matrix=_blanked(table.matrix, [one.column for one in sources]))
+        table = table._replace(matrix=blanked(table.matrix, [one.column for one in sources]))
     return table, total[rows], np.array([(values[rows] * table.weights).sum() for values in added])
 
 
@@ -106,12 +106,12 @@ def split_off_offsets(
     return table, total, with_means(sources, sums, table.weights.sum())
 
 
-def _blanked(matrix: Matrix, columns: list[int]) -> Matrix:
+def blanked(matrix: Matrix, columns: list[int]) -> Matrix:
     """A copy with 0 in these columns. No tree can split on a constant."""
     if isinstance(matrix, np.ndarray):
-        blanked = matrix.copy(order="K")
-        blanked[:, columns] = 0
-        return blanked
+        dense = matrix.copy(order="K")
+        dense[:, columns] = 0
+        return dense
     sparse = matrix.tocsr(copy=True)
     sparse.data[np.isin(sparse.indices, columns)] = 0
     sparse.eliminate_zeros()

@@ -8,6 +8,8 @@ import quickwood
 ESTIMATORS = {
     ("boosting", "classification"): "GradientBoostingClassifier",
     ("boosting", "regression"): "GradientBoostingRegressor",
+    ("boosting", "ranking"): "GradientBoostingRanker",
+    ("boosting", "survival"): "GradientBoostingSurvival",
     ("forest", "classification"): "RandomForestClassifier",
     ("forest", "regression"): "RandomForestRegressor",
     ("tree", "classification"): "DecisionTreeClassifier",

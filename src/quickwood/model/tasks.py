@@ -7,6 +7,9 @@ from quickwood.model.ensemble import Link
 from quickwood.model.outputs import class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Array, Floats
 
+# Of the time to an event, in a model of accelerated failure time.
+DISTRIBUTIONS = ("lognormal", "loglogistic", "weibull")
+
 
 class Task(NamedTuple):
     """What a model's outputs mean."""

@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from quickwood.model.ensemble import Link
 from quickwood.objectives.averages import weighted_mean
-from quickwood.runtime.arrays import Array, Floats, binary_scale
+from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
 from quickwood.runtime.vectors import Vector
 
 
@@ -24,6 +24,16 @@ class Formula(NamedTuple):
     value: Callable[[float, Vector, Vector], Vector]  # Up to a term without the score.
 
 
+class Derivatives(Protocol):
+    """Follows the scores of one booster, for an objective with no formula."""
+
+    def update(self, scores: Floats, out: Floats, n_threads: int) -> None:
+        """Fill `out`, which is (2, outputs, rows), with gradients and hessians before weighting."""
+
+    def mean_loss(self, held_out: bool, n_threads: int) -> float:
+        """At the scores of the last update."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Objective:
     """A loss and all that follows from it. The defaults suit a regressor whose score is its answer.
@@ -33,7 +43,7 @@ class Objective:
     """
 
     name: ClassVar[str] = ""
-    formula: ClassVar[Formula | None] = None  # Without one, `derivatives` is called each round.
+    formula: ClassVar[Formula | None] = None  # Without one, `start` gives the derivatives.
     link: ClassVar[Link] = "identity"
     backends: ClassVar[frozenset[str]] = frozenset({"cpu", "cuda"})
     parameter_name: ClassVar[str | None] = None  # The estimator's parameter for `parameter`.
@@ -41,6 +51,7 @@ class Objective:
     max_step: ClassVar[float] = math.inf  # Of a leaf, before the learning rate.
     # If so, rows with tiny gradients are fitted already, not drowned by an outlier.
     has_bounded_gradients: ClassVar[bool] = False
+    has_values: ClassVar[bool] = True  # Whether the loss of any scores is known, as trials need.
 
     parameter: float = 0.0
     n_outputs: int = 1
@@ -101,6 +112,15 @@ class Objective:
         """What dividing the targets by `unit` divides the gradients by."""
         return unit
 
-    def derivatives(self, targets: Floats, scores: Floats) -> tuple[Array, Array]:
-        """Without a `formula`: gradients and hessians. These and the scores are (outputs, rows)."""
+    def with_context(self, context: Floats | None) -> Self:
+        """For rows that each have a number beside their target, such as a query or a time."""
+        return self
+
+    @property
+    def queries(self) -> Ints | None:
+        """Each row's query, where a split or a sample of the rows must keep those whole."""
+        return None
+
+    def start(self, targets: Floats, weights: Floats, held_out: Array | None) -> Derivatives:
+        """Without a `formula`: what computes the derivatives for one booster."""
         raise NotImplementedError

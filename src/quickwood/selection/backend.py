@@ -37,6 +37,9 @@ class TrainingSet(Protocol):
     def held_out(self) -> HeldOut | None:
         """None if there are no such rows, or if no one process has their scores."""
 
+    def held_out_losses(self, raw: Floats) -> Floats:
+        """At these raw scores of the `held_out` rows, the weighted loss of each row or query."""
+
     def makes_a_difference(self, config: Config, changed: Config) -> bool:
         """False if the change is only to columns that these rows do not have."""
 

@@ -70,7 +70,7 @@ class Request:
             )
 
         is_searched = self.is_tuned and config.early_stopping
-        has_trials = is_searched and self.objective.formula is not None and self.may_derive
+        has_trials = is_searched and self.objective.has_values and self.may_derive
         is_worth_refit = is_searched and (n_rows <= REFIT_ROWS or "validation_fraction" in given)
         # The newest rows say most about the future, so they are never left out of the model.
         refits = is_worth_refit or (is_ordered and config.early_stopping)

@@ -8,7 +8,6 @@ import numpy as np
 
 from quickwood.grow.boost.rounds import Stopping, boost
 from quickwood.model.ensemble import Ensemble
-from quickwood.objectives.registry import row_losses
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.progress import progress_bar
@@ -47,6 +46,8 @@ class Trial(NamedTuple):
 
 def _lead(gains: Floats) -> float:
     """How many standard errors the mean of the rows' gains is above 0."""
+    if not len(gains):  # No held-out query has rows to put in order.
+        return 0.0
     gains = gains / (np.abs(gains).max() or 1.0)
     spread = gains.std()
     return float(gains.mean() * len(gains) ** 0.5 / spread) if spread else np.inf
@@ -141,10 +142,13 @@ class Search:
         parts = [fold.held_out for fold in self.folds if fold.held_out is not None]
         return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def _by_fold(self, values: Floats) -> list[Floats]:
+        sizes = [len(fold.held_out.targets) for fold in self.folds if fold.held_out is not None]
+        return np.split(values, np.cumsum(sizes)[:-1])
+
     def biases(self, raw: Floats) -> list[float]:
         """For each fold, what these raw scores of the held-out rows lack to keep their total."""
-        sizes = [len(fold.held_out.targets) for fold in self.folds if fold.held_out is not None]
-        parts = (np.split(values, np.cumsum(sizes)[:-1]) for values in (*self.held_out, raw))
+        parts = map(self._by_fold, (*self.held_out, raw))
         constant = self._backend.objective.best_constant
         # A span of time with only zeros has no total to keep under a log link.
         return [float(constant(*fold)[0]) for fold in zip(*parts, strict=True) if fold[0].any()]
@@ -178,8 +182,8 @@ class Search:
         )
 
     def _losses(self, raw: Floats) -> Floats:
-        targets, weights = self.held_out
-        return row_losses(self._backend.objective, targets, raw) * weights
+        parts = zip(self.folds, self._by_fold(raw), strict=True)
+        return np.concatenate([fold.held_out_losses(own) for fold, own in parts])
 
     def _chosen_on_sample(self, count: int) -> list[tuple[Variant, ...]]:
         """The changes that trials on a sample of a large table find worth averaging."""

@@ -65,6 +65,10 @@ class ThreadBooster:
         rules: Rules,
         n_threads: int,
     ) -> None:
+        self._held_out, self._query_share = loss_rows.held_out, loss_rows.subsample
+        self._queries = objective.queries if loss_rows.subsample < 1 else None
+        if self._queries is not None:  # The kernels would sample single rows.
+            loss_rows = loss_rows._replace(subsample=1.0, held_out=np.zeros(table.n_rows, np.uint8))
         self._objective, self._loss_rows = objective, loss_rows
         n_cells = table.n_rows * len(table.columns) * objective.n_outputs
         self._n_threads = n_threads = max(1, min(n_threads, n_cells // _CELLS_A_THREAD))
@@ -78,9 +82,10 @@ class ThreadBooster:
         ]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
-        # A user's loss gives no values, so each row's is integrated along the path of its scores.
-        self._own_losses = np.zeros(0 if objective.formula else table.n_rows)
-        self._last_scores = np.zeros(0) if objective.formula else loss_rows.scores.copy()
+        self._derivatives = None
+        if objective.formula is None:
+            marks = self._held_out.view(bool) if len(self._held_out) else None
+            self._derivatives = objective.start(loss_rows.targets, loss_rows.row_weights(), marks)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -108,8 +113,9 @@ class ThreadBooster:
         """Bring up to date what the loss derives from the scores."""
         if self._is_prepared:
             return
-        if self._objective.formula is None:
-            self._ask_for_derivatives()
+        if self._derivatives is not None:
+            loss_rows = self._loss_rows
+            self._derivatives.update(loss_rows.scores, loss_rows.given, self._task_threads())
         elif len(self._loss_rows.log_totals):
             self._total_exponents()
         self._is_prepared = True
@@ -123,15 +129,15 @@ class ThreadBooster:
             self._task_threads(),
         )
 
-    def _ask_for_derivatives(self) -> None:
-        scores, given = self._loss_rows.scores, self._loss_rows.given
-        gradient, hessian = self._objective.derivatives(self._loss_rows.targets, scores)
-        if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
-            raise ValueError("The loss function returned a gradient or hessian that is not finite")
-        if len(self._loss_rows.held_out):
-            self._own_losses += ((given[0] + gradient) * (scores - self._last_scores)).sum(0) / 2
-            self._last_scores[:] = scores
-        given[0], given[1] = gradient, np.maximum(hessian, 0)
+    def _sample_queries(self, key: int) -> None:
+        """Set aside the queries that this round leaves out, beside the held-out rows."""
+        assert self._queries is not None
+        is_out = np.random.default_rng(key).random(self._queries.max() + 1) >= self._query_share
+        marks = is_out.view(np.uint8).take(self._queries, out=self._loss_rows.held_out)
+        if len(self._held_out):
+            marks |= self._held_out
+        if marks.all():  # A tree needs some rows.
+            marks[:] = self._held_out if len(self._held_out) else 0
 
     def _add_tree(
         self, worker: int, output: int, key: int, values_of: Callable[[Array], Floats] | None = None
@@ -152,27 +158,23 @@ class ThreadBooster:
     def add_round(self, keys: list[int]) -> list[Notes]:
         self._prepare()
         self._is_prepared = False
+        if self._queries is not None:
+            self._sample_queries(keys[0])
         return run_tasks(
             lambda i, worker: self._add_tree(worker, i, keys[i]), len(keys), len(self._engines)
         )
 
     def _rows_and_weight(self, held_out: bool) -> tuple[Ints, float]:
         if held_out not in self._rows:
-            marks, weights = self._loss_rows.held_out, self._loss_rows.row_weights()
+            marks, weights = self._held_out, self._loss_rows.row_weights()
             rows = np.flatnonzero(marks == held_out) if len(marks) else np.arange(len(weights))
             self._rows[held_out] = rows.astype(np.int32), float(weights[rows].sum())
         return self._rows[held_out]
 
-    def _mean(self, values: Floats, held_out: bool) -> float:
-        rows, weight = self._rows_and_weight(held_out)
-        if self._loss_rows.weight_quantum:
-            values = values * self._loss_rows.weights
-        return float(values.take(rows).sum()) / weight
-
     def mean_loss(self, held_out: bool) -> float:
         self._prepare()
-        if self._objective.formula is None:
-            return self._mean(self._own_losses, held_out)
+        if self._derivatives is not None:
+            return self._derivatives.mean_loss(held_out, self._task_threads())
         rows, weight = self._rows_and_weight(held_out)
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
         sum_losses(self._loss_rows, rows, 0, len(sums), sums)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from quickwood.data.binning import sample_rows
 from quickwood.features.lookup_choice import (
     MAX_CLASSES,
     NATIVE_LEVELS,
@@ -72,7 +71,7 @@ def _scout(
     is_softmax = problem.objective.n_outputs > 1
     small = Problem(
         [matrix], n_levels, problem.targets[rows], problem.weights[rows], problem.objective,
-        _SCOUT_BINS, problem.n_threads,
+        _SCOUT_BINS, problem.n_threads, None if problem.context is None else problem.context[rows],
     )  # fmt: skip
     rules = _SCOUT_RULES._replace(max_step=problem.objective.max_step)
     features = small.features(Extension())
@@ -104,7 +103,7 @@ def derive(
     numbers = [column for column in numbers if column not in clocks]
     if "number_pairs" not in kinds or len(numbers) < 2:
         return extension
-    rows = rows[sample_rows(len(rows), _SCOUT_ROWS)]
+    rows = problem.sample(rows, _SCOUT_ROWS)
     sums = choose_sums(
         (Extended(matrix, extension) if extension.columns else matrix)[rows],
         np.pad(problem.n_levels, (0, len(extension.columns))),

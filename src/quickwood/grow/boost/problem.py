@@ -47,6 +47,19 @@ class Problem:
     objective: Objective
     max_bins: int
     n_threads: int
+    context: Floats | None = None  # See `Objective.with_context`.
+
+    def sample(self, rows: Ints, count: int) -> Ints:
+        """About so many of these ascending rows, in whole queries if there are such."""
+        if (
+            len(rows) <= count
+            or (queries := self.objective.with_context(self.context).queries) is None
+        ):
+            return rows[sample_rows(len(rows), count)]
+        sizes = np.bincount(queries[rows])
+        order = np.random.default_rng(0).permutation(len(sizes))
+        is_first = np.cumsum(sizes[order]) - sizes[order] < count
+        return rows[np.isin(queries[rows], order[is_first])]
 
     @cached_property
     def _own_bins(self) -> Binning:
@@ -102,4 +115,5 @@ class Problem:
             self.objective, self.targets, weights, held_out, scores, subsample
         )
         rules = rules_with(rules, features.derived, len(self.n_levels))
-        return kind(features.table, self.objective, loss_rows, rules, n_threads)
+        objective = self.objective.with_context(self.context)
+        return kind(features.table, objective, loss_rows, rules, n_threads)

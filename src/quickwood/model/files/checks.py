@@ -18,6 +18,7 @@ from quickwood.model.fitted import (
     Stack,
     WeightedRounds,
 )
+from quickwood.model.tasks import DISTRIBUTIONS
 from quickwood.runtime.threads import thread_count
 
 
@@ -50,6 +51,19 @@ def _check_quantiles(model: FittedModel) -> None:
         require(within(records["quantile_levels_"], 0, 1), "a quantile's level is out of range")
 
 
+def _check_baseline(model: FittedModel) -> None:
+    """Of a booster's survival curves."""
+    records = model.records
+    if "baseline_hazard_" in records:
+        for name in ("event_times_", "baseline_hazard_"):
+            require_numbers(name, records[name], (len(records["event_times_"]),))
+            require(within(np.diff(records[name], prepend=0), 0), f"{name} is out of order")
+    if "distribution_" in records:
+        require(records["distribution_"] in DISTRIBUTIONS, "the distribution is not known")
+        require_numbers("scale_", records["scale_"], ())
+        require(records["scale_"] > 0, "scale_ is not above 0")
+
+
 def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
     counts = _class_counts(model)
     check_ensemble(ensemble, model.schema.n_levels)
@@ -64,6 +78,9 @@ def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
         require_numbers("monotonic_signs_", signs, (ensemble.n_columns,), "i")
     if model.has_quantiles:
         _check_quantiles(model)
+    if model.task.name in ("ranking", "survival"):
+        require(ensemble.n_outputs == 1, "it has more than one score for a row")
+        _check_baseline(model)
 
 
 def _width(model: FittedModel) -> int:
