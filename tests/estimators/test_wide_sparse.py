@@ -61,7 +61,7 @@ def test_constraints_follow_their_columns():
         wide = kind(**options, monotonic_cst=wide_signs).fit(WIDE, Y)
         assert_array_equal(wide.predict(WIDE), narrow.predict(NARROW))
     narrow = qw.GradientBoostingRegressor(**PLAIN, interaction_cst=[[0, 7]]).fit(NARROW, Y)
-    wide = qw.GradientBoostingRegressor(**PLAIN, interaction_cst=[[0, 1], [3, *PLACES[[0, 7]]]])
+    wide = qw.GradientBoostingRegressor(**PLAIN, interaction_cst=[[0, 1], ["x3", *PLACES[[0, 7]]]])
     assert_array_equal(wide.fit(WIDE, Y).predict(WIDE), narrow.predict(NARROW))
 
 
@@ -89,6 +89,8 @@ def test_a_table_with_no_entries_gives_the_mean():
 
 def test_numbered_columns_are_the_listed_ones():
     assert tuple(NumberedColumns(5)) == NumberedColumns(5)[:] == Schema.numeric(5).columns
+    names = ["x0", "x4", "x5", "x04", "y1", "x", ""]
+    assert list(map(NumberedColumns(5).position_of, names)) == [0, 4, *[None] * 5]
     for count, has_names in [(0, False), (2**40, False), (2000, True)]:
         with pytest.raises(ValueError, match="count of columns"):
             Schema.from_json({"columns": count, "has_names": has_names})

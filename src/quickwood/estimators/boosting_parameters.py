@@ -30,6 +30,7 @@ from quickwood.estimators.forest import Forest
 from quickwood.estimators.tree_parameters import monotonic_signs
 from quickwood.grow.boost.state import Rules
 from quickwood.objectives.objective import Objective
+from quickwood.runtime.arrays import Ints
 from quickwood.selection.config import Choices, Config
 from quickwood.selection.defaults import Request
 from quickwood.selection.splits import VALIDATIONS
@@ -226,17 +227,24 @@ class BoostingParameters(Estimator):
             ),
         ).with_groups(self._groups(table.schema))
 
-    def _groups(self, schema: Schema) -> list[list[int]]:
+    def _groups(self, schema: Schema) -> list[Ints]:
         """As in scikit-learn, the columns that no group names form one more."""
         if self.interaction_cst is None or isinstance(self.interaction_cst, str):
             return []
-        position: dict[Any, int] = {name: i for i, name in enumerate(schema.names)}
-        position |= {i: i for i in range(len(schema.columns))}
+        is_left_over = np.ones(len(schema.columns), bool)
+
+        def position(member: Any) -> int:
+            found = schema.position_of(member) if isinstance(member, str) else member
+            if found is None or found % 1 or not 0 <= found < len(is_left_over):
+                raise KeyError(member)
+            is_left_over[int(found)] = False
+            return int(found)
+
         try:
             groups = [
-                sorted({position[member] for member in group}) for group in self.interaction_cst
+                np.array(sorted(set(map(position, one))), int) for one in self.interaction_cst
             ]
         except (KeyError, TypeError) as error:
             raise ValueError(f"interaction_cst must be groups of columns of X: {error}") from None
-        groups.append(sorted(set(range(len(schema.columns))).difference(*groups)))
-        return list(map(schema.with_features_of, groups))
+        groups.append(np.flatnonzero(is_left_over))
+        return [np.array(schema.with_features_of(g), int) if schema.features else g for g in groups]

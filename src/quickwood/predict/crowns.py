@@ -107,7 +107,10 @@ def _link_steps(
 
 
 def make_crowns(trees: Trees, in_crown: Bools, labels_values: bool) -> Crowns:
-    """`in_crown` marks up to `MAX_SPLITS` splits in each tree, and with each all those above it."""
+    """Lay out the splits that `in_crown` marks.
+
+    It may mark up to `MAX_SPLITS` in each tree, and with each must mark all those above it.
+    """
     splits = np.flatnonzero(in_crown)
     steps, step_start = np.zeros(len(splits), STEP), np.searchsorted(splits, trees.split_start)
     exit_start = np.append(0, np.cumsum(1 << np.frexp(np.diff(step_start))[1].astype(np.int64)))
@@ -261,7 +264,10 @@ def _score_rows(
     start: int, stop: int, masks: Int64s, mask_of: Int32s, scratch: Floats, n_classes: int,
     out: Floats,
 ) -> None:  # fmt: skip
-    """Leaves of one number are summed by output, from `exit_values`, and vectors by row."""
+    """Fill `out` for the rows from `start` to `stop`, a block at a time.
+
+    Where a leaf is one number, `exit_values` has it, weighted, and the sums are (outputs, rows).
+    """
     masks, stride, out_width = _on_cache_lines(masks), totals.stride, len(out) // (stop - start)
     exits, places = on_stack(ROWS, np.uint16), on_stack(ROWS, np.int32)
     sums, spare = scratch[: stride * ROWS], scratch[stride * ROWS :]

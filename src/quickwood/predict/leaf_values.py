@@ -6,7 +6,7 @@ import numpy as np
 
 from quickwood.model.entries import NO_ENTRIES, Entries, add_row, table_entries
 from quickwood.runtime.arrays import Floats, Int32s, Ints
-from quickwood.runtime.jit import subroutine
+from quickwood.runtime.jit import inline
 from quickwood.runtime.vectors import load, store
 
 _FEWEST_SPARSE_LANES = 8
@@ -23,7 +23,10 @@ class LeafValues(NamedTuple):
 
 
 def leaf_values(weight: Floats, output: Ints, values: Floats, labels: Ints) -> LeafValues:
-    """`labels` are those of all the leaves. Pure leaves of many classes are added as entries."""
+    """Choose how to add the values: leaves with few of many classes are added as entries.
+
+    `labels` has each leaf's row of `values`.
+    """
     width, entries = values.shape[1], NO_ENTRIES
     if width >= _FEWEST_SPARSE_LANES and len(values):
         sample = values[labels[:: 1 + len(labels) // 500]]
@@ -32,7 +35,7 @@ def leaf_values(weight: Floats, output: Ints, values: Floats, labels: Ints) -> L
     return LeafValues(weight, output, values, width, entries)
 
 
-@subroutine
+@inline
 def add_leaves(leaves: LeafValues, tree: int, places: Ints, sums: Floats, stride: int) -> None:
     """`places` has the complement of each row's label, and a row's sums are `stride` apart."""
     weight, values, width = leaves.weight[tree], leaves.values, leaves.width

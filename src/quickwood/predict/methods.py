@@ -4,7 +4,6 @@ All the ways give the same bits, so a wrong estimate costs only time.
 """
 
 import dataclasses
-import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -38,7 +37,7 @@ class Method:
 
     def cost(self, n_rows: int) -> float:
         """Of so many rows on one thread."""
-        return n_rows * self.row_cost + math.ceil(n_rows / self.block_rows) * self.block_cost
+        return n_rows * self.row_cost - (-n_rows // self.block_rows) * self.block_cost
 
 
 class Methods(NamedTuple):
@@ -56,7 +55,11 @@ class Methods(NamedTuple):
         share = n_rows // n_threads
         best, least = self.walk, share * self.walk.row_cost
         for method in self.for_dense if is_dense else self.for_sparse:
-            if method.block_cost >= least or (must_label and method.name != "crowns_and_walk"):
+            if (
+                method.block_cost >= least
+                or n_rows == 1
+                or (must_label and method.name != "crowns_and_walk")
+            ):
                 continue
             if (cost := method.cost(share)) < least:
                 method.unpaid -= (least - cost) * n_threads

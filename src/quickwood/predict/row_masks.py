@@ -37,11 +37,13 @@ class Tests(NamedTuple):
     n_tests: int
 
 
-def _number_tests(columns: Ints, thresholds: Floats) -> tuple[tuple[object, ...], Ints]:
-    """The fields of `Tests` for numbers, and the test of each split."""
+def _number_tests(columns: Ints, thresholds: Floats) -> tuple[Tests, Ints]:
+    """The tests of these thresholds alone, and the test of each split."""
     values, value_number = np.unique(thresholds, return_inverse=True)
     keys, key_number = np.unique(columns.astype(np.int64) << 32 | value_number, return_inverse=True)
-    used, first, owner, counts = np.unique(keys >> 32, True, True, True)
+    used, first, owner, counts = np.unique(
+        keys >> 32, return_index=True, return_inverse=True, return_counts=True
+    )
     position, edges = np.arange(len(keys)) - first[owner], values[keys & 0xFFFFFFFF]
     span = 1 << np.frexp(counts // MAX_EDGES)[1].astype(np.int64)
     start = np.append(0, np.cumsum((counts // span + 1) * span))
@@ -51,7 +53,8 @@ def _number_tests(columns: Ints, thresholds: Floats) -> tuple[tuple[object, ...]
     guides = index_edges(
         edges[is_last], owner[is_last], (position // span[owner])[is_last], len(used)
     )
-    return (used, start, padded, span, guides), test[key_number]
+    none = np.zeros(0, np.int64)
+    return Tests(used, start, padded, span, guides, none, none, none, len(padded)), test[key_number]
 
 
 def list_tests(
@@ -59,14 +62,19 @@ def list_tests(
 ) -> tuple[Tests, Ints, Ints]:
     """The distinct tests; then the test of each of the thresholds, and of each of the codes."""
     numbers, threshold_tests = _number_tests(number_columns, thresholds)
-    n_before, used = len(numbers[2]), np.unique(code_columns).astype(np.int64)
+    n_before, used = numbers.n_tests, np.unique(code_columns).astype(np.int64)
     owner, n_codes = np.searchsorted(used, code_columns), np.zeros(len(used) + 1, np.int32)
     np.maximum.at(n_codes, owner + 1, codes + 1)
     code_start = np.cumsum(n_codes, dtype=np.int64)
     places, is_used = code_start[owner] + codes, np.zeros(code_start[-1], bool)
     is_used[places] = True
     code_test = np.where(is_used, n_before - 1 + np.cumsum(is_used), -1).astype(np.int32)
-    tests = Tests(*numbers, used, code_start, code_test, n_before + int(is_used.sum()))
+    tests = numbers._replace(
+        category_column=used,
+        code_start=code_start,
+        code_test=code_test,
+        n_tests=n_before + int(is_used.sum()),
+    )
     return tests, threshold_tests, code_test[places]
 
 

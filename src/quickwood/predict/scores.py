@@ -94,10 +94,8 @@ class Predictor:
         return made
 
     def _method(self, matrix: Matrix, n_jobs: int | None, must_label: bool) -> Method:
-        n_rows, walk = matrix.shape[0], self.methods.walk
-        if n_rows <= 1:
-            return walk
-        n_threads = _threads_for(n_rows * walk.row_cost, n_jobs)
+        n_rows = matrix.shape[0]
+        n_threads = _threads_for(n_rows * self.methods.walk.row_cost, n_jobs)
         return self.methods.choose(n_rows, n_threads, isinstance(matrix, np.ndarray), must_label)
 
     def _in_blocks(
@@ -178,7 +176,7 @@ class Predictor:
         if self.combines_leaves:
             raw = self._combined_scores(matrix, n_jobs)
             return class_shares(ensemble.link, raw) if n_classes else raw
-        method = self._method(matrix, n_jobs, must_label=False)
+        method = self.methods.walk if n_rows == 1 else self._method(matrix, n_jobs, False)
         scorer = self.scorer(method.name)
         out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
         cost = method.cost(n_rows) + n_rows * _DERIVED_COST * len(ensemble.derived)

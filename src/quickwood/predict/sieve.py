@@ -184,8 +184,15 @@ class Sieve:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         keyed, size = self._paths.keyed, len(out) + 8
-        n_keys = int(keyed.slot_codes.max()) + 2
-        lengths = keyed.n_slots * size, 4 * size + 8, 9 * size, n_keys, 2 * size, len(out)
-        block = _Block(cells, start, size, *(np.zeros(n, np.int32) for n in lengths), _LANE_ORDERS)
+        block = _Block(
+            cells, start, size,
+            keys=np.empty(keyed.n_slots * size, np.int32),
+            lists=np.zeros(4 * size + 8, np.int32),  # What lies past a list must be some row too.
+            queues=np.empty(9 * size, np.int32),
+            marks=np.zeros(int(keyed.slot_codes.max()) + 2, np.int32),
+            finished=np.empty(2 * size, np.int32),
+            places=np.empty(len(out), np.int32),
+            lane_orders=_LANE_ORDERS,
+        )  # fmt: skip
         sums = np.zeros(len(out) * self._totals.stride)
         _sift_rows(self._paths, self._leaves, self._totals, block, sums, n_classes, out)
