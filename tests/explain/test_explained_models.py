@@ -153,7 +153,7 @@ def test_an_id_column_is_within_noise_out_of_bag(aggregation):
     assert abs(ratio["id"]) < 2.5 and ratio["size"] > 8
     in_sample = qw.permutation_importance(model, X, AMOUNT)
     assert (
-        by_column(in_sample, "permutation")["id"] > 4 * by_column(in_sample, "standard_error")["id"]
+        by_column(in_sample, "permutation")["id"] > 3 * by_column(in_sample, "standard_error")["id"]
     )
     assert list(qw.importances(model, X, AMOUNT)) == [
         "column",

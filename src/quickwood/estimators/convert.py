@@ -20,7 +20,8 @@ def convert(model: Any, X: Any = None) -> Any:
     Parameters
     ----------
     model : estimator, booster or path
-        A fitted XGBoost, LightGBM or scikit-learn tree model, or an XGBoost or LightGBM file.
+        A fitted XGBoost, LightGBM, CatBoost or scikit-learn tree model, or a file of the first
+        three. A CatBoost model must have only number columns.
     X : frame, optional
         The training frame or its head. It is needed only when the model has not kept what its
         category codes stand for; the error then says so.

@@ -39,12 +39,11 @@ def from_xgboost(model: Any, X: Any) -> Converted:
             raise ConversionError(f"an XGBoost model with missing={model.missing} rather than NaN")
         role = "classifier" if hasattr(model, "predict_proba") else "regressor"
         model = model.get_booster()
-    return from_xgboost_json(model.save_raw("json"), X, role)
+    return from_xgboost_json(json.loads(model.save_raw("json")), X, role)
 
 
-def from_xgboost_json(text: bytes, X: Any, role: str | None = None) -> Converted:
+def from_xgboost_json(document: dict[str, Any], X: Any, role: str | None = None) -> Converted:
     """`role` is that of the wrapper, if there is one: only wrappers stop at the best iteration."""
-    document = json.loads(text)
     learner = document["learner"]
     attributes, objective = learner.get("attributes", {}), learner["objective"]["name"]
     if "scikit_learn" in attributes:
