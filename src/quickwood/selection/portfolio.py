@@ -9,7 +9,7 @@ from quickwood.grow.boost.extension import KINDS
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import Request
 
-_FEW_ROWS = 2_000
+_NOISY_PATH = 10.0  # Labels that are learned sooner are mostly noise.
 _FEWEST_SUMMED_ROWS = 500
 _FEWEST_LEAVES = 4
 _HALF_LIFE = 0.2
@@ -21,11 +21,15 @@ class Variant(NamedTuple):
 
     changes: Mapping[str, Any] = {}
     leaves: float = 1.0  # Multiplies the leaves of a tree.
-    longest_path: float = np.inf  # Rounds times rate, beyond which it is not worth its time.
+    needs_noise: bool | None = None  # If not None, it is tried only on such labels.
 
     def using(self, *kinds: str) -> "Variant":
         """With just these `KINDS` of derived column."""
         return self._replace(changes={**self.changes, **{kind: kind in kinds for kind in KINDS}})
+
+    def suits(self, path: float) -> bool:
+        """`path` is the rounds times the rate of the best trial so far."""
+        return self.needs_noise in (None, path <= _NOISY_PATH)
 
     def applied(self, config: Config, request: Request, n_rows: int) -> Config:
         """Whatever the user gave stays as it is."""
@@ -34,7 +38,7 @@ class Variant(NamedTuple):
             changes[kind] &= config.derived_columns
         if n_rows < _FEWEST_SUMMED_ROWS:
             changes["number_pairs"] = False
-        n_rounds = min(config.n_estimators, self.longest_path / config.learning_rate)
+        n_rounds: float = config.n_estimators
         if config.max_leaf_nodes and "max_leaf_nodes" not in request.given:
             changes["max_leaf_nodes"] = max(
                 _FEWEST_LEAVES, int(config.max_leaf_nodes * self.leaves)
@@ -47,8 +51,7 @@ class Variant(NamedTuple):
 _MEANS, _PAIRS, _SUMS = KINDS
 _USUAL = Variant()
 _DEEP = Variant({"max_features": 0.3, "subsample": 0.7}, leaves=3)
-# For noisy labels, which are learned in few rounds.
-_CAUTIOUS = Variant({"max_features": 0.25, "subsample": 0.6, "l2_regularization": 3.0}, 0.4, 20)
+_CAUTIOUS = Variant({"max_features": 0.25, "subsample": 0.6, "l2_regularization": 3.0}, 0.5, True)
 _SMOOTH = Variant({"random_cuts": True, "max_features": 1.0, "l2_regularization": 2.0})
 _SHALLOW_SMOOTH = Variant({"random_cuts": True, "max_features": 0.7}, leaves=0.5)
 _BROAD_LEAVES = Variant({"min_samples_leaf": 20, "l2_regularization": 5.0, "max_features": 0.3}, 2)
@@ -56,31 +59,32 @@ _DEEP_SMOOTH = Variant({"random_cuts": True, "min_samples_leaf": 2}, leaves=3)
 _FOREST_LIKE = Variant(
     {"random_cuts": True, "max_features": 0.25, "min_samples_leaf": 4, "l2_regularization": 2.0}, 8
 )
-_NEARLY_ADDITIVE = Variant({"max_features": 1.0}, leaves=0, longest_path=60)
+_NEARLY_ADDITIVE = Variant({"max_features": 1.0}, 0, True)
 
-# The slowest come first, so that the threads finish together.
-_SMALL = [
+# In a wave the slowest come first, so that the threads finish together.
+_COLUMNS = [
     _USUAL.using(*KINDS),
+    _USUAL.using(_SUMS),
+    _USUAL.using(_MEANS, _PAIRS),
     _USUAL.using(_MEANS),
-    _SHALLOW_SMOOTH.using(),
-    _CAUTIOUS.using(_MEANS, _SUMS),
 ]
-_NORMAL = [
-    _DEEP_SMOOTH.using(_SUMS),
-    _SMOOTH.using(*KINDS),
-    _USUAL.using(*KINDS),
+_SHAPES = [
+    _DEEP_SMOOTH._replace(needs_noise=False),
+    _DEEP._replace(needs_noise=False),
+    _SHALLOW_SMOOTH._replace(needs_noise=True),
+    _CAUTIOUS,
+]
+_MORE_SHAPES = [
+    _FOREST_LIKE,
+    _DEEP_SMOOTH,
+    _SMOOTH,
+    _BROAD_LEAVES,
     _DEEP.using(),
-    _USUAL.using(_MEANS),
+    _DEEP_SMOOTH.using(),
+    _SHALLOW_SMOOTH,
     _SHALLOW_SMOOTH.using(),
-]
-_THOROUGH = [
-    _FOREST_LIKE.using(_MEANS, _SUMS),
-    _DEEP_SMOOTH.using(*KINDS),
-    _BROAD_LEAVES.using(_MEANS, _SUMS),
-    *_NORMAL,
-    _SHALLOW_SMOOTH.using(_MEANS, _SUMS),
-    _CAUTIOUS.using(*KINDS),
-    _NEARLY_ADDITIVE.using(_MEANS),
+    _CAUTIOUS,
+    _NEARLY_ADDITIVE,
 ]
 # On rows in time order each choice depends on the others, so they are made one at a time.
 _FOR_TIME = [
@@ -106,22 +110,24 @@ def _drawn(rng: np.random.Generator) -> Variant:
     return Variant(changes, 2 ** rng.uniform(-2, 3))
 
 
-def waves(request: Request, config: Config, n_rows: int, seed: int) -> list[list[Variant]]:
+def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
     """The trials to run. Those of one wave run side by side, each on the best settings so far."""
     if not config.has_trials:
         return [[_USUAL]]
     is_thorough = request.effort == "best"
     if config.time_spans is not None:
-        shapes = [_DEEP_SMOOTH, _SMOOTH, _DEEP] if is_thorough else []
-        found = [*([variant] for variant in _FOR_TIME), [*shapes, _CAUTIOUS]]
+        found = [
+            *([variant] for variant in _FOR_TIME),
+            _MORE_SHAPES if is_thorough else [_CAUTIOUS],
+        ]
     else:
-        found = [_THOROUGH if is_thorough else _NORMAL if n_rows >= _FEW_ROWS else _SMALL]
+        found = [_COLUMNS, _MORE_SHAPES if is_thorough else _SHAPES]
     if is_thorough and request.max_time:
         rng = np.random.default_rng(seed)
         found += [[_drawn(rng) for _ in range(_DRAWN_AT_ONCE)] for _ in range(_MOST_DRAWN_WAVES)]
     return found
 
 
-def member_count(request: Request, is_large: bool) -> int:
+def member_count(request: Request, is_costly: bool) -> int:
     """How many models are averaged. A trial may be several of them, with different seeds."""
-    return (2 if is_large else 4) * (2 if request.effort == "best" else 1)
+    return (2 if is_costly else 4) * (2 if request.effort == "best" else 1)

@@ -63,28 +63,28 @@ class Search:
 
     def run(self, config: Config) -> list[Trial]:
         """The trials to average, with equal shares. The best is first, and one may come again."""
-        n_rows, request = self._backend.n_rows, self._request
-        is_large = config.has_trials and n_rows > TRIAL_ROWS
-        n_members = portfolio.member_count(request, is_large) if config.refit else 1
+        request, is_large = self._request, config.has_trials and self._backend.n_rows > TRIAL_ROWS
         if is_large:
-            waves = [self._chosen_on_sample(n_members)]
+            count = portfolio.member_count(request, True) if config.refit else 1
+            waves = [self._chosen_on_sample(count)]
         else:
             waves = [
-                [(one,) for one in wave]
-                for wave in portfolio.waves(request, config, n_rows, self._seed)
+                [(one,) for one in wave] for wave in portfolio.waves(request, config, self._seed)
             ]
         wanted = [self._applied(config, variants) for wave in waves for variants in wave]
-        self.folds = self._backend.folds(
-            [config, *wanted] if not is_large else wanted, self._deadline
+        self.folds = self._backend.folds(wanted, self._deadline)
+        self._try(config, waves[0])
+        for wave in waves[1:]:
+            best = self._trials[0]
+            path = best.n_rounds * best.config.learning_rate
+            self._try(config, [best.variants + one for one in wave if one[0].suits(path)])
+        # A model that needs most of the rounds allowed gains more from small steps than from company.
+        best = self._trials[0]
+        is_costly = is_large or 4 * best.n_rounds > best.config.n_estimators
+        count = (
+            portfolio.member_count(request, is_costly) if config.refit and config.has_trials else 1
         )
-        for wave in waves:
-            if self._trials and time.monotonic() >= self._deadline:
-                break
-            earlier = self._trials[0].variants if self._trials else ()
-            self._try(config, [earlier + variants for variants in wave])
-        return [
-            self._trusted(trial) for trial in self._members(n_members if config.has_trials else 1)
-        ]
+        return [self._trusted(trial) for trial in self._members(count)]
 
     def _applied(self, config: Config, variants: tuple[Variant, ...]) -> Config:
         for variant in variants if config.has_trials else ():
