@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from quickwood.grow.boost.state import Rules
 
 # The most rounds of a last model, as multiples of its trial's best and most rounds, by effort.
-_REFIT_ROUNDS = {"normal": (6, 1), "best": (12, 3)}
+_REFIT_ROUNDS = {"normal": (5, 1), "best": (12, 3)}
 _NO_SEARCH = {"early_stopping": False, "has_trials": False, "refit": False, "slows_down": False}
 
 

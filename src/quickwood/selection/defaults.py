@@ -17,7 +17,6 @@ _ALL_BINS = 1 << 19
 _SPLIT_BUDGET = 50_000  # Bounds the size of a default model, and so its prediction time.
 _VALUE_BUDGET = 8_000_000
 _FEWEST_SAMPLED_ROWS = 30
-_TRIAL_RATE, _FEWEST_HURRIED_ROWS = 0.15, 2_000
 _FORWARD_FOLDS, _FORWARD_SHARE = 3, 0.15
 _TIME_SPANS = 12  # The future gets the level of the last span, not of the last few rows.
 
@@ -76,11 +75,6 @@ class Request:
         refits = is_worth_refit or (is_ordered and config.early_stopping)
         refits = refits and not self.has_validation_rows
         slows_down = refits and is_worth_refit and "learning_rate" not in given and self.may_derive
-        is_hurried = slows_down and has_trials and self.effort == "normal" and not self.max_time
-        if is_hurried and not is_ordered and n_rows >= _FEWEST_HURRIED_ROWS:
-            # The last models take smaller steps anyway, so the trials may take larger ones.
-            rate = max(config.learning_rate, _TRIAL_RATE)
-            config = self._with_rounds(config.replace(learning_rate=rate))
         derives = config.derived_columns and self.may_derive
         return config.replace(
             shared_trees=bool(shares_trees),

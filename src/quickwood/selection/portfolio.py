@@ -64,8 +64,8 @@ _NEARLY_ADDITIVE = Variant({"max_features": 1.0}, 0, True)
 # In a wave the slowest come first, so that the threads finish together.
 _COLUMNS = [
     _USUAL.using(*KINDS),
+    _USUAL.using(_MEANS, _SUMS),
     _USUAL.using(_SUMS),
-    _USUAL.using(_MEANS, _PAIRS),
     _USUAL.using(_MEANS),
 ]
 _SHAPES = [

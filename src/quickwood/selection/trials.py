@@ -78,7 +78,7 @@ class Search:
             best = self._trials[0]
             path = best.n_rounds * best.config.learning_rate
             self._try(config, [best.variants + one for one in wave if one[0].suits(path)])
-        # A model that needs most of the rounds allowed gains more from small steps than from company.
+        # A model that needs many rounds gains more from small steps than from company.
         best = self._trials[0]
         is_costly = is_large or 4 * best.n_rounds > best.config.n_estimators
         count = (
