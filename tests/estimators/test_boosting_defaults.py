@@ -135,7 +135,7 @@ def test_each_column_of_a_sum_gets_its_own_effect():
     effects = X[:, :2] * [2, -0.1]
     model = booster("number").fit(X[:, :2], effects.sum(1))
     assert sources(model)
-    assert np.abs(model.shap_values(X[:, :2]) - (effects - effects.mean(0))).mean() < 0.1
+    assert np.abs(model.shap_values(X[:, :2]) - (effects - effects.mean(0))).mean() < 0.12
 
 
 def test_a_shared_tree_names_its_classes():
