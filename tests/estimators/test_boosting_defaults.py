@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 import quickwood as qw
 from quickwood.backends import local
+from quickwood.data.binning import sample_rows
 from quickwood.explain.provenance import origin_of
 from quickwood.explain.subject import subject_of
 from quickwood.features.weighted_sum import WeightedSum
@@ -254,7 +255,7 @@ def test_a_large_table_has_its_trials_on_a_sample(task, n_copies):
 @pytest.mark.usefixtures("large_from_900_rows")
 def test_the_sample_may_lack_what_is_rare():
     y = np.ones(5600)
-    y[local.sample_rows(5600, 600)] = 0
+    y[sample_rows(5600, 600)] = 0
     table = np.column_stack([np.tile(X, (7, 1)), y])
     assert booster(loss="poisson", tol=1e-3).fit(table, y).score(table, y) > 0.9
 

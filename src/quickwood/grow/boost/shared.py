@@ -232,7 +232,10 @@ class SharedBooster(ThreadBooster):
         return [notes._replace(vectors=steps[numbers, : classes.n_classes])]
 
     def mean_loss(self, held_out: bool) -> float:
-        return self._mean(self._classes.losses, held_out)
+        (rows, weight), losses = self._rows_and_weight(held_out), self._classes.losses
+        if self._loss_rows.weight_quantum:
+            losses = losses * self._loss_rows.weights
+        return float(losses.take(rows).sum()) / weight
 
     def scores(self, held_out: bool) -> Floats:
         """Up to a constant in each row."""
