@@ -34,7 +34,8 @@ def _cell_hash(value: float, column: int) -> int:
 
 
 @kernel
-def _hash_rows(cells: Cells, n_columns: int, hashes: Int64s) -> None:
+def _hash_rows(cells: Cells, n_columns: int, step: int, hashes: Int64s) -> None:
+    """Of a dense table only every `step`th column is read."""
     for start in range(0, len(hashes), _TILE):
         tile = hashes[start : min(start + _TILE, len(hashes))]
         if is_sparse(cells):
@@ -42,7 +43,7 @@ def _hash_rows(cells: Cells, n_columns: int, hashes: Int64s) -> None:
                 for place in range(cells.row_start[start + i], cells.row_start[start + i + 1]):
                     tile[i] ^= _cell_hash(stored_value(cells, place), cells.columns[place])
         else:
-            for column in range(n_columns):
+            for column in range(0, n_columns, step):
                 for i in range(len(tile)):
                     tile[i] ^= _cell_hash(dense_value(cells, start + i, column), column)
 
@@ -63,8 +64,23 @@ def _find_firsts(hashes: Int64s, slots: Int32s, firsts: Int64s) -> None:
 def row_hashes(matrix: Matrix) -> Ints:
     """63 bits for each row, which are equal for equal rows whatever the table's type."""
     hashes = np.zeros(matrix.shape[0], np.int64)
-    _hash_rows(cells_of(matrix), matrix.shape[1], hashes)
+    _hash_rows(cells_of(matrix), matrix.shape[1], 1, hashes)
     return hashes
+
+
+def _differ_in_few_columns(matrix: Matrix) -> bool:
+    """Whether a sample of the columns already tells all rows apart, as measurements mostly do."""
+    n_rows, n_columns = matrix.shape
+    step = min(n_columns // 3, 8)
+    if step < 2 or not isinstance(matrix, np.ndarray):
+        return False
+    cells = cells_of(matrix)
+    for n_tried in min(n_rows, _STUDIED_ROWS), n_rows:
+        hashes = np.zeros(n_tried, np.int64)
+        _hash_rows(cells, n_columns, step, hashes)
+        if (first_equal_rows(hashes) != np.arange(n_tried)).any():
+            return False
+    return True
 
 
 def first_equal_rows(hashes: Ints) -> Ints:
@@ -118,6 +134,8 @@ def find_copies(matrix: Matrix, targets: Floats) -> Ints | None:
     None if no row is such a copy. A copy has the same cells and the same `targets`, of shape
     (rows,) or (rows, targets). Time and memory are linear in the table.
     """
+    if _differ_in_few_columns(matrix):
+        return None
     labels = row_hashes(targets.reshape(matrix.shape[0], -1))
     return copies_by_hash(row_hashes(matrix), labels, lambda rows: room_of(matrix, rows, len(rows)))
 

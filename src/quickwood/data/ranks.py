@@ -20,14 +20,25 @@ from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import atomic_add, bit_length
 from quickwood.runtime.span import view
 from quickwood.runtime.threads import run_tasks
-from quickwood.runtime.vectors import larger, reinterpret, smaller, where
+from quickwood.runtime.vectors import (
+    Vector,
+    convert,
+    lane_bits,
+    larger,
+    load,
+    reinterpret,
+    smaller,
+    splat,
+    vector,
+    where,
+)
 
 # A rank is the four bytes at `offset + row * stride`, under `mask`. Its key is `bias` less.
-# A number's byte key is its rank, if that fits, and otherwise its `byte_key`.
+# Its byte key is its rank, if that fits, and otherwise its `byte_key`.
 COLUMN = record_type(
     offset=np.int64, width=np.int64, mask=np.int32, row_offset=np.int32, n_levels=np.int32,
     zero_rank=np.int32, bias=np.int32, byte_offset=np.int64, byte_shift=np.int32,
-    last_byte=np.int32,
+    last_byte=np.int32, has_whole_keys=np.bool_,
 )  # fmt: skip
 _UNRANKED = 0
 _PADDING = 4
@@ -111,28 +122,59 @@ def _store_ranks(column: Any, ranks: Ints, store: _Store) -> None:
     width = column.width
     column.offset = atomic_add(store.n_used, 0, len(ranks) * width + _PADDING)
     target = store.by_column[column.offset :]
-    for row in range(len(ranks)):
-        view(target[row * width :], np.int32)[0] = ranks[row]
+    if width == 1:  # The same, in a loop that takes vector instructions.
+        for row in range(len(ranks)):
+            target[row] = ranks[row]
+    else:
+        for row in range(len(ranks)):
+            view(target[row * width :], np.int32)[0] = ranks[row]
     column.byte_offset = column.offset
-    if width > 1 and column.n_levels == 0:
+    if width > 1:
         _store_bytes(column, ranks, store)
+
+
+@inline
+def _last_three(values: Floats, first: int) -> Vector:
+    last = len(values) - 1
+    return vector(values[first], values[smaller(first + 1, last)], values[last], values[last])
+
+
+@inline
+def _has_fraction(values: Vector) -> Vector:
+    """A float of 2**52 or more has no fraction, so adding that much rounds a smaller one."""
+    size = larger(values, 0.0 - values)
+    return (size < 2.0**52) & (
+        (size + 2.0**52 - 2.0**52 < size) | (size + 2.0**52 - 2.0**52 > size)
+    )
+
+
+@inline
+def _whole_range(values: Floats) -> tuple[bool, float, float]:
+    """Whether all values that are present are whole numbers, and their lowest and highest."""
+    lows, highs, n_grouped = splat(np.inf, 4), splat(-np.inf, 4), len(values) & ~3
+    for row in range(0, len(values), 4):
+        four = load(values, row, 4) if row < n_grouped else _last_three(values, n_grouped)
+        lows, highs = smaller(four, lows), larger(four, highs)
+        if lane_bits(_has_fraction(four)):
+            return False, 0.0, 0.0
+    low = smaller(smaller(lows[0], lows[1]), smaller(lows[2], lows[3]))
+    return True, low, larger(larger(highs[0], highs[1]), larger(highs[2], highs[3]))
 
 
 @inline
 def _rank_whole_numbers(column: Any, values: Floats, ranks: Ints, seen: Ints) -> bool:
     """Rank by counting, if the values are whole numbers close together."""
-    low, high = np.inf, -np.inf
-    for row in range(len(values)):
-        value = values[row]
-        low, high = smaller(value, low), larger(value, high)
-        if value - np.floor(value) > 0:
-            return False
+    is_whole, low, high = _whole_range(values)
+    if not is_whole:
+        return False
     if column.n_levels > 0 or low > high:
         low, high = 0.0, float(column.n_levels)
     elif not high - low < len(seen) - 1:
         return False
     for row in range(len(values)):
-        ranks[row] = int(where(values[row] == values[row], values[row] - low + 1, 0.0))
+        ranks[row] = convert(
+            where(values[row] == values[row], values[row] - low + 1, 0.0), np.int32
+        )
     largest = int(high - low) + 1
     if column.n_levels == 0:
         for number in range(largest + 1):
@@ -166,18 +208,33 @@ def _rank_or_key(
         if _rank_whole_numbers(columns[number], own, ranks, seen):
             _store_ranks(columns[number], ranks, store)
             continue
+        lost, own_keys = 0, keys[number * n_rows :]
         for row in range(n_rows):
-            bits = reinterpret(own[row] + 0.0, np.int64)
-            key = where(own[row] == own[row], bits ^ (bits >> 63 & 2**63 - 1), 2**63 - 1)
-            keys[number * n_rows + row] = key & ~row_mask | row
+            bits, is_present = reinterpret(own[row] + 0.0, np.int64), own[row] == own[row]
+            key = where(is_present, bits ^ (bits >> 63 & 2**63 - 1), 2**63 - 1)
+            own_keys[row], lost = (
+                key & ~row_mask | row,
+                lost | where(is_present, bits & row_mask, 0),
+            )
+        columns[number].has_whole_keys = lost == 0
 
 
-@kernel
-def _rank_sorted(
-    columns: Annotated[Array, COLUMN], values: Floats, keys: Int64s, ranks: Int32s, store: _Store
-) -> bool:
-    """Rank one column, unless its keys lost so many bits that finishing the sort would be slow."""
-    row_mask, budget = (1 << bit_length(len(ranks))) - 1, 8 * len(ranks)
+@inline
+def _rank_by_keys(keys: Ints, ranks: Ints, row_mask: int) -> int:
+    """Rank sorted keys that hold all their values' bits, as a float32's do. Returns the last."""
+    rank, previous, missing = 0, 0, 2**63 - 1
+    for i in range(len(keys)):
+        value = keys[i] | row_mask
+        rank += (value != previous) & (value != missing)
+        ranks[keys[i] & row_mask], previous = where(value != missing, rank, 0), value
+    return rank
+
+
+@inline
+def _rank_by_values(values: Floats, keys: Ints, ranks: Ints, row_mask: int) -> int:
+    """Finish sorting keys that lost some bits, and rank them. Returns the last rank, or -1 if the
+    sort would be slow."""
+    budget = 8 * len(ranks)
     for i in range(1, len(keys)):
         key, place = keys[i], i
         while place > 0 and (keys[place - 1] ^ key) & ~row_mask == 0:
@@ -186,12 +243,27 @@ def _rank_sorted(
             keys[place - 1], keys[place] = key, keys[place - 1]
             place, budget = place - 1, budget - 1
         if budget < 0:
-            return False
+            return -1
     rank, previous = 0, np.nan
     for i in range(len(keys)):
         value = values[keys[i] & row_mask]
         rank += (value != previous) & (value == value)
         ranks[keys[i] & row_mask], previous = where(value == value, rank, 0), value
+    return rank
+
+
+@kernel
+def _rank_sorted(
+    columns: Annotated[Array, COLUMN], values: Floats, keys: Int64s, ranks: Int32s, store: _Store
+) -> bool:
+    """Rank one column, unless its keys lost so many bits that finishing the sort would be slow."""
+    row_mask = (1 << bit_length(len(ranks))) - 1
+    if columns[0].has_whole_keys:
+        rank = _rank_by_keys(keys, ranks, row_mask)
+    else:
+        rank = _rank_by_values(values, keys, ranks, row_mask)
+    if rank < 0:
+        return False
     _set_width(columns[0], rank)
     _store_ranks(columns[0], ranks, store)
     return True

@@ -167,14 +167,15 @@ class TreeCollector:
         array, start = self._arrays[name], self._used[name]
         self._used[name] = end = start + new.size
         if end > len(array):
-            self._arrays[name] = reserve(int(end * self._growth), array.dtype)
+            n_expected = int(end * self._growth)
+            self._arrays[name] = reserve(n_expected * 3 // 2, array.dtype, n_expected)
             self._arrays[name][:start], array = array[:start], self._arrays[name]
         array[start:end] = new.reshape(-1)
 
     def add(self, trees: Trees) -> None:
         used = self._used
         self._width = trees.values.shape[1]
-        self._growth = 1.5 * max(self._n_expected / max(used["weight"] + len(trees.weight), 1), 1)
+        self._growth = max(self._n_expected / max(used["weight"] + len(trees.weight), 1), 1)
         threshold = trees.threshold
         if len(trees.set_start) > 1:
             is_set = trees.flags & CATEGORICAL != 0

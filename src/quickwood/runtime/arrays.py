@@ -30,7 +30,7 @@ UInt64s: TypeAlias = Annotated[Ints, np.uint64]
 Matrix: TypeAlias = Any
 CELL_TYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.uint8))
 
-_MAPPED_BYTES, _HUGE_BYTES = 1 << 18, 1 << 23
+_MAPPED_BYTES, _HUGE_PAGE, _HUGE_BYTES = 1 << 18, 1 << 21, 1 << 23
 
 
 def for_kernel(values: object, dtype: type) -> Array:
@@ -38,19 +38,23 @@ def for_kernel(values: object, dtype: type) -> Array:
     return np.require(np.asarray(values), dtype, ["C", "W", "A"])
 
 
-def reserve(length: int, dtype: DTypeLike) -> Array:
+def reserve(length: int, dtype: DTypeLike, n_expected: int = 0) -> Array:
     """Zeros that take memory only where they are touched, and give it back when they are freed.
 
     They start on a cache line, so that no vector load straddles two. NumPy's own large arrays are
-    committed two megabytes at a time, and smaller ones may stay with the allocator.
+    committed two megabytes at a time, and smaller ones may stay with the allocator. Such
+    huge pages are much quicker to fill, so the `n_expected` elements that will be touched get them.
     """
     n_bytes = length * np.dtype(dtype).itemsize
     if n_bytes >= _MAPPED_BYTES:
-        pages = mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY)
-        if n_bytes >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        n_huge = n_bytes if n_bytes >= _HUGE_BYTES else n_expected * np.dtype(dtype).itemsize
+        # A whole number of huge pages starts on the boundary of one.
+        n_spare = -n_bytes % _HUGE_PAGE if n_huge >= _HUGE_PAGE else 0
+        pages = mmap.mmap(-1, n_bytes + n_spare, access=mmap.ACCESS_COPY)
+        if n_huge >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(pages, dtype)
+                pages.madvise(mmap.MADV_HUGEPAGE, 0, n_huge - n_huge % _HUGE_PAGE)
+        return np.frombuffer(pages, dtype, length)
     raw = np.zeros(n_bytes + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + n_bytes].view(dtype)

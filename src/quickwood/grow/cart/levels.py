@@ -79,6 +79,21 @@ def draw_focus_row(work: Work, column: int, n_rows: int) -> int:
     return draw_below(work.state[0].seed, -2 - column, n_rows)
 
 
+@inline
+def keeps_code_order(work: Work, column: int) -> bool:
+    """Whether this tree takes the category's codes as its keys."""
+    n_levels: int = work.table.columns[column].n_levels
+    return n_levels > _LISTED_LEVELS and draw_below(~work.state[0].seed, -2 - column, 2) == 0
+
+
+@inline
+def order_by_code(work: Work, column: int) -> None:
+    keys, levels = level_keys(work, column), work.key_levels[work.level_start[column] :]
+    for level in range(len(keys) - 1):
+        keys[level] = levels[level] = level
+    work.optimism[column] = 0.0
+
+
 @subroutine
 def order_root_levels(work: Work, column: int, n_levels: int, weight: float, total: float) -> None:
     """Key a column for the whole tree, from the root's `level_sums`, weight and total signal."""
@@ -88,14 +103,12 @@ def order_root_levels(work: Work, column: int, n_levels: int, weight: float, tot
         keys[level] = MISSING
     prior = _PRIOR_ROWS * weight / n_rows
     _key_by_mean(work, column, n_levels, prior, prior * total / weight)
-    keeps_order = n_levels > _LISTED_LEVELS and draw_below(~work.state[0].seed, -2 - column, 2) == 0
     for j in range(n_levels):
-        level = work.touched[j]
-        order[j] = (level if keeps_order else keys[level]) << 32 | level
+        order[j] = keys[work.touched[j]] << 32 | work.touched[j]
     sort_by_high_half(order[:n_levels], work.sorting.spare)
     for key in range(n_levels):
         keys[order[key] & LOW_HALF], levels[key] = key, order[key] & LOW_HALF
-    work.optimism[column] = 0.0 if keeps_order else _OPTIMISM * larger(n_levels - 2, 0) / n_rows
+    work.optimism[column] = _OPTIMISM * larger(n_levels - 2, 0) / n_rows
 
 
 @subroutine
@@ -103,7 +116,9 @@ def order_levels_at_root(work: Work) -> None:
     root = work.nodes[0]
     for i in range(len(work.columns)):
         column, focus = work.columns[i], root.focus
-        if work.table.columns[column].n_levels > 0:
+        if keeps_code_order(work, column):
+            order_by_code(work, column)
+        elif work.table.columns[column].n_levels > 0:
             fetch_column(work, 0, column)
             if focus >= 0:
                 focus = int(items_of(work, root)[2 * draw_focus_row(work, column, root.stop) + 1])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.grow.cart.packed.scratch import (
+    CLASS_COPIES,
     CLASS_SHIFT,
     COUNT_SHIFT,
     MAX_COUNT,
@@ -152,19 +153,19 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
 
 @inline
 def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
+    """The cost is left out, since a model of two classes stores neither impurities nor gains."""
     state, amounts, n_rows = packed.state[0], packed.amounts, node.stop - node.start
     items = packed.items[node.buffer * work.table.n_rows + node.start :]
-    sums = splat(0, 4)
+    sums, to_come = splat(0, 4), vector(n_rows, n_rows - 1, n_rows - 2, n_rows - 3)
     for i in range(0, n_rows, 4):
-        item, is_own = _four_items(items, i, n_rows)
-        count = where(is_own, item >> COUNT_SHIFT & MAX_COUNT, 0)
+        item = where(to_come > 0, load(items, i, 4), 0)
+        count, to_come = item >> COUNT_SHIFT & MAX_COUNT, to_come - 4
         amount = where(item >= 1 << CLASS_SHIFT, count << 32 | count, count)
         store(amounts, i, amount)
         sums += amount
     packed.totals[0] = total = _sum(sums)
     weight, second = total & LOW_HALF, total >> 32
     node.weight, node.is_pure = weight, (second == 0) | (second == weight)
-    node.cost = 2 * second * (weight - second) / weight
     state.n_pairs, state.units, state.full_score = 1, weight, second * (weight - second)
 
 
@@ -183,13 +184,16 @@ def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> 
         label, units = items[i] >> CLASS_SHIFT, _count(items[i])
         if not has_counts:
             amounts[i] = units = _units(weights[items[i] & LOW_HALF] / scale, per_weight)
-        class_units[label] += units
+        class_units[CLASS_COPIES * label + (i & CLASS_COPIES - 1)] += units
         present |= 1 << (label & 63)
     offsets, factors = work.class_slot, packed.class_factors
     n_present = total = squares = pair = 0
     while present:
-        for label in range(trailing_zeros(present), len(class_units), 64):
-            units, class_units[label] = class_units[label], 0
+        for label in range(trailing_zeros(present), len(factors), 64):
+            units = 0
+            for copy in range(CLASS_COPIES):
+                place = CLASS_COPIES * label + copy
+                units, class_units[place] = units + class_units[place], 0
             if units > 0:
                 offsets[label], factors[label] = (n_present >> 1) * WIDTH, (n_present & 1) << 32 | 1
                 pair = (pair & -(n_present & 1)) + units * factors[label]

@@ -1,7 +1,13 @@
 """Orders each category column at a tree's root, as `levels.py` describes, from the amounts."""
 
 from quickwood.data.ranks import byte_key, rank_at
-from quickwood.grow.cart.levels import draw_focus_row, level_keys, order_root_levels
+from quickwood.grow.cart.levels import (
+    draw_focus_row,
+    keeps_code_order,
+    level_keys,
+    order_by_code,
+    order_root_levels,
+)
 from quickwood.grow.cart.packed.amounts import items_of
 from quickwood.grow.cart.packed.scratch import CLASS_SHIFT, Packed
 from quickwood.grow.cart.workspace import MISSING, Work
@@ -53,12 +59,18 @@ def _write_bytes(work: Work, packed: Packed, column: int) -> None:
 @subroutine
 def order_categories(work: Work, packed: Packed) -> None:
     """The root must have been read, and not yet be local."""
-    items = items_of(work, packed, work.nodes[0])
+    items, state = items_of(work, packed, work.nodes[0]), packed.state[0]
+    state.n_reordered = 0
     for i in range(len(work.columns)):
         column = work.columns[i]
-        if work.table.columns[column].n_levels > 0:
+        n_codes, packed.is_reordered[column] = work.table.columns[column].n_levels, False
+        if 0 < n_codes <= 2 or keeps_code_order(work, column):  # Two levels have only one split.
+            order_by_code(work, column)
+        elif n_codes > 0:
             n_levels, total = _sum_levels(work, packed, items, column)
-            order_root_levels(work, column, n_levels, float(packed.state[0].units), total)
-            packed.optimism[column] = work.optimism[column]
+            order_root_levels(work, column, n_levels, float(state.units), total)
+            packed.is_reordered[column], packed.reordered_columns[state.n_reordered] = True, column
+            state.n_reordered += 1
             if len(items) > len(packed.local_rows):
                 _write_bytes(work, packed, column)
+        packed.optimism[column] = work.optimism[column]

@@ -33,7 +33,7 @@ _FEWEST_BYTES = 16
 
 @inline
 def bytes_of(work: Work, packed: Packed, column: int) -> Ints:
-    if work.table.columns[column].n_levels > 0:
+    if packed.is_reordered[column]:
         return packed.level_bytes[packed.level_byte_start[column] :]
     return work.table.by_column[work.table.columns[column].byte_offset :]
 
@@ -87,10 +87,10 @@ def fetch_keys(work: Work, packed: Packed, items: Ints, column: int) -> tuple[in
     """Fill `packed.keys` with one column's keys, and return the lowest and the highest."""
     own, order, keys = work.table.columns[column], level_keys(work, column), packed.keys
     ranks, width, mask, bias = work.table.by_column[own.offset :], own.width, own.mask, own.bias
-    low, above = MISSING, 0
+    low, above, is_reordered = MISSING, 0, packed.is_reordered[column]
     for i in range(len(items)):
         key = (rank_at(ranks, (items[i] & LOW_HALF) * width) & mask) - bias & MISSING
-        if len(order) > 0:
+        if is_reordered:
             key = order[smaller(key, len(order) - 1)]
         keys[i], low, above = key, smaller(low, key), larger(above, key + 1 & MISSING)
     return low, above - 1

@@ -46,7 +46,7 @@ from quickwood.runtime.vectors import (
     where,
 )
 
-SMALL_ROWS = 12
+_SMALL_ROWS = 12
 _AHEAD = 24  # Rows between the one that is prefetched and the one that is copied.
 
 
@@ -89,8 +89,8 @@ def make_local(work: Work, packed: Packed, node: Record, weights: Floats) -> Non
         for column in range(0, stride, WIDTH):
             ranks = _eight_ranks(own, column, table.rank_width) & load(masks, column, WIDTH)
             store(keys, i * stride + column, ranks - load(biases, column, WIDTH) & MISSING)
-    for number in range(len(packed.category_columns)):
-        column = packed.category_columns[number]
+    for number in range(state.n_reordered):
+        column = packed.reordered_columns[number]
         order, codes = level_keys(work, column), keys[column:]
         for i in range(n_rows):
             codes[i * stride] = order[smaller(codes[i * stride], len(order) - 1)]
@@ -301,7 +301,7 @@ def search_local(
         else:
             store(packed.keys, len(cuts), cut)
             best = _try_pairs(work, packed, n_rows, packed.keys[len(cuts) :][:WIDTH], any_missing)
-    elif n_rows > SMALL_ROWS:
+    elif n_rows > _SMALL_ROWS:
         best = _try_grid(work, packed, n_rows, n_lanes, extent.low, extent.high)
     elif has_one_pair(packed):
         best = _try_all_cuts(packed, n_rows, any_missing)

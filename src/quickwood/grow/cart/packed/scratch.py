@@ -12,10 +12,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from quickwood.data.ranks import RankTable
 from quickwood.grow.cart.rules import TreeRules
 from quickwood.grow.cart.workspace import EXACT, GINI, MAX_CELLS, SQUARED_ERROR, Work
 from quickwood.runtime.arrays import (
     Array,
+    Bools,
     Float32s,
     Floats,
     Int32s,
@@ -27,6 +29,7 @@ from quickwood.runtime.arrays import (
 
 WIDTH = 8  # Columns that are searched at once, one in each vector lane.
 PAIR_SUMS = 2 * WIDTH  # The int32 sums of one pair, in all lanes.
+CLASS_COPIES = 4  # Of each class's total, so that neighbouring rows do not wait for each other.
 COUNT_SHIFT, CLASS_SHIFT, MAX_COUNT = 32, 40, 255  # The layout of an item.
 UNIT_BITS = 29  # Of a node's weight; its signal has one more. Scores then just fit a float32.
 _MAX_ROWS = 1 << 25  # With more, a row would have too few units.
@@ -38,6 +41,7 @@ PACKED_STATE = record_type(
     has_counts=np.bool_,  # All weights are small whole numbers, which the items hold.
     # Nodes are grown from left to right, so one that starts before this is in the local subtree.
     local_stop=np.int64,
+    n_reordered=np.int64,  # In `Packed.reordered_columns`.
     n_pairs=np.int64,  # Of the node at hand, without the pair that counts rows.
     units=np.int64,  # Its weight.
     full_score=np.float32,  # What a split that left it no impurity would score.
@@ -67,8 +71,9 @@ class Packed(NamedTuple):
     biases: Int32s
     optimism: Float32s
     constant_until: Int32s  # A column is constant in the nodes that start before this.
+    is_reordered: Bools  # A category whose keys in this tree are not its codes.
     level_byte_start: Int64s
-    category_columns: Int32s
+    reordered_columns: Int32s
     level_bytes: UInt8s  # (category columns, rows): byte keys in this tree's order of the levels.
     # The local table.
     local_keys: Int32s  # (rows, columns).
@@ -100,11 +105,12 @@ def suits_packed(work: Work, rules: TreeRules) -> bool:
     )
 
 
-def _most_local_rows(n_rows: int, n_columns: int) -> int:
+def _most_local_rows(table: RankTable) -> int:
     """Bytes are the faster while a node has more rows than a byte has values, and its rows lie
-    close enough in a column to share cache lines."""
-    sparse_enough = min(n_rows // _ROWS_APART, _CACHED_KEYS // n_columns, _MOST_LOCAL)
-    return min(n_rows, max(sparse_enough, MAX_CELLS))
+    close enough in a column to share cache lines. A local table should also fit the cache."""
+    wanted = max(table.n_rows // _ROWS_APART, 2 * MAX_CELLS)
+    cached = max(_CACHED_KEYS // len(table.columns), MAX_CELLS)
+    return min(table.n_rows, wanted, cached, _MOST_LOCAL)
 
 
 def allocate_packed(work: Work) -> Packed:
@@ -112,7 +118,7 @@ def allocate_packed(work: Work) -> Packed:
     n_classes, is_category = len(work.class_slot), columns["n_levels"] > 0
     n_pairs, padding = 1 + max((n_classes + 1) // 2, 1), (0, -len(columns) % WIDTH)
     n_padded = len(columns) + padding[1]
-    n_local = _most_local_rows(n_rows, n_padded)
+    n_local = _most_local_rows(work.table)
     return Packed(
         state=np.zeros(1, PACKED_STATE),
         random=np.zeros(WIDTH, np.int32),
@@ -126,7 +132,7 @@ def allocate_packed(work: Work) -> Packed:
         cells=reserve((MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
         left=reserve(n_pairs * PAIR_SUMS, np.int32),
         missing=reserve(n_pairs * PAIR_SUMS, np.int32),
-        class_units=np.zeros(n_classes, np.int64),
+        class_units=np.zeros(CLASS_COPIES * n_classes, np.int64),
         class_factors=np.zeros(n_classes, np.int64),
         level_amounts=np.zeros(columns["n_levels"].max() + 2, np.int64),
         masks=np.pad(columns["mask"], padding),
@@ -134,7 +140,8 @@ def allocate_packed(work: Work) -> Packed:
         optimism=np.zeros(n_padded, np.float32),
         constant_until=np.zeros(n_padded, np.int32),
         level_byte_start=(np.cumsum(is_category, dtype=np.int64) - 1) * n_rows,
-        category_columns=np.flatnonzero(is_category).astype(np.int32),
+        is_reordered=np.zeros(n_padded, bool),
+        reordered_columns=np.empty(is_category.sum(), np.int32),
         level_bytes=reserve(int(is_category.sum()) * n_rows, np.uint8),
         local_keys=reserve(n_local * n_padded, np.int32),
         local_rows=np.empty(n_local, np.int32),

@@ -5,7 +5,7 @@ import numpy as np
 from quickwood.grow.cart.histogram import next_draw
 from quickwood.grow.cart.packed.amounts import heavier_of_two, is_local, items_of
 from quickwood.grow.cart.packed.large import refine_cut, search_large
-from quickwood.grow.cart.packed.local import SMALL_ROWS, search_local
+from quickwood.grow.cart.packed.local import search_local
 from quickwood.grow.cart.packed.scores import (
     Splits,
     ints,
@@ -84,11 +84,10 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
             found, has_missing, varies = search_large(work, packed, node, bundle, n_lanes)
         else:
             found, has_missing, varies = search_local(work, packed, node, bundle, n_lanes, in_runs)
-        if node.stop - node.start > SMALL_ROWS and not in_runs:
-            constant = ~lane_bits(varies) & (1 << n_lanes) - 1
-            while constant:
-                packed.constant_until[bundle[trailing_zeros(constant)]] = node.stop
-                constant &= constant - 1
+        if not in_runs:
+            varying = lane_bits(varies)
+            for lane in range(n_lanes):
+                packed.constant_until[bundle[lane]] = where(varying >> lane & 1 != 0, 0, node.stop)
         is_found = (found.score >= 0) & (lane_numbers() < n_lanes)
         if is_extra:  # Only the first column with a split counts.
             is_found &= lane_numbers() == trailing_zeros(lane_bits(is_found))
