@@ -77,7 +77,7 @@ class _Store(NamedTuple):
 @inline
 def rank_at(ranks: UInt8s, offset: int) -> int:
     """The four bytes from `offset` on, which hold a rank under its column's mask."""
-    return view(ranks[offset:], np.int32)[0]  # type: ignore[no-any-return]
+    return view(ranks[offset:], np.int32)[0]
 
 
 @inline
@@ -100,7 +100,7 @@ def _set_width(column: Any, largest_rank: int) -> None:
 def edge_rows(by_column: UInt8s, column: Any) -> Int32s:
     """For a column with several keys to a byte: for each byte, a row with its lowest key, and then
     one with its highest. They lie before the bytes."""
-    return view(by_column[column.byte_offset - _EDGE_BYTES : column.byte_offset], np.int32)  # type: ignore[no-any-return]
+    return view(by_column[column.byte_offset - _EDGE_BYTES : column.byte_offset], np.int32)
 
 
 @inline

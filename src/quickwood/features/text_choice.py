@@ -42,6 +42,8 @@ def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
 def is_wordy(texts: Sequence[str]) -> bool:
     """Ids and codes are not: they are short, have digits in them, or are one word and a number."""
     sample = [text[:200] for text in texts[:: 1 + len(texts) // 1000]]
+    if all(map(str.isdecimal, sample)):
+        return False
     wordings = [[piece for piece in _PIECES.findall(text) if _is_word(piece)] for text in sample]
     if np.mean([len(words) for words in wordings]) >= 2:
         return True

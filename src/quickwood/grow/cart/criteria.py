@@ -7,13 +7,13 @@ no split changes, less its score. So a split's gain is its sides' scores less th
 from quickwood.grow.cart.workspace import ENTROPY, GINI, POISSON, SQUARED_ERROR
 from quickwood.runtime.elementary import log
 from quickwood.runtime.jit import inline
-from quickwood.runtime.vectors import Vector, multiply_add
+from quickwood.runtime.vectors import Vector
 
 
 @inline
 def pair_term(criterion: int, weight: Vector, signal: Vector) -> Vector:
     if criterion == GINI:
-        return multiply_add(signal, signal, (weight - signal) * (weight - signal))
+        return signal * signal + (weight - signal) * (weight - signal)
     if criterion == SQUARED_ERROR:
         return signal * signal
     rest = weight - signal

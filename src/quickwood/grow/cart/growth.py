@@ -27,7 +27,7 @@ def weight_scale(largest: float) -> float:
     if SAFE_LOW < largest < SAFE_HIGH:
         return 1.0
     exponent = reinterpret(larger(largest, 1e-300), np.int64) >> 52
-    return reinterpret(exponent << 52, np.float64)  # type: ignore[no-any-return]
+    return reinterpret(exponent << 52, np.float64)
 
 
 @inline

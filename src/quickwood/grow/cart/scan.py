@@ -23,7 +23,6 @@ from quickwood.runtime.vectors import (
     lane_bits,
     larger,
     load,
-    multiply_add,
     shuffle,
     splat,
     store,
@@ -66,7 +65,7 @@ def _improve(best: Choices, gain: Vector, is_valid: Vector, choice: Vector, tie:
 
 @inline
 def _pair_gain(weight: Vector, signal: Vector, total: float, mean: float, scale: float) -> Vector:
-    excess, product = multiply_add(weight, -mean, signal), weight * (total - weight)
+    excess, product = signal - weight * mean, weight * (total - weight)
     return where(product > 0, excess * excess * scale / product, 0.0)
 
 

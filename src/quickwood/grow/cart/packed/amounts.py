@@ -42,7 +42,7 @@ def items_of(work: Work, packed: Packed, node: Record) -> Ints:
 
 @inline
 def is_local(packed: Packed, node: Record) -> bool:
-    return node.start < packed.state[0].local_stop  # type: ignore[no-any-return]
+    return node.start < packed.state[0].local_stop
 
 
 @inline
@@ -58,12 +58,12 @@ def _weight(item: int, has_counts: bool, weights: Floats, scale: float) -> float
 @inline
 def _exponent(number: float) -> int:
     """The number is below 2 to this power, and at least half of that."""
-    return (reinterpret(number, np.int64) >> 52) - 1022  # type: ignore[no-any-return]
+    return (reinterpret(number, np.int64) >> 52) - 1022
 
 
 @inline
 def _power_of_two(exponent: int) -> float:
-    return reinterpret(exponent + 1023 << 52, np.float64)  # type: ignore[no-any-return]
+    return reinterpret(exponent + 1023 << 52, np.float64)
 
 
 @inline

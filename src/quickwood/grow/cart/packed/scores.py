@@ -104,13 +104,13 @@ def pair_score(left_units: Vector, left_signal: Vector, total: int) -> Vector:
 
 @inline
 def has_one_pair(packed: Packed) -> bool:
-    return packed.state[0].n_pairs == 1 and len(packed.ones) == 0  # type: ignore[no-any-return]
+    return packed.state[0].n_pairs == 1 and len(packed.ones) == 0
 
 
 @inline
 def n_all_pairs(packed: Packed) -> int:
     """With the pair that counts rows."""
-    return packed.state[0].n_pairs + (len(packed.ones) > 0)  # type: ignore[no-any-return]
+    return packed.state[0].n_pairs + (len(packed.ones) > 0)
 
 
 @inline
