@@ -9,7 +9,7 @@ import copy
 import mmap
 import pickle
 import tempfile
-import time
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -96,9 +96,9 @@ def stay(name: str) -> None:
     Dask does not count an actor's calls as work, so an adaptive cluster would close the worker.
     """
     distributed.secede()
-    worker = distributed.get_worker()
-    while name in _HOLDERS and worker.status.name in ("running", "paused"):
-        time.sleep(POLL_SECONDS / 5)
+    worker, closed = distributed.get_worker(), getattr(_HOLDERS.get(name), "closed", None)
+    while closed and name in _HOLDERS and worker.status.name in ("running", "paused"):
+        closed.wait(POLL_SECONDS)
 
 
 def close(names: list[str]) -> None:
@@ -118,7 +118,7 @@ class Holder:
         self._children: list[Any] = []
         self._rows: BlockRows | None = None
         self._booster: BatchedBooster | None = None
-        self._is_closed = False
+        self.closed = threading.Event()
 
     def keep(self, binned: Binned) -> None:
         table, loss_rows, classes = _with_arrays(binned, _writable)
@@ -133,7 +133,8 @@ class Holder:
         self._blocks[loss_rows.first_row] = kept, memory
 
     def close(self) -> None:
-        self._is_closed, self._blocks, self._children = True, {}, []
+        self.closed.set()
+        self._blocks, self._children = {}, []
         self._rows = self._booster = None
 
     def _require_rows(self, rows: object) -> None:
@@ -170,7 +171,7 @@ class Holder:
         return sum(block.rows.table.n_rows for block in blocks)
 
     def _answer(self, future: Any) -> Any:
-        while not self._is_closed:
+        while not self.closed.is_set():
             with contextlib.suppress(TimeoutError):
                 return future.result(timeout=POLL_SECONDS)
             if future.done():
