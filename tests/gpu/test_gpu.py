@@ -73,3 +73,23 @@ def test_the_command_line_refuses_to_train_a_forest_on_the_gpu(capsys):
     table = HERE.parent.parent / "examples" / "penguins.csv"
     assert main(["fit", str(table), "-t", "species", "-m", "forest", "--device", "cuda"]) == 1
     assert "--device cuda trains only --model boosting" in capsys.readouterr().err
+
+
+@needs_numba_cuda
+def test_a_kernel_is_compiled_once_unless_its_file_is_damaged(tmp_path):
+    script = """
+import sys, numpy as np
+from quickwood.backends.cuda.cache import machine_code
+from quickwood.backends.cuda.rows import take_rows
+floats, ints = np.dtype(np.float64), np.dtype(np.int64)
+code = machine_code(take_rows, (floats, ints, "int", "int", floats), 256, (8, 0))
+print(code[1:4].decode(), "quickwood.backends.cuda.compiler" in sys.modules)
+"""
+
+    def run():
+        return run_python("-c", script, QUICKWOOD_KERNELS=str(tmp_path)).stdout.split()
+
+    assert [run(), run()] == [["ELF", "True"], ["ELF", "False"]]
+    (path,) = tmp_path.glob("*.cubin")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert run() == ["ELF", "True"]
