@@ -1,5 +1,6 @@
 """The workers of the active client, and waiting for them without hanging."""
 
+import threading
 import time
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -65,18 +66,24 @@ class Cluster:
         Raises WorkerLostError if it waits while one of the `needed` addresses has no worker.
         """
         last_running, is_task = time.monotonic(), isinstance(future, distributed.Future)
+        is_done = threading.Event()
+        if is_task and not future.done():
+            # Dask's own timeouts can cancel the client's next fetch, and keep the future alive.
+            future.add_done_callback(lambda _: is_done.set())
         while True:
             try:
                 if not is_task:
                     return future.result(timeout=POLL_SECONDS)
-                if not future.done():  # A fetch that timed out would cancel the client's next one.
-                    distributed.wait(future, timeout=POLL_SECONDS)
-                return future.result(timeout=_FETCH_SECONDS if needed else None)
-            except TimeoutError:
+                if not future.done() and is_done.wait(POLL_SECONDS):
+                    is_done.clear()  # Its result may be lost again.
+                if future.done():
+                    return future.result(timeout=_FETCH_SECONDS if needed else None)
+            except TimeoutError as error:
+                error.__traceback__ = None  # A cycle through it would keep the callers' futures.
                 if future.status == "error" if is_task else future.done():
                     return future.result()  # The error may be its own.
-                if self._can_run(needed):
-                    last_running = time.monotonic()
+            if self._can_run(needed):
+                last_running = time.monotonic()
             if time.monotonic() > last_running + _STALL_SECONDS:
                 raise ClusterError(
                     f"For {_STALL_SECONDS:.0f} s the cluster has had no workers, or they have been "
