@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba.cuda.cudadrv.nvvm import NVVM
 from numba.misc.appdirs import user_cache_dir
 
 from quickwood.runtime.compiler.fingerprint import functions_reached
@@ -16,14 +15,15 @@ from quickwood.runtime.files import atomic_write
 
 _PACKAGE = Path(__file__).parents[2]
 _COMPILERS = ("runtime/compiler/*.py", "backends/cuda/compiler.py", "backends/cuda/instructions.py")
+_PACKAGES = ("numba", "numba-cuda", "cuda-bindings")  # The last has the version of CUDA.
 # Read now: after an upgrade, the files are no longer the code that this process compiles.
 _SOURCES = [path.read_bytes() for pattern in _COMPILERS for path in sorted(_PACKAGE.glob(pattern))]
 
 
 def _path_of(function: Callable[..., None], *settings: Any) -> Path:
-    versions = [importlib.metadata.version(name) for name in ("numba", "numba-cuda")]
+    versions = [importlib.metadata.version(name) for name in _PACKAGES]
     code = list(functions_reached(function).values())
-    key = repr((_SOURCES, versions, NVVM().get_version(), code, settings))
+    key = repr((_SOURCES, versions, code, settings))
     folder = os.environ.get("QUICKWOOD_KERNELS") or user_cache_dir("quickwood", False)
     return Path(
         folder, f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.cubin"
