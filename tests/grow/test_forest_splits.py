@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 import quickwood as qw
 
 pytestmark = pytest.mark.kernels
-EXACT_ROWS = 8  # A node of up to this many rows tries every cut.
+PACKED_EXACT, GENERAL_EXACT = 16, 8  # A node of up to this many rows tries every cut.
 CELLS = 8  # A larger one tries a cut in each such part of a column's range of ranks, at least.
 TOLERANCE = 1e-5  # As a share of the node's cost.
 
@@ -26,13 +26,13 @@ def gains(lefts, outputs, weights, min_rows):
     return np.where(np.minimum(lefts.sum(1), (~lefts).sum(1)) < min_rows, -np.inf, sum(sides))
 
 
-def sure_gain(ranks, outputs, weights, min_rows):
+def sure_gain(ranks, outputs, weights, min_rows, exact_rows):
     """A gain that the search of this column must reach. `ranks` is NaN where missing."""
     missing, distinct = np.isnan(ranks), np.unique(ranks[~np.isnan(ranks)])
     if len(distinct) == 0:
         return -np.inf
     span = int(distinct[-1] - distinct[0])
-    width = 1 if len(ranks) <= EXACT_ROWS or span < 2 * CELLS else -(-(span + 1) // CELLS)
+    width = 1 if len(ranks) <= exact_rows or span < 2 * CELLS else -(-(span + 1) // CELLS)
     cuts = np.searchsorted(distinct, distinct[0] + np.arange(span + 1), "right") - 1
     sides = (False, True) if missing.any() else (False,)
     lefts = [(ranks <= distinct[:, None]) | (missing & side) for side in sides]
@@ -52,13 +52,14 @@ def check_tree(model, nodes, matrix, outputs, all_weights, searches_all):
     ranks = np.column_stack([np.unique(c, return_inverse=True)[1] for c in matrix.T])
     ranks = np.where(np.isnan(matrix), np.nan, ranks)
     pending, min_rows = [(0, 0, np.flatnonzero(all_weights))], model.min_samples_leaf
+    exact_rows = GENERAL_EXACT if model.min_weight_fraction_leaf else PACKED_EXACT
     while pending:
         node, depth, rows = pending.pop()
         y, weights = outputs[rows], all_weights[rows]
         whole, mean = cost(y, weights), y[0] + np.average(y - y[0], 0, weights)
         assert nodes.n_node_samples[node] == len(rows) >= min_rows
         assert nodes.weighted_n_node_samples[node] == pytest.approx(weights.sum())
-        sure = [sure_gain(column, y, weights, min_rows) for column in ranks[rows].T]
+        sure = [sure_gain(column, y, weights, min_rows, exact_rows) for column in ranks[rows].T]
         if nodes.children_left[node] < 0:
             np.testing.assert_allclose(nodes.value[node].ravel(), mean, rtol=1e-12)
             may_stop = depth == model.max_depth or len(rows) < model.min_samples_split or whole == 0
@@ -183,3 +184,18 @@ def test_a_root_parts_categories_by_their_smoothed_means(seed, n_rows, n_classes
     left = goes_left(nodes, 0, model.schema_.encode(levels[:, None])[:, 0].astype(float))
     found = gains(np.array([left, *(means <= np.unique(means)[:, None])]), y[:, None], y * 0 + 1, 1)
     assert found[0] >= found[1:].max() * (1 - TOLERANCE)
+
+
+@families
+def test_a_tree_does_not_depend_on_the_trees_that_its_thread_grew_before(family):
+    table, y = random_case(np.random.default_rng(3), 3000, 0)
+    table = np.column_stack([table, np.arange(3000) % 300])
+    for kind, target in ("Regressor", y), ("Classifier", y.argsort().argsort() // 600):
+        forest = getattr(qw, family + kind)(categorical_features=[table.shape[1] - 1])
+        alone, shared = (
+            forest.set_params(n_estimators=5, n_jobs=n_jobs, random_state=0)
+            .fit(table, target)
+            .ensemble_
+            for n_jobs in (1, 5)
+        )
+        np.testing.assert_equal(alone.trees._asdict(), shared.trees._asdict())

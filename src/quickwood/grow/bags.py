@@ -134,7 +134,7 @@ class Bags(NamedTuple):
             scratch = np.empty(n_originals), np.empty(n_originals, np.int32)
             chances = for_kernel(self.chances, np.float64)
             _draw_by_chance(int(seed), n_draws, chances, *scratch, counts)
-        return counts if self.originals is None else counts[self.originals]
+        return counts if self.originals is None else counts.take(self.originals)
 
     def columns(self, seed: int) -> Ints | None:
         """The distinct columns that are drawn, or None for all."""

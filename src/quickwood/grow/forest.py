@@ -19,7 +19,7 @@ from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.threads import run_tasks
 
 _TINY_TREE = 2000  # Rows times the columns searched at a split.
-_BATCH_ROWS = 40_000  # Of all the trees in one task.
+_BATCH_ROWS = 100_000  # Of all the trees in one task.
 
 
 def _rules_for(kept: Ints, n_columns: int, rules: TreeRules) -> TreeRules:
@@ -64,6 +64,15 @@ def _bag_weights(
     return weights
 
 
+def _batches(seeds: list[int], n_rows: int, n_growers: int) -> Iterator[list[int]]:
+    """The seeds of each task. The last tasks are short, so that the threads finish together."""
+    start = 0
+    while start < len(seeds):
+        size = max(1, min(_BATCH_ROWS // n_rows, (len(seeds) - start) // (2 * n_growers - 1)))
+        yield seeds[start : start + size]
+        start += size
+
+
 def grow_forest(
     table: TrainingTable,
     rules: TreeRules,
@@ -86,8 +95,7 @@ def grow_forest(
         1 if n_rows * (rules.max_features or n_columns) < _TINY_TREE else min(n_threads, len(seeds))
     )
     growers = make_growers(table, rules, n_growers, n_threads)
-    size = max(1, min(_BATCH_ROWS // n_rows, len(seeds) // (n_growers * n_growers)))
-    batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+    batches = list(_batches(seeds, n_rows, n_growers))
     waiting: dict[int, list[Trees]] = {}  # Trees join in order, whichever thread finishes first.
     n_joined = 0
     joining = threading.Lock()

@@ -2,7 +2,9 @@
 
 - `_try_all_cuts`, in a small node, tries each row's key as the cut, which is exact.
 - `_try_grid`, in a middle node, cuts the node's own range of keys into cells.
-- `_try_random_cuts` serves extra trees at both sizes.
+- `_try_one_cut` tries an extra tree's random cut, at both sizes.
+
+`_try_pairs` stands in for the first and the last where a node has several pairs of sums.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -46,7 +48,7 @@ from quickwood.runtime.vectors import (
     where,
 )
 
-_SMALL_ROWS = 12
+_SMALL_ROWS = 16
 _AHEAD = 24  # Rows between the one that is prefetched and the one that is copied.
 
 
