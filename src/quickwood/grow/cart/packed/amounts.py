@@ -97,18 +97,15 @@ def _sum(lanes: Vector) -> Any:
 
 @inline
 def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> None:
+    """Sum a number target, and then centre and scale it to fill the node's units."""
     node, state, shrink = work.nodes[number], packed.state[0], 1 / work.state[0].weight_scale
-    items, n_rows = (
-        packed.items[node.buffer * work.table.n_rows + node.start :],
-        node.stop - node.start,
-    )
+    items = packed.items[node.buffer * work.table.n_rows + node.start :]
+    n_rows = node.stop - node.start
     targets = packed.local_targets if is_local(packed, node) else work.settings.targets
     # The amounts' room holds the weights at first.
-    amounts, own_weights, differences = (
-        packed.amounts,
-        view(packed.amounts, np.float64),
-        packed.differences,
-    )
+    amounts = packed.amounts
+    own_weights = view(packed.amounts, np.float64)
+    differences = packed.differences
     # Sums of differences from one of the node's own targets keep their precision.
     has_counts, first_item, pivot = state.has_counts, items[0], targets[items[0] & LOW_HALF]
     weight_sums = signal_sums = square_sums = splat(0.0, 4)
@@ -127,7 +124,7 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
         square_sums += own * difference * difference
         varies |= lane_bits(difference == 0) ^ 15
     weight, signal, squares = _sum(weight_sums), _sum(signal_sums), _sum(square_sums)
-    mean = signal / weight
+    mean = signal / larger(weight, 5e-324)  # Beside huge weights, tiny ones can vanish.
     node.weight, node.is_pure, work.node_values[number] = weight, varies == 0, pivot + mean
     node.cost = larger(squares - signal * mean, 0.0)
     if varies == 0 or (n_rows == 2 and number > 0):  # Only the root needs two rows' amounts.
@@ -153,7 +150,7 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
 
 @inline
 def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
-    """The cost is left out, since a model of two classes stores neither impurities nor gains."""
+    """Sum two classes in vectors. The cost is left out, as only stored gains would need it."""
     state, amounts, n_rows = packed.state[0], packed.amounts, node.stop - node.start
     items = packed.items[node.buffer * work.table.n_rows + node.start :]
     sums, to_come = splat(0, 4), vector(n_rows, n_rows - 1, n_rows - 2, n_rows - 3)
@@ -171,7 +168,7 @@ def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
 
 @subroutine
 def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> None:
-    """Only the classes that are present get pairs, so most nodes have few."""
+    """Sum any classes and weights. Only the classes present get pairs, so most nodes have few."""
     state, items, scale = packed.state[0], items_of(work, packed, node), work.state[0].weight_scale
     amounts, class_units, totals = packed.amounts, packed.class_units, packed.totals
     has_counts, weight, per_weight = state.has_counts, 0.0, 1.0
@@ -233,7 +230,7 @@ def read_node(work: Work, packed: Packed, number: int, table_weights: Floats) ->
         _read_one_row(work, packed, number, weights)
     elif work.settings.criterion == SQUARED_ERROR:
         _read_numbers(work, packed, number, weights)
-    elif state.has_counts and not work.settings.has_class_pairs:
+    elif state.has_counts and not (work.settings.has_class_pairs or work.settings.keeps_gain):
         _read_two_counted_classes(work, packed, node)
     else:
         _read_classes(work, packed, node, weights)

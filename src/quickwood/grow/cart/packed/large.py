@@ -99,11 +99,9 @@ def fetch_keys(work: Work, packed: Packed, items: Ints, column: int) -> tuple[in
 @subroutine
 def _add_by_keys(packed: Packed, n_rows: int, lane: int, low: int, shift: int) -> None:
     """Add the rows by `packed.keys`. The first and last cells also take all keys beyond them."""
-    cells, size, n_pairs = (
-        packed.cells[lane_slot(lane) :],
-        cell_size(packed),
-        packed.state[0].n_pairs,
-    )
+    cells = packed.cells[lane_slot(lane) :]
+    size = cell_size(packed)
+    n_pairs = packed.state[0].n_pairs
     keys, amounts, pair_offset = packed.keys, packed.amounts, packed.pair_offset
     counts_rows = len(packed.ones) > 0
     for i in range(n_rows):

@@ -130,12 +130,10 @@ def _fetch(packed: Packed, items: Ints, columns: Ints, n_lanes: int, is_run: boo
             key = vector(np.int32(a[row]), b[row], c[row], d[row], 0, 0, 0, 0)
             bounds = _keep_key(bounds, keys, i, key)
     else:
-        e, f, g, h = (
-            table[columns[4] :],
-            table[columns[5] :],
-            table[columns[6] :],
-            table[columns[7] :],
-        )
+        e = table[columns[4] :]
+        f = table[columns[5] :]
+        g = table[columns[6] :]
+        h = table[columns[7] :]
         for i in range(len(items)):
             row = (items[i] & LOW_HALF) * stride
             key = vector(np.int32(a[row]), b[row], c[row], d[row], e[row], f[row], g[row], h[row])
@@ -190,11 +188,9 @@ def _try_all_cuts(packed: Packed, n_rows: int, any_missing: bool) -> Splits:
         a, b, c = load(own, 0, WIDTH), load(own, WIDTH, WIDTH), load(own, PAIR_SUMS, WIDTH)
         left_a = left_b = left_c = ints(0), ints(0)
         for i in range(n_rows):
-            key, units, signal = (
-                load(keys, i * WIDTH, WIDTH),
-                ints(halves[2 * i]),
-                ints(halves[2 * i + 1]),
-            )
+            key = load(keys, i * WIDTH, WIDTH)
+            units = ints(halves[2 * i])
+            signal = ints(halves[2 * i + 1])
             left_a = _with_row(left_a, key <= a, units, signal)
             left_b = _with_row(left_b, key <= b, units, signal)
             left_c = _with_row(left_c, key <= c, units, signal)

@@ -69,10 +69,8 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
         is_extra = n_drawn >= n_wanted
         if in_runs:
             store(bundle, 0, lane_numbers() + n_drawn)
-            n_lanes, optimism = (
-                smaller(n_columns - n_drawn, WIDTH),
-                load(packed.optimism, n_drawn, WIDTH),
-            )
+            n_lanes = smaller(n_columns - n_drawn, WIDTH)
+            optimism = load(packed.optimism, n_drawn, WIDTH)
             n_drawn += n_lanes
         else:
             room, last_draw = (1 if is_large else 4, n_columns) if is_extra else (WIDTH, n_wanted)
