@@ -70,6 +70,28 @@ class ServedModel:
             raise ValueError(f"This {self._model.recipe.name} gives no probabilities")
         return answers.probabilities(self._model, X, self.n_jobs)
 
+    def predict_proba_one(self, record: Mapping[Any, Any]) -> Any:
+        """Predict one row's probabilities, with no frame to build.
+
+        Returns
+        -------
+        probabilities : dict of float, by class
+            A list of them for several targets.
+        """
+        shares = self.predict_proba(answers.record_input(self._model, record))
+        return answers.record_probabilities(self._model, shares)
+
+    def predict_quantiles_one(self, record: Mapping[Any, Any], quantiles: Any) -> Any:
+        """Predict one row's quantiles, with no frame to build.
+
+        Returns
+        -------
+        values : list of float
+            A float for a single number.
+        """
+        row = answers.record_input(self._model, record)
+        return self.predict_quantiles(row, quantiles).tolist()[0]
+
     def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
         """Predict quantiles of each row's target, for a model that was fitted with `quantiles`.
 

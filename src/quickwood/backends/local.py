@@ -12,10 +12,10 @@ from quickwood.features.lookup_choice import FOLDS
 from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
 from quickwood.grow.boost.derivation import derive
 from quickwood.grow.boost.extension import KINDS, Extension
+from quickwood.grow.boost.kinds import booster_kind
 from quickwood.grow.boost.problem import Problem
 from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run
-from quickwood.grow.boost.shared import SharedBooster
 from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees
@@ -39,7 +39,7 @@ class Part(NamedTuple):
     """The rows to train on, or those that the user gave to validate on."""
 
     matrix: Matrix
-    targets: Floats
+    targets: Floats  # Flat, or (rows, targets) for several.
     weights: Floats
     offset: Floats | None  # (rows, outputs).
     # With text features: `TrainingTable.relearn`, and each row's number for it.
@@ -188,7 +188,7 @@ class LocalBackend:
         booster = problem.booster(ThreadBooster, features, rules, 1.0, None, scores, 1)
         return model_trees(booster.add_round([self.seed]), features.binning, 1, 1.0)
 
-    def _holding_out(self, is_held_out: Array) -> Self:
+    def holding_out(self, is_held_out: Array) -> Self:
         """The same back end, with no trace of these rows' targets in its table."""
         part = self.parts[0].learned_from(~is_held_out)
         return self if part is self.parts[0] else self._with(part, self.splitter)
@@ -209,17 +209,21 @@ class LocalBackend:
             is_held_out = np.bincount(held_out, minlength=self.n_rows) > 0
             rows = np.flatnonzero(is_held_out | (np.bincount(train, minlength=self.n_rows) > 0))
             seen = len(train) / self.n_rows
-            backend = self.take(rows)._holding_out(is_held_out[rows])
+            backend = self.take(rows).holding_out(is_held_out[rows])
             sets.append(LocalSet(backend, is_held_out[rows], seen, configs, deadline))
         if not sets:
             raise self.splitter.no_folds(self.n_rows)
         return sets
 
     def shortfall(self, ensemble: Ensemble) -> float:
+        return float(self.shortfalls(ensemble)[0])
+
+    def shortfalls(self, ensemble: Ensemble) -> Floats:
+        """The `shortfall` of each output."""
         problem, rows = self.problem, slice(self.n_rows)
         raw = self.parts[0].raw_scores(ensemble, self.n_cores) / self.unit
         constant = self.objective.best_constant(problem.targets[rows], problem.weights[rows], raw)
-        return float(constant[0]) * self.unit
+        return constant * self.unit
 
 
 class LocalSet:
@@ -339,7 +343,7 @@ class LocalSet:
     ) -> tuple[Booster, Binning]:
         """`weights`, if given, replace the table's."""
         backend, features = self._backend, self._backend.problem.features(extension)
-        kind: MakeBooster = SharedBooster if config.shared_trees else ThreadBooster
+        kind = booster_kind(backend.objective, config.shared_trees)
         if backend.on_gpu:
             kind = backend.on_gpu(config.shared_trees)
         booster = backend.problem.booster(

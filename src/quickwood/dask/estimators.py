@@ -147,6 +147,9 @@ class _Boosting(_OnDask):
         started = time.monotonic()
         self._refuse({
             "A function as loss": callable(self.loss),
+            "loss='cross_entropy'": self.loss == "cross_entropy",
+            "quantiles": self.to_local()._wants_quantiles,
+            "A booster of several targets or labels": getattr(y, "ndim", 1) > 1 and y.shape[1] > 1,
             f"scoring={self.scoring!r}": self.scoring != "loss",
             f"device={self.device!r}": self.device != "cpu",
             "validation='latest' with groups": self.validation == "latest" and groups is not None,

@@ -21,12 +21,16 @@ from quickwood.explain.subject import subject_of
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import Body, FittedModel, Recipe, classes_attribute, fitted_model
 from quickwood.model.tasks import TASKS, Task
-from quickwood.predict.answers import predictions, probabilities, record_input
+from quickwood.predict.answers import predictions, probabilities, record_input, record_probabilities
 from quickwood.predict.leaves import apply_nodes
+from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
+
+_RECORD = ("dict", "One row's values, by column name.")
+_QUANTILES = ("float or list of float", "Levels from 0 to 1.")
 
 
 def draw_seeds(random_state: Any, count: int) -> list[int]:
@@ -167,7 +171,7 @@ class Estimator(BaseEstimator):
         """
         return predictions(self._model, X, self.n_jobs)
 
-    @described(record=("dict", "One row's values, by column name."))
+    @described(record=_RECORD)
     def predict_one(self, record: Mapping[Any, Any]) -> Any:
         """Predict one row, with no frame to build.
 
@@ -275,6 +279,19 @@ class Classifier(ClassifierMixin, Estimator):
         return probabilities(self._model, X, self.n_jobs)
 
     @available_if(lambda self: hasattr(self, "predict_proba"))  # type: ignore[untyped-decorator]
+    @described(record=_RECORD)
+    def predict_proba_one(self, record: Mapping[Any, Any]) -> Any:
+        """Predict one row's probabilities, with no frame to build.
+
+        Returns
+        -------
+        probabilities : dict of float, by class
+            A list of them for several targets.
+        """
+        shares = self.predict_proba(record_input(self._model, record))
+        return record_probabilities(self._model, shares)
+
+    @available_if(lambda self: hasattr(self, "predict_proba"))  # type: ignore[untyped-decorator]
     @described()
     def predict_log_proba(self, X: Any) -> Any:
         """Predict the logarithm of each class's probability.
@@ -315,3 +332,27 @@ class Regressor(RegressorMixin, Estimator):
         """
         refuse_reordered(X=X, y=y, sample_weight=sample_weight)
         return RegressorMixin.score(self, X, y, sample_weight)
+
+
+@described(quantiles=_QUANTILES)
+def predict_quantiles(self: Any, X: Any, quantiles: Any) -> Floats:
+    """Predict quantiles of each row's target. It needs a fit with the parameter `quantiles`.
+
+    Returns
+    -------
+    values : array of shape (rows, quantiles)
+        Of shape (rows,) for a single number. They never cross.
+    """
+    return model_quantiles(self._model, X, quantiles, self.n_jobs)
+
+
+@described(record=_RECORD, quantiles=_QUANTILES)
+def predict_quantiles_one(self: Any, record: Mapping[Any, Any], quantiles: Any) -> Any:
+    """Predict one row's quantiles, with no frame to build.
+
+    Returns
+    -------
+    values : list of float
+        A float for a single number.
+    """
+    return self.predict_quantiles(record_input(self._model, record), quantiles).tolist()[0]

@@ -12,7 +12,12 @@ import numpy as np
 from quickwood.backends.local import Part
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.estimators.base import Classifier, Regressor
+from quickwood.estimators.base import (
+    Classifier,
+    Regressor,
+    predict_quantiles,
+    predict_quantiles_one,
+)
 from quickwood.estimators.boosting_fit import fit_locally
 from quickwood.estimators.boosting_offsets import (
     check_same_offsets,
@@ -21,7 +26,15 @@ from quickwood.estimators.boosting_offsets import (
     trees_alone,
 )
 from quickwood.estimators.boosting_parameters import BoostingParameters
+from quickwood.estimators.boosting_targets import (
+    check_quantiles,
+    check_soft_labels,
+    loss_of_each,
+    with_two_classes_each,
+)
 from quickwood.estimators.declarations import (
+    ARRAY,
+    BOOL,
     DICT,
     FUNCTION,
     POSITIVE,
@@ -35,13 +48,14 @@ from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.files.container import require
 from quickwood.model.files.ensemble import within
-from quickwood.model.outputs import squeezed
+from quickwood.model.outputs import by_target, squeezed
 from quickwood.model.trees import slice_trees
 from quickwood.objectives.joint import JointObjective
-from quickwood.objectives.log_loss import log_loss
+from quickwood.objectives.log_loss import SoftLogistic, log_loss
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.own_loss import OwnRegression, own_class_loss
 from quickwood.objectives.registry import REGRESSION_LOSSES
+from quickwood.objectives.several import Several
 from quickwood.predict.answers import outputs, predictions
 from quickwood.predict.derived import with_derived
 from quickwood.predict.links import class_shares, inverse_link
@@ -67,9 +81,15 @@ def _kept(values: Array, table: TrainingTable) -> Array:
 
 
 def _part(table: TrainingTable, offset: Floats | None, objective: Objective) -> Part:
-    objective.check_targets(table.targets[:, 0])
+    is_several = isinstance(objective, Several)
+    if (is_several and table.targets.shape[1] != objective.n_outputs) or (
+        table.targets.shape[1] > 1 and not isinstance(objective, Several | JointObjective)
+    ):
+        raise ValueError("y and y_val must have the same number of targets")
+    targets = table.targets if is_several else table.targets[:, 0]
+    objective.check_targets(targets)
     numbers = None if table.relearn is None else given_rows(table)
-    part = Part(table.matrix, table.targets[:, 0], table.weights, offset, table.relearn, numbers)
+    part = Part(table.matrix, targets, table.weights, offset, table.relearn, numbers)
     if isinstance(objective, JointObjective):
         targets, context = np.ascontiguousarray(table.targets.T)
         return part._replace(targets=targets, context=context)
@@ -135,6 +155,8 @@ class GradientBoosting(BoostingParameters):
         table = self._read(X, y, sample_weight, **known)
         table = continued(table, self.n_jobs) if earlier else self._expand(table, groups)
         objective = self._objective(table)
+        if self._wants_quantiles:
+            check_quantiles(self, objective, offset is not None)
         sources = find_offset_columns(
             self.exposure_column, self.offset_column, table.schema, objective
         )
@@ -159,6 +181,8 @@ class GradientBoosting(BoostingParameters):
         ensemble = dataclasses.replace(
             state.pop("ensemble_"), offset_columns=sources, needs_offset=offset is not None
         )
+        if self._has_soft_labels:
+            table = table._replace(classes=(np.arange(2),) * objective.n_outputs)
         return self._set_fitted(table, ensemble, **state, **self._records(parts[0], ensemble))
 
     def frozen(self) -> Self:
@@ -187,8 +211,12 @@ class GradientBoosting(BoostingParameters):
 
     @property
     def n_trees_per_iteration_(self) -> int:
-        """The trees in a round: 1, or the number of classes if they do not share trees."""
+        """The trees in a round: 1, or one for each class or target if they share none."""
         return self.ensemble_.n_trees // self.n_iter_
+
+    @property
+    def _has_soft_labels(self) -> bool:
+        return self._task.has_classes and self._parameter("loss") == "cross_entropy"
 
     def _has_rounds_to_add(self, earlier: Ensemble, objective: Objective) -> bool:
         """For a warm start, after the checks that it can go on from the `earlier` model."""
@@ -222,17 +250,23 @@ class GradientBoosting(BoostingParameters):
         return {}
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> TrainingTable:
-        return training_table(
+        if self._has_soft_labels and self._parameter("class_weight") is not None:
+            raise ValueError("class_weight needs classes; weigh soft labels with sample_weight")
+        table = training_table(
             X,
             y,
             sample_weight,
-            classify=self._task.has_classes,
+            classify=self._task.has_classes and not self._has_soft_labels,
+            multi_output=True,
             categorical_features=self.categorical_features,
             class_weight=self._parameter("class_weight"),
             min_category_rows=self.min_category_rows,
             n_jobs=self.n_jobs,
             **known,
         )
+        if self._has_soft_labels:
+            check_soft_labels(table)
+        return with_two_classes_each(table) if table.classes[1:] else table
 
     def _raw_scores(self, X: Any, offset: Any) -> Floats:
         if offset is not None:
@@ -272,8 +306,9 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
 
     loss: Any = parameter(
         "What is minimised. A function `loss(y, raw)` gets class numbers and raw scores, and "
-        "returns each row's gradients and hessians.",
-        "log_loss", FUNCTION, default="log_loss",
+        "returns each row's gradients and hessians. With \"cross_entropy\", y has each row's "
+        "probability of class 1.",
+        "log_loss", "cross_entropy", FUNCTION, default="log_loss",
     )  # fmt: skip
     class_weight: Any = parameter(
         'Multiplies each row\'s weight, by its label. "balanced" gives every class the same total.',
@@ -281,11 +316,28 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
     )  # fmt: skip
 
     def _objective(self, table: TrainingTable) -> Objective:
+        if self._has_soft_labels:
+            return loss_of_each(table, lambda _: SoftLogistic())
         n_classes = len(table.classes[0])
-        return own_class_loss(self.loss, n_classes) if callable(self.loss) else log_loss(n_classes)
+        loss = own_class_loss(self.loss, n_classes) if callable(self.loss) else log_loss(n_classes)
+        return loss_of_each(table, lambda _: loss)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        return tags
 
     def _shares(self, raw: Floats) -> Floats:
         return class_shares(self._model.ensemble.link, raw)
+
+    def _by_label(self, shares: Floats) -> Any:
+        n_labels = len(self._model.classes)
+        return shares if n_labels == 1 else by_target(shares, [2] * n_labels)
+
+    def _all_shares(self, X: Any, offset: Any) -> Floats:
+        if offset is not None:
+            return self._shares(self._raw_scores(X, offset))
+        return outputs(self._model, X, self.n_jobs)
 
     def _margins(self, raw: Floats) -> Floats:
         return squeezed(raw * self.ensemble_.margin_unit)
@@ -304,16 +356,15 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
         return self._margins(self._raw_scores(X, offset))
 
     @described()
-    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """Predict each class's probability, in the order of `classes_`.
 
         Returns
         -------
         probabilities : array of shape (rows, classes)
+            A list of arrays for several labels.
         """
-        if offset is not None:
-            return self._shares(self._raw_scores(X, offset))
-        return outputs(self._model, X, self.n_jobs)
+        return self._by_label(self._all_shares(X, offset))
 
     @described()
     def predict(self, X: Any, offset: Any = None) -> Array:
@@ -321,14 +372,14 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
 
         Returns
         -------
-        labels : array of shape (rows,)
+        labels : array of shape (rows,) or (rows, labels)
         """
         if offset is None:
             return predictions(self._model, X, self.n_jobs)
-        return self._labels(self.predict_proba(X, offset))
+        return self._labels(self._all_shares(X, offset))
 
     @described()
-    def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """Predict the logarithm of each class's probability.
 
         Returns
@@ -336,7 +387,7 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
         logarithms : array of shape (rows, classes)
         """
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X, offset))
+            return self._by_label(np.log(self._all_shares(X, offset)))
 
     @described()
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -369,7 +420,7 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
         ------
         probabilities : array of shape (rows, classes)
         """
-        return map(self._shares, self._staged_raw_scores(X, offset))
+        return map(self._by_label, map(self._shares, self._staged_raw_scores(X, offset)))
 
     @described()
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
@@ -379,7 +430,7 @@ class GradientBoostingClassifier(GradientBoosting, Classifier):
         ------
         predictions : array of shape (rows,)
         """
-        return map(self._labels, self.staged_predict_proba(X, offset))
+        return map(self._labels, map(self._shares, self._staged_raw_scores(X, offset)))
 
 
 @estimator
@@ -413,16 +464,30 @@ class GradientBoostingRegressor(GradientBoosting, Regressor):
         number("(1, 2)"), None, default=None,
     )  # fmt: skip
 
+    quantiles: Any = parameter(
+        "Levels for `predict_quantiles`, such as [0.05, 0.95], or True for any level. They are "
+        "calibrated on held-out rows, and `predict` stays as it is.",
+        BOOL, ARRAY, default=False,
+    )  # fmt: skip
+
+    predict_quantiles = predict_quantiles
+    predict_quantiles_one = predict_quantiles_one
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def _objective(self, table: TrainingTable) -> Objective:
         for kind in REGRESSION_LOSSES.values():
             name = kind.parameter_name
             if name and getattr(self, name) is not None and self.loss != kind.name:
                 raise ValueError(f"{name} is only for loss={kind.name!r}")
         if callable(self.loss):
-            return OwnRegression(function=self.loss)
+            return loss_of_each(table, lambda _: OwnRegression(function=self.loss))
         kind = REGRESSION_LOSSES[self.loss]
         given = getattr(self, kind.parameter_name) if kind.parameter_name else None
-        return kind.for_targets(given, table.targets[:, 0], table.weights)
+        return loss_of_each(table, lambda targets: kind.for_targets(given, targets, table.weights))
 
     def _predictions(self, raw: Floats) -> Floats:
         return squeezed(inverse_link(self._model.ensemble.link, raw))
@@ -433,7 +498,7 @@ class GradientBoostingRegressor(GradientBoosting, Regressor):
 
         Returns
         -------
-        predictions : array of shape (rows,)
+        predictions : array of shape (rows,) or (rows, targets)
         """
         return self._predictions(self._raw_scores(X, offset))
 

@@ -1,29 +1,36 @@
 """Takes a booster's parameters and encoded tables to a fitted ensemble, on this machine."""
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from quickwood.backends.intervals import fit_quantiles
 from quickwood.backends.local import LocalBackend, Part
 from quickwood.backends.sparse_columns import fit_on_splittable_columns
 from quickwood.data.copies import are_worth_merging
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.boosting_scorer import scoring_of
+from quickwood.estimators.boosting_targets import read_levels
 from quickwood.estimators.gpu import gpu_booster
 from quickwood.grow.boost.derivation import may_pair
 from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Ensemble
+from quickwood.objectives.several import Several
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.threads import thread_count
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import Request
 from quickwood.selection.procedure import BoosterFit
+from quickwood.selection.sharing import sharing_pays
 from quickwood.selection.splits import Splitter, plan_splits
 
 if TYPE_CHECKING:
     from quickwood.estimators.boosting_parameters import BoostingParameters
+
+_SHARING_SHARE = 0.1  # Of `max_time`, for deciding whether targets share trees.
 
 
 def fitted_state(
@@ -47,6 +54,7 @@ def needs_splits(
     """Whether the fit splits its rows, and so must study them. It refuses groups of no use."""
     config = request.config(n_rows)
     holds_out = config.early_stopping and not request.has_validation_rows
+    holds_out = holds_out or model._wants_quantiles
     if has_groups and not holds_out:
         is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
         if request.has_validation_rows or not is_too_small:
@@ -126,10 +134,22 @@ def fit_locally(
         config.max_bins,
         seed,
         thread_count(model.n_jobs),
-        scoring_of(model, objective.link, table.classes[0] if table.classes else None),
+        scoring_of(model, objective.link, table.classes),
         earlier,
         gpu_booster() if model.device == "cuda" else None,
     )
-    return fitted_state(
-        fit_on_splittable_columns(backend, request, config, started), request, config, splits
-    )
+    is_searched = request.is_tuned and config.early_stopping
+    if isinstance(objective, Several) and is_searched and "shared_trees" not in request.given:
+        deadline = started + (request.max_time or math.inf) * _SHARING_SHARE
+        choice = {"shared_trees": sharing_pays(backend, request, seed, deadline)}
+        request = dataclasses.replace(request, given={**request.given, **choice})
+        config = request.config(backend.n_rows, backend.is_ordered)
+    fit = fit_on_splittable_columns(backend, request, config, started)
+    if isinstance(objective, Several) and request.is_tuned and objective.losses[0].predicts_mean:
+        base_score = fit.ensemble.base_score + backend.shortfalls(fit.ensemble)
+        fit = fit._replace(ensemble=dataclasses.replace(fit.ensemble, base_score=base_score))
+    state = fitted_state(fit, request, config, splits)
+    if model._wants_quantiles:
+        levels = read_levels(model._parameter("quantiles"))
+        state |= fit_quantiles(backend, request, fit.choices, levels)
+    return state

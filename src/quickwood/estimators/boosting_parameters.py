@@ -30,6 +30,7 @@ from quickwood.estimators.forest import Forest
 from quickwood.estimators.tree_parameters import monotonic_signs
 from quickwood.grow.boost.state import Rules
 from quickwood.objectives.objective import Objective
+from quickwood.objectives.several import Several
 from quickwood.runtime.arrays import Ints
 from quickwood.selection.config import Choices, Config
 from quickwood.selection.defaults import Request
@@ -105,7 +106,7 @@ class BoostingParameters(Estimator):
     )  # fmt: skip
     offset_column: Any = parameter(
         "The name or position of a column of X that is added to the raw score and is not a "
-        "feature. With three or more classes, a list of one column for each.",
+        "feature. With several targets or three or more classes, a list of one column for each.",
         STR, INT, LIST, None, default=None,
     )  # fmt: skip
     derived_columns: bool | str = parameter(
@@ -114,8 +115,8 @@ class BoostingParameters(Estimator):
         BOOL, "auto", default="auto",
     )  # fmt: skip
     shared_trees: bool | str = parameter(
-        "Whether three or more classes share one tree a round, rather than have one each. "
-        "Plain: False.",
+        "Whether several targets, several labels, or three or more classes share one tree a round, "
+        "rather than have one each. Plain: False.",
         BOOL, "auto", default="auto",
     )  # fmt: skip
     monotonic_cst: Any = same_as(Forest, "monotonic_cst", default=None)
@@ -162,9 +163,14 @@ class BoostingParameters(Estimator):
     verbose: int = same_as(Forest, "verbose", default=0)
     random_state: Any = same_as(Forest, "random_state", default=None)
 
+    @property
+    def _wants_quantiles(self) -> bool:
+        given = self._parameter("quantiles")
+        return bool(given) if np.ndim(given) == 0 else True
+
     def _may_share_trees(self, objective: Objective) -> bool:
         is_built_in = objective.link == "softmax" and objective.formula is not None
-        return is_built_in and objective.n_outputs > 1
+        return (is_built_in and objective.n_outputs > 1) or isinstance(objective, Several)
 
     def _request(self, objective: Objective, n_columns: int, has_validation_rows: bool) -> Request:
         """The settings that are not left at "auto", after the checks that they go together."""

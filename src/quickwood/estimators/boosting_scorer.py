@@ -1,6 +1,6 @@
 """Lets a scikit-learn scorer judge a booster that is still growing, from its raw scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,13 @@ class _Classes(ClassifierMixin, _Answers):
         return np.take(self.classes_, self.predict_proba(X).argmax(axis=1))  # type: ignore[arg-type]
 
 
-def scoring_of(model: Any, link: Link, classes: Array | None) -> Scoring | None:
+def scoring_of(model: Any, link: Link, each_classes: Sequence[Array]) -> Scoring | None:
     """For the model's `scoring` parameter, or None if that is its loss."""
     if model.scoring == "loss":
         return None
+    if link == "logistic" and len(each_classes) != 1:
+        raise ValueError("With several labels or soft ones, scoring must be 'loss'")
+    classes = each_classes[0] if each_classes else None
     from sklearn.metrics import check_scoring  # Slow to import.
 
     scorer, kind = check_scoring(model, model.scoring), _Numbers if classes is None else _Classes

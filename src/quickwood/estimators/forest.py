@@ -6,7 +6,12 @@ import numpy as np
 
 from quickwood.data.limits import MAX_ROWS
 from quickwood.estimators import forest_fit, members
-from quickwood.estimators.base import Classifier, Regressor
+from quickwood.estimators.base import (
+    Classifier,
+    Regressor,
+    predict_quantiles,
+    predict_quantiles_one,
+)
 from quickwood.estimators.declarations import (
     BOOL,
     COUNT,
@@ -27,7 +32,6 @@ from quickwood.estimators.tree_parameters import TreeParameters
 from quickwood.grow.bags import drawn_rows, left_out_rows, member_seeds
 from quickwood.model.nodes import node_shapes
 from quickwood.predict.leaves import path_matrix
-from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.docstrings import described
 
@@ -211,16 +215,8 @@ class RandomForestRegressor(Forest, Regressor):
         BOOL, default=False,
     )  # fmt: skip
 
-    @described(quantiles=("float or list of float", "Levels from 0 to 1."))
-    def predict_quantiles(self: Any, X: Any, quantiles: Any) -> Floats:
-        """Predict quantiles of each row's target. It needs a fit with `quantiles=True`.
-
-        Returns
-        -------
-        values : array of shape (rows, quantiles)
-            Of shape (rows,) for a single number. They never cross.
-        """
-        return model_quantiles(self._model, X, quantiles, self.n_jobs)
+    predict_quantiles = predict_quantiles
+    predict_quantiles_one = predict_quantiles_one
 
 
 @estimator
@@ -267,4 +263,5 @@ class ExtraTreesRegressor(Forest, Regressor):
     aggregation: str = same_as(RandomForestRegressor, "aggregation", default="mean")
     quantiles: bool = same_as(RandomForestRegressor, "quantiles", default=False)
 
-    predict_quantiles = RandomForestRegressor.predict_quantiles
+    predict_quantiles = predict_quantiles
+    predict_quantiles_one = predict_quantiles_one

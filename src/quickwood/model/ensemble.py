@@ -38,7 +38,7 @@ class Ensemble:
       weight reaches half the total.
 
     Only a sum may have trees that are narrower than the model. The link maps the raw score to the
-    prediction; "logistic" has one output, the probability of the second class.
+    prediction; "logistic" has an output for each label, the probability of its second class.
     """
 
     trees: Trees
@@ -69,6 +69,10 @@ class Ensemble:
     @property
     def has_offsets(self) -> bool:
         return self.needs_offset or bool(self.offset_columns)
+
+    @property
+    def has_several_labels(self) -> bool:
+        return self.link == "logistic" and len(self.base_score) > 1
 
     @property
     def added_entries(self) -> Entries:

@@ -138,7 +138,14 @@ class FittedModel:
 
     @property
     def has_quantiles(self) -> bool:
-        return "leaf_targets_" in self.records
+        return "leaf_targets_" in self.records or "quantile_trees_" in self.records
+
+    @property
+    def only_levels(self) -> Floats | None:
+        """The levels of its quantiles, if it was fitted for just those."""
+        return (
+            None if self.records.get("has_any_level_", True) else self.records["quantile_levels_"]
+        )
 
     @cached_property
     def takes_encoded(self) -> bool:

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from quickwood.model.ensemble import Link
-from quickwood.objectives.averages import coarse_mean
+from quickwood.objectives.averages import coarse_mean, weighted_mean
 from quickwood.objectives.objective import Formula, Objective
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.elementary import exp, log
@@ -18,7 +18,7 @@ def _logistic_derivatives(parameter: float, target: Vector, score: Vector) -> tu
     odds = exp(score)
     rest = 1 / (1 + odds)
     share = odds * rest
-    return where(target > 0, 0 - rest, share), share * rest
+    return share * (1 - target) - rest * target, share * rest
 
 
 @inline
@@ -51,7 +51,7 @@ class Logistic(Objective):
     def __str__(self) -> str:
         return "loss='log_loss'"
 
-    def essential_kinds(self, targets: Floats) -> Array:
+    def essential_kinds(self, targets: Floats) -> Array | None:
         return targets.astype(np.intp)
 
     def best_constant(self, targets: Floats, weights: Floats, offset: Floats | None) -> Floats:
@@ -73,6 +73,21 @@ class Softmax(Logistic):
 
     formula: ClassVar[Formula | None] = Formula(_softmax_derivatives, _softmax_value)
     link = "softmax"
+
+
+class SoftLogistic(Logistic):
+    """Two classes, where a target is the probability of the second."""
+
+    def __str__(self) -> str:
+        return "loss='cross_entropy'"
+
+    def essential_kinds(self, targets: Floats) -> None:
+        return None
+
+    def best_constant(self, targets: Floats, weights: Floats, offset: Floats | None) -> Floats:
+        share = np.clip([weighted_mean(targets, weights)], 1e-15, 1 - 1e-15)
+        scores = np.log(share / (1 - share))
+        return scores if offset is None else scores - np.average(offset, axis=0, weights=weights)
 
 
 def log_loss(n_classes: int) -> Objective:

@@ -10,6 +10,7 @@ import numpy as np
 
 from quickwood import objectives
 from quickwood.objectives.objective import Formula, Objective
+from quickwood.objectives.several import Several
 from quickwood.runtime.arrays import Floats, for_kernel
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.vectors import Vector
@@ -67,6 +68,9 @@ def _fill_losses(number: int, parameter: float, targets: Floats, scores: Floats)
 
 def row_losses(objective: Objective, targets: Floats, scores: Floats) -> Floats:
     """Each row's loss, for an objective with a formula."""
+    if isinstance(objective, Several):
+        parts = zip(objective.loss_weights, objective.with_targets(targets), scores.T, strict=True)
+        return np.sum([weight * row_losses(*loss, own) for weight, loss, own in parts], axis=0)
     if objective.link == "softmax":
         own = scores[np.arange(len(scores)), targets.astype(np.intp)]
         values = own - np.logaddexp.reduce(scores, axis=1)

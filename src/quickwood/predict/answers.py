@@ -86,6 +86,14 @@ def probabilities(model: FittedModel, X: Any, n_jobs: int | None) -> Any:
     return shares if len(model.classes) == 1 else by_target(shares, list(map(len, model.classes)))
 
 
+def record_probabilities(model: FittedModel, shares: Any) -> Any:
+    """One row's `probabilities` by class: a dict, or a list of them for several targets."""
+    if len(model.classes) == 1:
+        return dict(zip(model.classes[0].tolist(), shares[0].tolist(), strict=True))
+    pairs = zip(model.classes, shares, strict=True)
+    return [dict(zip(labels.tolist(), own[0].tolist(), strict=True)) for labels, own in pairs]
+
+
 def margins(model: FittedModel, X: Any, n_jobs: int | None) -> Floats:
     """Raw scores, as `decision_function` gives them."""
     body = model.body

@@ -83,12 +83,15 @@ def class_count(link: Link, n_outputs: int) -> int:
 
 
 def class_shares(link: Link, raw: Floats) -> Floats:
-    """Each class's probability, from (rows, outputs) under the logistic or softmax link."""
+    """Each class's probability, from (rows, outputs) under the logistic or softmax link.
+
+    Under "logistic" each output is a label, whose two classes are side by side.
+    """
     n_outputs = 1 if link == "logistic" else raw.shape[-1]
     shares = np.empty((raw.size // n_outputs, class_count(link, n_outputs)))
     totals = Totals(n_outputs, 1.0, np.zeros(n_outputs))
     _fill_shares(totals, np.array(raw, np.float64, order="C").ravel(), shares.shape[1], shares)
-    return shares
+    return shares.reshape(len(raw), 2 * raw.shape[1]) if link == "logistic" else shares
 
 
 def inverse_link(link: Link, raw: Floats) -> Floats:
@@ -97,7 +100,7 @@ def inverse_link(link: Link, raw: Floats) -> Floats:
         return raw
     if link == "exp":
         return np.exp(raw)
-    shares = class_shares(link, raw)
+    shares = class_shares(link, raw.reshape(-1, 1) if link == "logistic" else raw)
     return (shares[:, 1] if link == "logistic" else shares).reshape(raw.shape)
 
 

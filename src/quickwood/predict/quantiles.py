@@ -17,6 +17,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import FittedModel
 from quickwood.model.trees import CHAINED, MISSING_LEFT, Trees
+from quickwood.predict.intervals import boosted_quantiles
 from quickwood.predict.leaves import CHUNK_ROWS, first_leaves, leaf_blocks
 from quickwood.predict.scores import predict
 from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, Matrix
@@ -227,10 +228,13 @@ def model_quantiles(model: FittedModel, X: Any, quantiles: Any, n_jobs: int | No
     """The target's corrected quantiles: of shape (rows, quantiles), or (rows,) for a scalar."""
     matrix, records = model.schema.encode(X, n_jobs), model.records
     if not model.has_quantiles:
-        raise ValueError("predict_quantiles needs a forest that was fitted with quantiles=True")
+        raise ValueError("predict_quantiles needs a model that was fitted with quantiles=True")
     shares = np.array(quantiles, np.float64, ndmin=1)
     if shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}")
+    if "quantile_trees_" in records:
+        predicted = boosted_quantiles(model, matrix, shares, n_jobs)
+        return predicted if np.ndim(quantiles) else predicted[:, 0]
     # Files before version 3 have no correction.
     levels = records.get("quantile_levels_", (0, 1))
     shifts, grid = records.get("quantile_shifts_", (0, 0)), np.linspace(0, 1, len(levels))

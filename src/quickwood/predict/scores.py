@@ -227,7 +227,7 @@ def predict_raw(
 
 def predict_shares(ensemble: Ensemble, matrix: Matrix, n_jobs: int | None = None) -> Floats:
     """Each class's probability: the raw score, unless the link is logistic or softmax."""
-    if ensemble.has_offsets:
+    if ensemble.has_offsets or ensemble.has_several_labels:
         return class_shares(ensemble.link, predict_raw(ensemble, matrix, n_jobs))
     predictor = ensemble.layout(Predictor)
     return predictor.scores(matrix, n_jobs, predictor.n_classes)

@@ -31,8 +31,9 @@ def predictions_of(subject: Subject, sums: Floats, total_weight: Floats) -> Floa
     if ensemble.base_score.any():
         sums += ensemble.base_score
     linked = inverse_link(ensemble.link, sums)
-    lacks_first_class = ensemble.link == "logistic" and subject.classes
-    return np.concatenate([1 - linked, linked], -1) if lacks_first_class else linked
+    if ensemble.link == "logistic" and subject.classes:  # Each label lacks its first class.
+        return np.stack([1 - linked, linked], -1).reshape(*linked.shape[:-1], 2 * linked.shape[-1])
+    return linked
 
 
 def out_of_bag_medians(ensemble: Ensemble, matrix: Matrix, counts: Array) -> Floats:

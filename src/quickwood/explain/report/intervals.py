@@ -22,7 +22,9 @@ _LEVELS = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
 def _quantiles(subject: Subject, matrix: Matrix) -> tuple[Sequence[float], Floats]:
     """Ascending levels, and the rows' quantiles at them."""
     table = Encoded(subject.core_matrix(matrix))
-    return _LEVELS, model_quantiles(subject.core.model, table, _LEVELS, subject.n_jobs)
+    own = subject.core.model.only_levels
+    levels = _LEVELS if own is None else own.tolist()
+    return levels, model_quantiles(subject.core.model, table, levels, subject.n_jobs)
 
 
 def _by_decile(what: str, aim: float, is_hit: Array, predicted: Floats, weights: Floats) -> Chart:

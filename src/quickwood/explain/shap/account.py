@@ -63,6 +63,8 @@ def contributions(subject: Subject, cells: Floats, output: Any, top: int) -> Con
         expected = np.array([(ensemble.link == "identity") - expected[0], expected[0]])
     if output is not None:
         chosen = subject.output_number(output, len(expected))
+    elif ensemble.has_several_labels:
+        chosen = int(subject.predict(cells)[0, 1::2].argmax())
     else:
         chosen = int(subject.predict(cells)[0].argmax()) if subject.classes else 0
     order = np.argsort(-np.abs(values[:, chosen]), kind="stable")

@@ -21,7 +21,7 @@ from quickwood.runtime.jit import kernel
 from quickwood.runtime.random import draw
 from quickwood.runtime.threads import assisted, run_tasks
 
-_CELLS_A_THREAD = 8_000
+CELLS_A_THREAD = 8_000
 _ROWS_A_TASK = 1 << 16
 
 
@@ -71,7 +71,7 @@ class ThreadBooster:
             loss_rows = loss_rows._replace(subsample=1.0, held_out=np.zeros(table.n_rows, np.uint8))
         self._objective, self._loss_rows = objective, loss_rows
         n_cells = table.n_rows * len(table.columns) * objective.n_outputs
-        self._n_threads = n_threads = max(1, min(n_threads, n_cells // _CELLS_A_THREAD))
+        self._n_threads = n_threads = max(1, min(n_threads, n_cells // CELLS_A_THREAD))
         # Whole trees go to threads only if few threads would be idle in a round's last turn.
         is_even = -objective.n_outputs % n_threads * 6 <= objective.n_outputs
         n_engines = n_threads if is_even and objective.n_outputs > 1 and table.n_rows < 1e6 else 1
@@ -175,9 +175,12 @@ class ThreadBooster:
         self._prepare()
         if self._derivatives is not None:
             return self._derivatives.mean_loss(held_out, self._task_threads())
+        return self._formula_mean(self._loss_rows, held_out)
+
+    def _formula_mean(self, loss_rows: LossRows, held_out: bool) -> float:
         rows, weight = self._rows_and_weight(held_out)
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
-        sum_losses(self._loss_rows, rows, 0, len(sums), sums)
+        sum_losses(loss_rows, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight
 
     def scores(self, held_out: bool) -> Floats:

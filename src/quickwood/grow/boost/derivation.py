@@ -13,12 +13,11 @@ from quickwood.features.lookup_choice import (
     statistic_targets,
 )
 from quickwood.features.weighted_sum import choose_sums
-from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.extension import Extended, Extension
+from quickwood.grow.boost.kinds import booster_kind
 from quickwood.grow.boost.problem import Problem
 from quickwood.grow.boost.record import SPLIT
 from quickwood.grow.boost.rounds import Run, Stopping, boost
-from quickwood.grow.boost.shared import SharedBooster
 from quickwood.grow.boost.state import Rules
 from quickwood.runtime.arrays import Array, Floats, Ints
 
@@ -50,7 +49,9 @@ def _category_columns(
     columns, values = derive_columns(
         {column: matrix[:, column][rows] for column in np.flatnonzero(n_levels).tolist()},
         many_levels,
-        statistic_targets(targets, statistic_classes(targets, n_outputs)),
+        list(np.ascontiguousarray(targets.T[:MAX_CLASSES]))
+        if targets.ndim > 1
+        else statistic_targets(targets, statistic_classes(targets, n_outputs)),
         problem.weights[rows],
         folds,
         allows,
@@ -68,16 +69,16 @@ def _scout(
     n_levels: Ints,
 ) -> Floats:  # fmt: skip
     """Each column's gain in a small model of these rows, which `matrix` holds."""
-    is_softmax = problem.objective.n_outputs > 1
+    is_shared = problem.objective.n_outputs > 1
     small = Problem(
         [matrix], n_levels, problem.targets[rows], problem.weights[rows], problem.objective,
         _SCOUT_BINS, problem.n_threads, None if problem.context is None else problem.context[rows],
     )  # fmt: skip
     rules = _SCOUT_RULES._replace(max_step=problem.objective.max_step)
     features = small.features(Extension())
-    kind, first = SharedBooster if is_softmax else ThreadBooster, scores.take(rows, 1)
+    kind, first = booster_kind(problem.objective, is_shared), scores.take(rows, 1)
     run = Run(small.booster(kind, features, rules, 1.0, None, first, small.n_threads), 1, seed)
-    boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_softmax), deadline=deadline), 1, lambda: None)
+    boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_shared), deadline=deadline), 1, lambda: None)
     splits = np.concatenate([tree.splits for tree in run.notes]).view(SPLIT)
     gains: Array = np.bincount(splits["column"], splits["gain"], len(n_levels))
     return gains

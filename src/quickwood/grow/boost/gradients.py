@@ -34,7 +34,7 @@ from quickwood.runtime.vectors import (
 
 WIDTH = 8
 _BIAS = 1023
-_BLOCK = 256
+BLOCK = 256
 LOSS_BLOCK = 4096  # Losses are summed in fixed blocks, so that threads do not change the total.
 
 
@@ -83,8 +83,8 @@ def _row_numbers(first: int) -> Vector:
 
 
 @subroutine
-def _derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: Floats) -> None:
-    """Fill `out` with weighted gradients, and `out[_BLOCK:]` with hessians; 0 if held out."""
+def derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: Floats) -> None:
+    """Fill `out` with weighted gradients, and `out[BLOCK:]` with hessians; 0 if held out."""
     n_rows, loss = len(loss_rows.targets), loss_rows.loss
     scores = loss_rows.scores[output * n_rows :]
     for row in range(start, stop, WIDTH):
@@ -106,7 +106,7 @@ def _derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: 
         else:
             gradient, hessian = derivatives(loss, loss_rows.parameter, target, score)
         store(out, row - start, where(weight > 0, gradient * weight, 0.0))
-        store(out, _BLOCK + row - start, where(weight > 0, hessian * weight, 0.0))
+        store(out, BLOCK + row - start, where(weight > 0, hessian * weight, 0.0))
 
 
 @inline
@@ -137,16 +137,16 @@ def round_gradients(
     hessian_scale = power_of_two(scale.bits - scale.hessian_exponent)
     for field in range(state.SAMPLED):
         spread[field] = 0
-    for start in range(rows.shard_start[shard], rows.shard_start[shard + 1], _BLOCK):
-        count = smaller(_BLOCK, rows.shard_start[shard + 1] - start)
-        _derive_block(loss_rows, output, start, start + count, block)
+    for start in range(rows.shard_start[shard], rows.shard_start[shard + 1], BLOCK):
+        count = smaller(BLOCK, rows.shard_start[shard + 1] - start)
+        derive_block(loss_rows, output, start, start + count, block)
         _measure(block, count, spread, state.TOP_GRADIENT, state.GRADIENT_LOGS)
-        _measure(block[_BLOCK:], count, spread, state.TOP_HESSIAN, state.HESSIAN_LOGS)
+        _measure(block[BLOCK:], count, spread, state.TOP_HESSIAN, state.HESSIAN_LOGS)
         packed, is_precise = rows.packed[start:], scale.is_precise
         for i in range(0, count, WIDTH):
             noise = row_noise(key, _row_numbers(loss_rows.first_row + start + i))
             gradient = rounded(load(block, i, WIDTH), gradient_scale, noise)
-            hessian = rounded(load(block, _BLOCK + i, WIDTH), hessian_scale, noise >> 16)
+            hessian = rounded(load(block, BLOCK + i, WIDTH), hessian_scale, noise >> 16)
             store(packed, i, gradient if is_precise else pack(gradient, hessian, 1))
             if is_precise:
                 store(packed, plane + i, hessian)

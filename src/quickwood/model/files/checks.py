@@ -64,10 +64,38 @@ def _check_baseline(model: FittedModel) -> None:
         require(records["scale_"] > 0, "scale_ is not above 0")
 
 
+def _check_quantile_trees(model: FittedModel) -> None:
+    records = model.records
+    trees, levels = records["quantile_trees_"], records["quantile_levels_"]
+    check_ensemble(trees, np.pad(model.schema.n_levels, (0, 1)))
+    require(
+        (model.task.name, model.n_targets) == ("regression", 1)
+        and (trees.combiner, trees.link) == ("sum", "identity")
+        and not (trees.derived or trees.has_offsets or model.ensemble.needs_offset)
+        and isinstance(records["has_any_level_"], bool),
+        "quantile_trees_ does not match the rest of the model",
+    )
+    for name in ("quantile_levels_", "quantile_places_", "quantile_shifts_"):
+        require_numbers(name, records[name], (max(len(levels), 1),))
+    require_numbers("quantile_slopes_", records["quantile_slopes_"], (trees.n_outputs,))
+    require_numbers("target_range_", records["target_range_"], (2,))
+    require(
+        within(levels, 0, 1)
+        and (np.diff(levels) > 0).all()
+        and within(records["quantile_places_"], 0, trees.n_outputs - 1),
+        "a quantile's level is out of range or out of order",
+    )
+
+
 def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
     counts = _class_counts(model)
     check_ensemble(ensemble, model.schema.n_levels)
-    n_classes = 2 if ensemble.link == "logistic" else ensemble.n_outputs
+    n_classes = ensemble.n_outputs
+    if ensemble.link == "logistic":
+        require(
+            counts == (2,) * n_classes or n_classes == 1, "a logistic link has one output a label"
+        )
+        n_classes *= 2
     require(
         ensemble.link in model.task.links
         and ensemble.output_sizes in ((), counts)
@@ -76,7 +104,9 @@ def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
     )
     if (signs := model.records.get("monotonic_signs_")) is not None:
         require_numbers("monotonic_signs_", signs, (ensemble.n_columns,), "i")
-    if model.has_quantiles:
+    if "quantile_trees_" in model.records:
+        _check_quantile_trees(model)
+    elif model.has_quantiles:
         _check_quantiles(model)
     if model.task.name in ("ranking", "survival"):
         require(ensemble.n_outputs == 1, "it has more than one score for a row")

@@ -111,7 +111,6 @@ def _check_outputs(ensemble: Ensemble) -> None:
     require(ensemble.combiner in get_args(Combiner), "the combiner is unknown")
     require(ensemble.link in get_args(Link), "the link is unknown")
     require(ensemble.criterion in _CRITERIA, "the criterion is unknown")
-    require(ensemble.link != "logistic" or n_outputs == 1, "a logistic link has one output")
     require(
         1 <= width <= n_outputs and within(trees.output, 0, n_outputs - width),
         "a tree's values lie outside the model's outputs",

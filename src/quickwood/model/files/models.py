@@ -39,6 +39,7 @@ FOREIGN_CLASSES = {
     LINEAR: ("LogisticRegression", "LinearRegression", "Ridge", "RidgeCV"),
 }
 _LINEAR_STATE = ("coef_", "intercept_", "classes_", "n_features_in_")
+_MORE_TREES = "quantile_trees_"  # The one record that is an ensemble.
 _COMBINATIONS = {
     "average": Average,
     "sample_average": SampleAverage,
@@ -136,7 +137,11 @@ def _pack_model(model: FittedModel) -> dict[str, Any]:
         state = {k: v for k, v in vars(body.estimator).items() if k in _LINEAR_STATE}
         return _pack_recipe(recipe) | {"state": _pack_state(state)}
     classes = {"classes_": classes_attribute(model.classes)} if model.classes else {}
-    state = _pack_state({**classes, **model.records})
+    records = {**classes, **model.records}
+    more_trees = records.pop(_MORE_TREES, None)
+    state = _pack_state(records)
+    if more_trees is not None:
+        state[_MORE_TREES] = pack_ensemble(more_trees)
     if model.own_schema is not None:
         state["schema_"] = pack_schema(model.own_schema)
     if isinstance(body, Ensemble):
@@ -180,6 +185,9 @@ def _unpack_model(packed: dict[str, Any]) -> FittedModel:
     require(task in TASKS, f"it has the task {task!r}, which this version of Quickwood lacks")
     schema = unpack_schema(state.pop("schema_")) if "schema_" in state else None
     body = _unpack_body(state)
-    records = {name: unpack_value(value, _unpack_recipe) for name, value in state.items()}
+    records = {
+        name: unpack_ensemble(value) if name == _MORE_TREES else unpack_value(value, _unpack_recipe)
+        for name, value in state.items()
+    }
     classes = class_lists(records.pop("classes_", None))
     return FittedModel(TASKS[task], schema, body, classes, recipe, records)

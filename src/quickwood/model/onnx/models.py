@@ -8,12 +8,15 @@ import onnx
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import Average, FittedModel, Foreign, Stack
 from quickwood.model.onnx.graph import ExportError, Graph
+from quickwood.model.onnx.intervals import quantile_scores
 from quickwood.model.onnx.trees import linked, tree_scores
 from quickwood.runtime.arrays import Array
 
 
 def _both_classes(graph: Graph, second: str) -> str:
-    return graph.add("Concat", graph.add("Sub", 1.0, second), second, axis=1)
+    """From each label's probability of its second class, to those of both side by side."""
+    second = graph.add("Unsqueeze", second, [2])
+    return graph.add("Flatten", graph.add("Concat", graph.add("Sub", 1.0, second), second, axis=2))
 
 
 def _average_scores(graph: Graph, model: FittedModel, body: Average) -> str:
@@ -90,4 +93,7 @@ def onnx_model(model: FittedModel) -> onnx.ModelProto:
         graph.output("prediction", scores, np.float64, [model.n_targets])
     else:
         graph.output("prediction", graph.add("Squeeze", scores, [1]), np.float64)
+    if "quantile_trees_" in model.records:
+        n_levels = len(model.records["quantile_levels_"])
+        graph.output("quantiles", quantile_scores(graph, model, scores), np.float64, [n_levels])
     return graph.finish()

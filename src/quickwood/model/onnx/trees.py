@@ -89,7 +89,7 @@ def _from_leaf_rows(
     return graph.in_blocks(table, max(1, _BLOCK_VALUES // (n_trees * values.shape[1])), of_block)
 
 
-def _weighted_sum(graph: Graph, table: str, ensemble: Ensemble) -> str:
+def weighted_sum(graph: Graph, table: str, ensemble: Ensemble) -> str:
     trees, n_outputs = ensemble.trees, ensemble.n_outputs
     values = ensemble.added_values
     if values.shape[1] == 1:
@@ -130,7 +130,7 @@ def tree_scores(graph: Graph, schema: Schema, ensemble: Ensemble) -> str:
         median = partial(_median, graph, ensemble)
         combined = _from_leaf_rows(graph, table, trees, ensemble.added_values, median)
     else:
-        combined = _weighted_sum(graph, table, ensemble)
+        combined = weighted_sum(graph, table, ensemble)
         if ensemble.combiner != "sum":
             combined = graph.add("Div", combined, trees.weight.sum())
     raw = graph.add("Add", combined, ensemble.base_score)

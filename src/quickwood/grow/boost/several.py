@@ -1,0 +1,236 @@
+"""Boosts several outputs that each have a loss of their own, with a tree each or one for all.
+
+A shared tree is grown on a random mix of the outputs' gradients, and its leaves then take a step
+for every output. So a round costs little more than one tree, and related outputs learn together.
+"""
+
+import contextlib
+from collections.abc import Callable
+
+import numpy as np
+
+from quickwood.data.bins import BinTable
+from quickwood.grow.boost.booster import CELLS_A_THREAD, ThreadBooster
+from quickwood.grow.boost.gains import best_value
+from quickwood.grow.boost.gradients import BLOCK, derive_block
+from quickwood.grow.boost.leaf_quantiles import find_quantiles
+from quickwood.grow.boost.record import LEAF, Notes
+from quickwood.grow.boost.shared import BLOCK_ROWS, numbering_rules
+from quickwood.grow.boost.state import LossRows, Rules
+from quickwood.grow.boost.sums import nearest_integer
+from quickwood.objectives.objective import Objective
+from quickwood.objectives.several import Several
+from quickwood.objectives.squared_error import SquaredError
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, for_kernel
+from quickwood.runtime.jit import kernel
+from quickwood.runtime.span import on_stack
+from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.vectors import larger, smaller
+
+
+def _rows_of_each(objective: Several, loss_rows: LossRows) -> list[LossRows]:
+    """Each output's loss as one of its own. Their scores are views of the whole's."""
+    return [
+        loss_rows._replace(
+            parameter=float(loss.parameter),
+            targets=for_kernel(targets, np.float64),
+            scores=loss_rows.scores[output : output + 1],
+        )
+        for output, (loss, targets) in enumerate(objective.with_targets(loss_rows.targets))
+    ]
+
+
+class SeparateBooster:
+    """A `Booster` that grows a tree for each output, each on one thread."""
+
+    def __init__(
+        self, table: BinTable, objective: Objective, loss_rows: LossRows, rules: Rules,
+        n_threads: int,
+    ) -> None:  # fmt: skip
+        assert isinstance(objective, Several)
+        n_cells = table.n_rows * len(table.columns) * objective.n_outputs
+        self._n_threads = max(1, min(n_threads, n_cells // CELLS_A_THREAD))
+        self._loss_weights = objective.loss_weights
+        pairs = zip(objective.losses, _rows_of_each(objective, loss_rows), strict=True)
+        self._boosters = [ThreadBooster(table, loss, rows, rules, 1) for loss, rows in pairs]
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        return run_tasks(
+            lambda i, _: self._boosters[i].add_round([keys[i]])[0], len(keys), self._n_threads
+        )
+
+    def mean_loss(self, held_out: bool) -> float:
+        pairs = zip(self._loss_weights, self._boosters, strict=True)
+        return sum(weight * booster.mean_loss(held_out) for weight, booster in pairs)
+
+    def scores(self, held_out: bool) -> Floats:
+        return np.hstack([booster.scores(held_out) for booster in self._boosters])
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        kept = self.scores(True)
+        return lambda: kept
+
+
+@kernel
+def add_to_mix(
+    loss_rows: LossRows, start: int, stop: int, of_gradient: float, of_hessian: float, mix: Floats
+) -> None:
+    """Add multiples of these rows' derivatives to `mix`, which is (2, rows)."""
+    block, n_rows = on_stack(512, np.float64), len(loss_rows.targets)
+    for first in range(start, stop, BLOCK):
+        count = smaller(BLOCK, stop - first)
+        derive_block(loss_rows, 0, first, first + count, block)
+        gradients, hessians = mix[first:], mix[n_rows + first :]
+        for i in range(count):
+            gradients[i] += of_gradient * block[i]
+        for i in range(count):
+            hessians[i] += of_hessian * block[BLOCK + i]
+
+
+@kernel
+def newton_steps(
+    loss_rows: LossRows, rules: Rules, leaves: Int32s, sums: Floats, steps: Floats
+) -> None:
+    """Fill each leaf's step. `sums` is (leaves, 2) zeros, for the gradients and hessians."""
+    block, limit = on_stack(512, np.float64), rules.max_step
+    for first in range(0, len(leaves), BLOCK):
+        count = smaller(BLOCK, len(leaves) - first)
+        derive_block(loss_rows, 0, first, first + count, block)
+        for i in range(count):
+            cell = 2 * leaves[first + i]
+            sums[cell] += block[i]
+            sums[cell + 1] += block[BLOCK + i]
+    for leaf in range(len(steps)):
+        hessian = larger(sums[2 * leaf + 1] + rules.l2, rules.min_leaf_hessian + 1e-30)
+        steps[leaf] = best_value(sums[2 * leaf], hessian, rules.l1, -limit, limit)
+
+
+@kernel
+def quantile_steps(
+    loss_rows: LossRows, rows: Int32s, bounds: Int64s, residuals: Floats, weights: Int64s,
+    steps: Floats,
+) -> None:  # fmt: skip
+    """Fill each leaf's step with its residuals' quantile. It has the `rows` between its `bounds`.
+
+    `residuals` and `weights` are scratch for the largest leaf.
+    """
+    level = on_stack(1, np.float64)
+    level[0] = loss_rows.parameter
+    for leaf in range(len(steps)):
+        own = rows[bounds[leaf] : bounds[leaf + 1]]
+        n_weights = len(own) if loss_rows.weight_quantum > 0 else 0
+        for i in range(len(own)):
+            residuals[i] = loss_rows.targets[own[i]] - loss_rows.scores[own[i]]
+        for i in range(n_weights):
+            weights[i] = nearest_integer(loss_rows.weights[own[i]] / loss_rows.weight_quantum)
+        steps[leaf] = 0.0
+        if len(own) > 0:
+            find_quantiles(residuals[: len(own)], weights[:n_weights], level, steps[leaf:])
+
+
+@kernel
+def _add_steps(leaves: Int32s, steps: Floats, scores: Floats) -> None:
+    for row in range(len(leaves)):
+        scores[row] += steps[leaves[row]]
+
+
+def _unweighted(loss_rows: LossRows) -> LossRows:
+    return loss_rows._replace(weights=np.zeros(0), held_out=np.zeros(0, np.uint8))
+
+
+def _typical_derivatives(loss_rows: LossRows, trained: Array) -> tuple[float, float]:
+    """The root mean square of the gradients, and the mean of the hessians; 1 in place of 0."""
+    both = np.zeros((2, len(loss_rows.targets)))
+    add_to_mix(_unweighted(loss_rows), 0, both.shape[1], 1.0, 1.0, both)
+    (gradients, hessians), weights = both[:, trained], loss_rows.row_weights()[trained]
+    top = np.abs(gradients).max() or 1.0  # Squares of large ones would overflow.
+    size = top * np.average((gradients / top) ** 2, weights=weights) ** 0.5
+    return size or 1.0, np.average(hessians, weights=weights) or 1.0
+
+
+class MixBooster(ThreadBooster):
+    """A `Booster` that grows one tree a round for all outputs."""
+
+    def __init__(
+        self, table: BinTable, objective: Objective, loss_rows: LossRows, rules: Rules,
+        n_threads: int,
+    ) -> None:  # fmt: skip
+        assert isinstance(objective, Several)
+        self._several, self._rules, self._scores = objective, rules, loss_rows.scores
+        self._outputs = _rows_of_each(objective, loss_rows)
+        # The engine weighs the mix. Once its tree is grown, a score is the number of a leaf.
+        self._mix_inputs = list(map(_unweighted, self._outputs))
+        mixed = self._outputs[0]._replace(
+            scores=np.zeros((1, table.n_rows)), given=np.zeros((2, 1, table.n_rows))
+        )
+        mix_rules = numbering_rules(rules)._replace(l1=0.0)
+        super().__init__(table, SquaredError(), mixed, mix_rules, n_threads)
+        self._trained = self._rows_and_weight(False)[0]
+        typical = [_typical_derivatives(rows, self._trained) for rows in self._outputs]
+        self._gradient_sizes, self._hessian_sizes = np.array(typical).T
+
+    def _mix_gradients(self, key: int) -> None:
+        rng = np.random.default_rng(key % 2**64)
+        mix, shares = self._loss_rows.given, self._several.random_mix(rng)
+        shares = shares / np.sqrt((shares**2).sum())
+        of_gradients, of_hessians = shares / self._gradient_sizes, shares**2 / self._hessian_sizes
+        n_rows = mix.shape[-1]
+        mix.fill(0)
+
+        def mix_block(block: int, _: int) -> None:
+            start, stop = block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)
+            for output, rows in enumerate(self._mix_inputs):
+                add_to_mix(rows, start, stop, of_gradients[output], of_hessians[output], mix)
+
+        run_tasks(mix_block, -(-n_rows // BLOCK_ROWS), self._task_threads())
+
+    def _number_leaves(self, nodes: Array) -> Floats:
+        self._loss_rows.scores.fill(0)
+        return np.cumsum(~nodes["is_chosen"]) - 1.0
+
+    def _step_finder(self, leaves: Int32s, n_leaves: int) -> Callable[[LossRows, Floats], None]:
+        """What fills one output's steps, before the learning rate, given each row's leaf."""
+        if self._several.losses[0].leaf_quantile is None:
+            return lambda rows, steps: newton_steps(
+                rows, self._rules, leaves, np.zeros((n_leaves, 2)), steps
+            )
+        own = leaves[self._trained].astype(np.min_scalar_type(n_leaves))  # Which sorts faster.
+        by_leaf, sizes = (
+            self._trained[np.argsort(own, kind="stable")],
+            np.bincount(own, None, n_leaves),
+        )
+        bounds, most = np.concatenate([[0], np.cumsum(sizes)]), sizes.max()
+        return lambda rows, steps: quantile_steps(
+            rows, by_leaf, bounds, np.empty(most), np.empty(most, np.int64), steps
+        )
+
+    def add_round(self, keys: list[int]) -> list[Notes]:
+        (key,) = keys
+        self._mix_gradients(key)
+        notes = self._add_tree(0, 0, key, self._number_leaves)
+        numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
+        leaves = self._loss_rows.scores[0].astype(np.int32)
+        find_steps = self._step_finder(leaves, len(numbers))
+        steps = np.empty((len(self._outputs), len(numbers)))
+
+        def move(output: int, _: int) -> None:
+            find_steps(self._outputs[output], steps[output])
+            steps[output] *= self._rules.learning_rate
+            _add_steps(leaves, steps[output], self._scores[output])
+
+        run_tasks(move, len(self._outputs), self._task_threads())
+        return [notes._replace(vectors=steps.T[numbers])]
+
+    def mean_loss(self, held_out: bool) -> float:
+        pairs = zip(self._several.loss_weights, self._outputs, strict=True)
+        return sum(weight * self._formula_mean(rows, held_out) for weight, rows in pairs)
+
+    def scores(self, held_out: bool) -> Floats:
+        return self._scores.T[self._rows_and_weight(held_out)[0]]
+
+    def keep_held_out_scores(self) -> Callable[[], Floats]:
+        kept = self._scores.take(self._rows_and_weight(True)[0], axis=1)
+        return lambda: kept.T
