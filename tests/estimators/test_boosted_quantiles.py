@@ -54,8 +54,12 @@ def test_slopes_are_those_of_a_search_of_every_line():
         errors = residuals[:, None] - residuals
         return (weights @ np.maximum(level * errors, (level - 1) * errors)).min()
 
-    for level, slope in zip(knots, intervals._best_slopes(knots, y, weights, predictions), strict=True):
-        assert least_loss(level, slope) <= 1.001 * min(least_loss(level, s) for s in intervals._SLOPES)
+    for level, slope in zip(
+        knots, intervals._best_slopes(knots, y, weights, predictions), strict=True
+    ):
+        assert least_loss(level, slope) <= 1.001 * min(
+            least_loss(level, s) for s in intervals._SLOPES
+        )
 
 
 @pytest.mark.parametrize("signs", [[1, 0, 0], [1, -1, 1]])

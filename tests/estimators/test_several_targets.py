@@ -54,7 +54,9 @@ def test_shared_leaves_take_each_targets_own_step(loss, is_weighted):
 
 def test_defaults_learn_every_target_whatever_its_unit(tmp_path):
     (X, Y), (new, truth) = table(), table(seed=1)
-    frame, new = (pd.DataFrame(a).add_prefix("x").assign(c=np.where(a[:, 0] > 0, "p", "n")) for a in (X, new))
+    frame, new = (
+        pd.DataFrame(a).add_prefix("x").assign(c=np.where(a[:, 0] > 0, "p", "n")) for a in (X, new)
+    )
     model = qw.GradientBoostingRegressor(random_state=0).fit(frame, Y)
     found = model.predict(new)
     assert (((found - truth) ** 2).mean(axis=0) < 0.45 * truth.var(axis=0)).all()

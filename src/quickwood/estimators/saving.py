@@ -144,7 +144,7 @@ def _check_as_estimator(model: FittedModel) -> None:
     estimator._check_model()
     if model.has_bags:
         _check_bags(model)
-    if model.has_quantiles:
+    if "leaf_targets_" in model.records:
         checked_lookup(model.ensemble, LeafTargets(*model.records["leaf_targets_"]))
     for member in [*model.members, *([model.body.final] if isinstance(model.body, Stack) else [])]:
         _check_as_estimator(member)

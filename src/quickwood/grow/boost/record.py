@@ -112,5 +112,6 @@ def model_trees(notes: Sequence[Notes], binning: Binning, n_outputs: int, unit: 
         raise ValueError("Boosting diverged: lower learning_rate or raise l2_regularization")
     values = trees.values * unit
     if values.shape[1] > 1:  # Rounded, which halves the file of a model that is mostly values.
-        values = values.astype(np.float32).astype(np.float64)
+        fractions, exponents = np.frexp(values)  # Targets may be beyond the range of float32.
+        values = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
     return trees._replace(values=values, gain=np.nan_to_num(trees.gain))
