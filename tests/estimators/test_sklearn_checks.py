@@ -40,9 +40,14 @@ def expected_failures(model):
     if isinstance(model, qw.ExtraTreesClassifier | qw.ExtraTreesRegressor | qw.AdaBoostClassifier):
         return {}
     reason = "Rows are drawn, or gradients rounded, at random: weights are repeats only on average"
-    return {
+    failures = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
+    if isinstance(model, qw.GradientBoostingClassifier):
+        failures["check_classifier_multioutput"] = (
+            "It indexes classes_ as one array, which for several labels is a list, as in a forest"
+        )
+    return failures
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
