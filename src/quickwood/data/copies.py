@@ -100,7 +100,7 @@ def room_of(matrix: Matrix, distinct: Ints, n_rows: int) -> float:
     for column in matrix.T:
         values, counts = np.unique(column[sample], return_counts=True)
         # The chance that two rows agree here. Values that never repeat could be any of very many.
-        chance = max(counts @ (counts - 1), 1) / max(len(sample) * (len(sample) - 1), 1)
+        chance = max(int(counts @ (counts - 1)), 1) / max(len(sample) * (len(sample) - 1), 1)
         whole = values[np.isfinite(values)].astype(np.float64)
         if len(whole) and (whole == np.rint(whole)).all():  # Such as codes, of which there are few.
             chance = max(chance, 0.5 / (whole[-1] / 2 - whole[0] / 2 + 0.5))

@@ -113,7 +113,7 @@ class Choices(NamedTuple):
         try:
             best = {one.name: params[one.name] for one in dataclasses.fields(Config)}
             best["n_estimators"] = params["own_rounds"]
-            members = [Config(**best | one) for one in [{}, *params["averaged_with"]]]
+            members = [Config(**best), *(Config(**best | one) for one in params["averaged_with"])]
             shift, drift = float(params["score_shift"]), float(params["drift"])
             is_sound = math.isfinite(shift + drift) and all(
                 int(one.time_spans or 1) in range(1, 256) and float(one.half_life or 1) > 0

@@ -87,7 +87,7 @@ def allocate(
         reserve(ws.LANES * (n_rows + n_pairs), np.int64), reserve(n_rows + n_pairs, np.int64)
     )
     counts = table.columns["n_levels"]
-    level_start = np.cumsum(np.append(0, counts + (counts > 0)), dtype=np.int64)
+    level_start = np.append(0, np.cumsum(counts + (counts > 0), dtype=np.int64))
     return ws.Work(
         table=table,
         settings=settings,
