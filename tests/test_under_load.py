@@ -4,6 +4,7 @@ import _thread
 import gc
 import multiprocessing
 import os
+import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,15 @@ def test_fits_agree_side_by_side_and_in_a_child_forked_meanwhile(model):
         assert_array_equal([*running, forked], [expected] * 3)
 
 
+@pytest.fixture
+def heeding_ctrl_c():
+    """A shell starts its background jobs with Ctrl-C ignored, and then the fit would never end."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("heeding_ctrl_c")
 @pytest.mark.parametrize("n_estimators", [10**6, "auto"])
 @pytest.mark.parametrize("y", [Y > 0, np.digitize(Y, [-1, 1])], ids=["two", "three"])
 def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeypatch):
