@@ -115,7 +115,7 @@ def drifts(subject: Subject, matrix: Matrix) -> Floats:
     """For each of the user's columns, how far these rows lie from the training rows, or NaN.
 
     A model keeps no rows, but it knows what share of them went left at each split. This is the root
-    mean square of the change in that share, over the column's splits, less what chance would give.
+    mean square of the change in that share, over the column's splits, less three standard errors.
     """
     ensemble, n_columns = subject.ensemble, len(subject.schema.columns)
     owner = Players(subject.schema, ensemble).owner
@@ -134,7 +134,9 @@ def drifts(subject: Subject, matrix: Matrix) -> Floats:
         rows = np.where(sizes[0] >= max(30, tree.leaf_rows.sum() / 50), sizes[1], 0)
         chance = shares[0] * (1 - shares[0]) * (1 + rows / np.maximum(sizes[0], 1)) * (rows > 0)
         columns = owner[tree.column].clip(max=n_columns)
-        squares += np.bincount(columns, rows * (shares[1] - shares[0]) ** 2 - chance, len(totals))
+        squares += np.bincount(
+            columns, rows * (shares[1] - shares[0]) ** 2 - 9 * chance, len(totals)
+        )
         totals += np.bincount(columns, rows, len(totals))
     return np.sqrt(squares.clip(0) / np.where(totals >= 100, totals, np.nan))[:n_columns]
 
@@ -172,7 +174,7 @@ def drift(study: Study) -> Section | None:
     verdict = (
         f"These columns have drifted: {moved}."
         if moved
-        else "No column that was measured has drifted."
+        else "No column that was measured has clearly drifted."
     )
     caption = (
         "How far the share of the rows on each side of the trees' splits differs from training. "

@@ -8,6 +8,7 @@ import numpy as np
 
 from quickwood.data.schema import Schema
 from quickwood.explain.shap.background_kernel import (
+    PLACE_LANES,
     WORD_BITS,
     PathScratch,
     Patterns,
@@ -63,7 +64,7 @@ def _summed_values(layout: ShapLayout, owner: Int64s, cells: Floats, others: Flo
         n_places=np.zeros(n_levels, np.int64),
         column_at=np.zeros(most, np.int64),
         partners=np.zeros(len(others), np.int32),
-        credit=reserve(len(cells) * most, np.float64),
+        credit=reserve(len(cells) * most + PLACE_LANES, np.float64),
     )
     table, background = (_patterns(rows, n_levels, n_words) for rows in (cells, others))
     out = np.zeros((len(cells), len(layout.expected), len(owner)))

@@ -27,9 +27,9 @@ from quickwood.explain.shap.layout import (
 from quickwood.model.trees import goes_left
 from quickwood.runtime.arrays import Floats, Int32s, Int64s
 from quickwood.runtime.jit import inline, kernel, subroutine
-from quickwood.runtime.machine import trailing_zeros
+from quickwood.runtime.vectors import Vector, splat, store, vector, where
 
-WORD_BITS = 32
+WORD_BITS, PLACE_LANES = 32, 16
 
 
 class Patterns(NamedTuple):
@@ -57,7 +57,7 @@ class PathScratch(NamedTuple):
     n_places: Int64s  # By level, with its split.
     column_at: Int64s  # By place.
     partners: Int32s  # Background patterns.
-    credit: Floats  # (patterns, places)
+    credit: Floats  # (patterns, places), and PLACE_LANES to spare.
 
 
 @subroutine
@@ -105,12 +105,26 @@ def _divide(part: Part, split: int, table: Patterns, level: int) -> None:
 
 
 @inline
-def _credit_places(failed: Int64s, n_words: int, amount: float, credit: Floats) -> None:
-    for word in range(n_words):
-        bits = failed[word]
-        while bits:
-            credit[word * WORD_BITS + trailing_zeros(bits)] += amount
-            bits &= bits - 1
+def _failed_lanes(failed: Int64s, first: int) -> Vector:
+    """Whether a pattern fails each of PLACE_LANES places."""
+    bits = splat(failed[first // WORD_BITS] >> (first % WORD_BITS), PLACE_LANES)
+    lanes = vector(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
+    return bits & lanes > 0
+
+
+@inline
+def _find_partners(failed: Int64s, others: Int64s, n_others: int, path: PathScratch) -> int:
+    """List the background patterns that share no failed column with this one, and count them."""
+    partners, n_words, n_found, bits = path.partners, path.n_words, 0, failed[0]
+    for other in range(n_others):  # With no branch, as none could be predicted.
+        partners[n_found] = other
+        n_found += others[other * n_words] & bits == 0
+    for word in range(1, n_words):
+        n_before, n_found = n_found, 0
+        for index in range(n_before):
+            other = partners[n_found] = partners[index]
+            n_found += others[other * n_words + word] & failed[word] == 0
+    return n_found
 
 
 @subroutine
@@ -119,32 +133,24 @@ def _pair_patterns(
 ) -> None:
     """Fill `path.credit` for a leaf at this level."""
     n_words, n_places, stride = path.n_words, path.n_places[level - 1], path.most_places + 1
-    first, first_other = level * len(table.pattern_rows), level * len(background.pattern_rows)
-    others, partners = background.failed[first_other * n_words :], path.partners
+    start, other_start = level * len(table.pattern_rows), level * len(background.pattern_rows)
+    others = background.failed[other_start * n_words :]
     for pattern in range(table.n_patterns[level]):
-        failed, b = table.failed[(first + pattern) * n_words :], table.n_failed[first + pattern]
-        n_partners = background.n_patterns[level]
-        for other in range(n_partners):
-            partners[other] = other
-        for word in range(n_words):  # With no branch, as none could be predicted.
-            bits, n_kept = failed[word], 0
+        failed, b = table.failed[(start + pattern) * n_words :], table.n_failed[start + pattern]
+        n_partners = _find_partners(failed, others, background.n_patterns[level], path)
+        for first in range(0, n_places, PLACE_LANES):
+            gained, lost = splat(0.0, PLACE_LANES), 0.0
             for index in range(n_partners):
-                other = partners[n_kept] = partners[index]
-                n_kept += others[other * n_words + word] & bits == 0
-            n_partners = n_kept
-        credit, lost = path.credit[pattern * n_places :], 0.0
-        for place in range(n_places):
-            credit[place] = 0.0
-        for index in range(n_partners):
-            other = partners[index]
-            a, worth = (
-                background.n_failed[first_other + other],
-                background.pattern_rows[other] * value,
-            )
-            gained = worth * path.weights[a * stride + b]
-            _credit_places(others[other * n_words :], n_words, gained, credit)
-            lost += worth * path.weights[b * stride + a]
-        _credit_places(failed, n_words, -lost, credit)
+                other = path.partners[index]
+                a, count = background.n_failed[other_start + other], background.pattern_rows[other]
+                is_failed = _failed_lanes(others[other * n_words :], first)
+                gained += where(
+                    is_failed, splat(count * path.weights[a * stride + b], PLACE_LANES), 0.0
+                )
+                lost += count * path.weights[b * stride + a]
+            # Spare lanes spill into the next pattern's, which are written later.
+            credit = where(_failed_lanes(failed, first), -lost, gained) * value
+            store(path.credit, pattern * n_places + first, credit)
 
 
 @inline
