@@ -102,6 +102,14 @@ class Estimator(BaseEstimator):
         """The estimator to clone for a fit on a local table."""
         return self
 
+    def _html_repr(self) -> str:
+        """What a notebook shows: once fitted, a summary in place of scikit-learn's diagram."""
+        if not self.__sklearn_is_fitted__():
+            return super()._html_repr()
+        from quickwood.explain.notebook import summary_html
+
+        return summary_html(self._model, repr(self))
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 
