@@ -25,6 +25,7 @@ from quickwood.model.files.container import read_document, write_document
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import fitted_model
 from quickwood.predict.answers import predictions
+from quickwood.predict.survival import has_curves
 
 NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
 JUNK = [*NUMBERS, None, True, "", "x", "sum", "vote", "median", "softmax", "fit", [], [0], {}]
@@ -99,6 +100,8 @@ def use(model):
         assert len(model.feature_importances_) == model.n_features_in_
         if model.ensemble_.n_trees:
             assert qw.export_text(model, tree=0)
+    if has_curves(fitted_model(model)):
+        model.predict_survival_function(table, [0, 2])
     if hasattr(model, "staged_predict"):
         list(model.staged_predict(table))
     if fitted_model(model).has_quantiles:

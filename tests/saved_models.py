@@ -84,6 +84,9 @@ def recipes():
         "sampled-forests": (qw.BaggingClassifier(forest, 2, max_features=0.7), "binary"),
         "boosted-forests": (qw.AdaBoostClassifier(forest, n_estimators=2), "multiclass"),
         "from-xgboost": (xgboost.XGBClassifier(**small, enable_categorical=True), "multiclass"),
+        "ranker": (qw.GradientBoostingRanker(**small, min_samples_leaf=5), "ranking"),
+        "cox-booster": (qw.GradientBoostingSurvival(**small), "survival"),
+        "weibull-booster": (qw.GradientBoostingSurvival(**small, loss="weibull"), "survival"),
         "from-lightgbm": (
             lightgbm.LGBMRegressor(**small, objective="poisson", verbose=-1, min_data_per_group=5),
             "regression",
@@ -103,6 +106,8 @@ def add_missing():
             continue
         X, targets = mixed_table(600 if task == "slant" else 150)
         targets["slant"] = np.sign(X["the length"].fillna(0) - (X["time"] - 1_700_000_500) / 300)
+        targets["ranking"] = np.c_[targets["multiclass"], np.arange(len(X)) % 15]
+        targets["survival"] = np.c_[targets["binary"], 1 + np.abs(targets["regression"])]
         model.set_params(random_state=0)
         if name.startswith("from-"):
             model = qw.convert(model.fit(X, targets[task]))

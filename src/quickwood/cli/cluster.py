@@ -19,7 +19,6 @@ from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import (
     default_family,
-    implied_task,
     make_models,
     parse_settings,
     set_known,
@@ -41,9 +40,11 @@ from quickwood.cli.training import (
     offset_settings,
     save_model,
     with_offset_settings,
+    with_task,
 )
 from quickwood.cli.validation import MOST_HELD_OUT, exposures_for
 from quickwood.model.fitted import fitted_model
+from quickwood.model.tasks import supervised_task
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
 Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]
@@ -180,7 +181,9 @@ def fit(
         raise ValueError("--group and --time do not apply to fit with --scheduler")
     files, parameters = _files(file), parse_settings(settings)
     validation = chosen_validation(validation, parameters, roles)
-    roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
+    roles = with_task(roles, parameters)
+    if roles.task not in (None, "classification", "regression"):
+        raise ValueError(f"--scheduler cannot train a model for {roles.task}; fit on one machine")
     roles = with_offset_settings(roles, parameters, [family] if family else [])
     roles, names = _named_roles(file, options, roles)
     if roles.exposure or roles.offset:
@@ -203,8 +206,9 @@ def fit(
             not roles.task
             and (target in roles.categorical or _is_classification(pd.concat(labels)))
         )
-        family = family or default_family(classify, parameters)
-        local = make_models([family], classify, parameters, seed)[family]
+        task = supervised_task(classify).name
+        family = family or default_family(task, parameters)
+        local = make_models([family], task, parameters, seed)[family]
         model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
         defaults = {"verbose": int(sys.stderr.isatty()), "device": device, "validation": validation}
         categorical = [name for name in roles.categorical if name in features] or None
@@ -229,7 +233,7 @@ def fit(
         else:  # The newest rows matter most, so the saved model is trained on them too.
             model = fit_on(frame)
     describe_columns(printer, fitted_kinds(fitted_model(model)))
-    describe_task(printer, target, classes_of(fitted_model(model)))
+    describe_task(printer, task, target, classes_of(fitted_model(model)))
     printer.add([f"Model: {family} ({type(model).__name__})"], model=family)
     scored = {}
     if score:

@@ -59,6 +59,14 @@ def _quantiles(text: str) -> list[float]:
     raise ValueError("give numbers from 0 to 1, such as 0.05,0.95")
 
 
+def _times(text: str) -> list[float]:
+    with contextlib.suppress(ValueError):
+        times = sorted(set(map(float, text.split(","))))
+        if all(time >= 0 for time in times):
+            return times
+    raise ValueError("give numbers from 0 up, such as 30,365")
+
+
 def _columns(flag: str, text: str) -> Callable[[Function], Function]:
     return option(flag, metavar="COLUMNS", multiple=True, help=text)
 
@@ -75,6 +83,16 @@ saved_model = argument("model", type=PATH)
 keep = _columns("--keep", "Copy these columns, such as an id, to the output.")
 weight = option("--weight", metavar="COLUMN", help="The weight of each row.")
 known_target = option("--target", "-t", metavar="COLUMN", help="[default: as in training]")
+context = _together(
+    option(
+        "--query", metavar="COLUMN", help="For ranking: each row's query. The target is a grade."
+    ),
+    option(
+        "--event",
+        metavar="COLUMN",
+        help="For survival: 1 if the event was seen, 0 if not. The target is the duration.",
+    ),
+)
 positive_label = option(
     "--positive-label",
     metavar="LABEL",
@@ -108,7 +126,8 @@ roles = _together(
         required=True,
         help="What to predict: a name, or a position from 1 (-1 is the last).",
     ),
-    option("--task", type=click.Choice(["classification", "regression"])),
+    option("--task", type=click.Choice(["classification", "regression", "ranking", "survival"])),
+    context,
     _columns("--ignore", "Leave out these columns, separated by commas."),
     _columns("--categorical", "Read these columns as categories."),
     weight,
@@ -240,6 +259,7 @@ def fit(scheduler: str | None, **given: Any) -> None:
 @app.command()
 @_together(saved_model, _output("A .csv, .tsv, .jsonl or .parquet file."), keep, decision)
 @option("--quantiles", type=_quantiles, metavar="LIST", help="Such as 0.05,0.95.")
+@option("--times", type=_times, metavar="LIST", help="Give the chance of survival to each.")
 @_together(device, scheduler, as_json, table_file)
 def predict(**given: Any) -> None:
     """Write a prediction for each row of a file."""
@@ -249,7 +269,7 @@ def predict(**given: Any) -> None:
 
 
 @app.command()
-@_together(saved_model, known_target, weight, decision, as_json, table_file)
+@_together(saved_model, known_target, context, weight, decision, as_json, table_file)
 def evaluate(**given: Any) -> None:
     """Score a saved model on a file with labels."""
     from quickwood.cli import predicting
@@ -311,7 +331,7 @@ def explain(**given: Any) -> None:
 
 @app.command()
 @_together(saved_model, _output("", default="report.html", show_default=True), known_target)
-@_together(validation, as_json, table_file)
+@_together(context, validation, as_json, table_file)
 def report(**given: Any) -> None:
     """Write an HTML report on a model and a file with labels."""
     from quickwood.cli import explaining

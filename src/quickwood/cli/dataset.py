@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from quickwood.cli.tables.cells import Cells, Conventions, Reading
@@ -12,9 +13,12 @@ from quickwood.cli.tables.formats import is_file, open_table
 from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile, spelling
 from quickwood.data import spellings
 from quickwood.data.row_labels import are_row_numbers, may_number_rows
+from quickwood.model.tasks import supervised_task
+from quickwood.runtime.arrays import Floats
 
 MOST_WHOLE_CLASSES = 20
 SAMPLE_CELLS = 1000
+CONTEXT_OPTIONS = {"ranking": "query", "survival": "event"}  # By task.
 _AS_TEXT = ", or --categorical {} if the column is text"
 
 
@@ -31,13 +35,16 @@ class Roles:
     time: str | None = None
     exposure: str | None = None
     offset: str | None = None
+    query: str | None = None
+    event: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     features: pl.DataFrame
     labels: pl.Series  # Named as the target.
-    classify: bool
+    task: str
+    context: pl.Series | None  # Each row's query or event, for the tasks that have those.
     weights: pl.Series | None
     groups: pl.Series | None
     times: pl.Series | None
@@ -47,6 +54,10 @@ class Dataset:
     n_unlabelled: int
     notes: list[str]
     reading: dict[str, Any]  # What a model must remember to read later files in the same way.
+
+    @property
+    def classify(self) -> bool:
+        return self.task == "classification"
 
 
 def _joined(parts: list[pl.Series]) -> pl.Series:
@@ -93,7 +104,13 @@ def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[RowBlo
     while True:
         with open_table(source, options) as table:
             conventions = Conventions(table, options)
-            texts = table.columns([roles.target, *roles.categorical, *filter(None, [roles.group])])
+            texts = table.columns(
+                [
+                    roles.target,
+                    *roles.categorical,
+                    *filter(None, [roles.group, roles.query, roles.event]),
+                ]
+            )
             numbers = _plain_number_columns(conventions, texts) if quick else set()
             if whole := _whole_table(table, numbers):
                 return whole, conventions
@@ -229,6 +246,41 @@ def read_weights(cells: Cells) -> pl.Series:
     return read_amounts(cells, "weight")
 
 
+def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> pl.Series:
+    """Each row's query as text, or its event as 0 or 1. The `labels` are grades or durations."""
+    if (labels < 0).any():
+        what = "grade" if task == "ranking" else "duration"
+        target.refuse((labels < 0).arg_true()[0], f"is a negative {what}")
+    if task == "ranking":
+        return complete(cells, cells.text, "query")
+    is_numeric = cells.raw.dtype != pl.Boolean and cells.numbers().share >= 0.5
+    events = cells.accept(cells.numbers() if is_numeric else cells.booleans())
+    events = complete(cells, events, "event").cast(pl.Float64)
+    if len(others := (~events.is_in([0.0, 1.0])).arg_true()):
+        cells.refuse(others[0], "is not an event: give 1 where it was seen, and 0 where censored")
+    return events
+
+
+def paired_targets(task: str, labels: pl.Series, context: pl.Series) -> Floats:
+    """The two columns of `y` that a ranker or a survival model takes."""
+    if task == "survival":
+        return np.column_stack([context.to_numpy(), labels.to_numpy()])
+    return np.column_stack([labels.to_numpy(), context.rank("dense").to_numpy()])
+
+
+def _context_column(roles: Roles, table: TableFile) -> str | None:
+    if roles.task not in CONTEXT_OPTIONS:
+        return None
+    if roles.exposure or (roles.group and roles.task == "ranking"):
+        option = "--exposure" if roles.exposure else "--group"
+        raise ValueError(f"{option} does not apply to {roles.task}")
+    option = CONTEXT_OPTIONS[roles.task]
+    own = table.not_features if roles.task == "ranking" else ()  # A LIBSVM file's qid.
+    if not (name := getattr(roles, option) or next((n for n in own if n in table.names), None)):
+        raise ValueError(f"{roles.task} needs --{option}, the column of each row's {option}")
+    return table.column(name)
+
+
 def _exposures(cells: Cells, labels: pl.Series) -> pl.Series:
     exposures = read_amounts(cells, "exposure")
     if len(impossible := ((exposures == 0) & (labels > 0)).arg_true()):
@@ -297,11 +349,12 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     weight, group, time = (n and table.column(n) for n in (roles.weight, roles.group, roles.time))
     ignored, as_text = table.columns(roles.ignore), table.columns(roles.categorical)
     exposure, offset = (name and table.column(name) for name in (roles.exposure, roles.offset))
-    if target in (weight, group, exposure, offset, *ignored):
+    context = _context_column(roles, table)
+    if target in (weight, group, exposure, offset, context, *ignored):
         raise ValueError(f"{target!r} is the target, so it can have no other role")
     if exposure and roles.task == "classification":
         raise ValueError("--exposure multiplies a predicted number; for classes, use --offset")
-    task = "regression" if exposure else roles.task
+    task = "regression" if exposure or context else roles.task
 
     def cells(name: str) -> Cells:
         return Cells.of(rows, name, conventions)
@@ -316,7 +369,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         rows, labels, weights = rows.filter(counts), labels.filter(counts), weights.filter(counts)
     if not len(labels):
         raise ValueError(f"no row has a value in {target!r}" + (" and a weight" if weight else ""))
-    no_features = (target, weight, group, exposure, offset, *ignored)
+    no_features = (target, weight, group, exposure, offset, context, *ignored)
     names = [name for name in table.names if name not in no_features]
     features = _features(rows, names, as_text, conventions)
     kinds = {name: _kind(values) for name, values in features.items()}
@@ -324,10 +377,12 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         features[exposure], kinds[exposure] = _exposures(cells(exposure), labels), "exposure"
     if offset:
         features[offset], kinds[offset] = read_amounts(cells(offset), "offset"), "offset"
+    task = roles.task or supervised_task(labels.dtype != pl.Float64).name
     return Dataset(
         features=pl.DataFrame({name: features[name] for name in table.names if name in features}),
         labels=labels.alias(target),
-        classify=labels.dtype != pl.Float64,
+        task=task,
+        context=read_context(task, cells(context), cells(target), labels) if context else None,
         weights=weights,
         groups=complete(cells(group), cells(group).text, "group") if group else None,
         times=_times(cells(time)) if time else None,
@@ -338,6 +393,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         notes=table.notes,
         reading={
             "target": target,
+            **({CONTEXT_OPTIONS[task]: context} if context else {}),
             "na": list(options.na),
             "dates": conventions.dates,
             "spellings": {n: how for n, how in conventions.spellings.items() if n in features},

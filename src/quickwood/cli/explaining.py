@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 import quickwood
+from quickwood.cli.dataset import paired_targets
 from quickwood.cli.decisions import find_label, outputs
-from quickwood.cli.model_input import ModelInput, find_target, open_for
+from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
 from quickwood.cli.predicting import answer_rows, is_training_file
 from quickwood.cli.printing import Printer, counted, printable
 from quickwood.cli.summaries import (
@@ -80,20 +81,26 @@ def report(
     target: str | None,
     output: Path,
     validation: Any,
+    query: str | None,
+    event: str | None,
 ) -> None:
     estimator = quickwood.load(model)  # The report may fit a copy of it.
     fitted = fitted_model(estimator)
-    classes, frames, parts = classes_of(fitted), [], []
+    classes, frames, parts, contexts = classes_of(fitted), [], [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)
-        source = ModelInput(fitted, conventions, [target])
+        context = find_context(fitted, conventions, query, event)
+        source = ModelInput(fitted, conventions, [target, *filter(None, [context])])
         for block, labels in source.labelled_batches(target):
             if classes and len(unknown := (labels == len(classes)).arg_true()):
                 reason = "is not one of the model's classes; pass --na with it to skip such rows"
                 source.cells(block, target).refuse(unknown[0], reason)
+            contexts += [source.context(block, context, target, labels)] if context else []
             frames.append(source.features(block))
             parts.append(pl.Series(classes, strict=False)[labels] if classes else labels)
-    y = pl.concat(parts).alias(target)
+    y: Any = pl.concat(parts).alias(target)
+    if contexts:
+        y = paired_targets(fitted.task.name, y, pl.concat(contexts))
     rows: Any = "training" if is_training_file(fitted, file) else "auto"
     quickwood.report(
         estimator,

@@ -6,18 +6,17 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from quickwood.estimators import registry
-from quickwood.estimators.registry import FAMILIES
+from quickwood.estimators.registry import ESTIMATORS, FAMILIES, estimator_class
 
 COMPARED = [family for family in FAMILIES if family not in ("voting", "stacking")]
 _DEFAULT_MEMBERS = ("forest", "extra_trees", "boosting")  # Of voting and stacking.
 _LOSS_PARAMETERS = ("loss", "criterion")
-_CLASS_LOSSES = ("log_loss", "gini", "entropy")
+_TASK_OF_LOSS = {
+    **dict.fromkeys(("log_loss", "gini", "entropy"), "classification"),
+    **dict.fromkeys(("lambdamart", "softmax"), "ranking"),
+    **dict.fromkeys(("cox", "lognormal", "loglogistic", "weibull"), "survival"),
+}
 _TASK_OF_PARAMETER = {"class_weight": "classification", "quantiles": "regression"}
-
-
-def estimator_class(family: str, classify: bool) -> Any:
-    return registry.estimator_class(family, "classification" if classify else "regression")
 
 
 def _parameter_value(text: str) -> Any:
@@ -46,16 +45,21 @@ def implied_task(parameters: dict[str, Any]) -> str | None:
     for path, value in parameters.items():
         name = path.rpartition("__")[2]
         if name in _LOSS_PARAMETERS:
-            return "classification" if value in _CLASS_LOSSES else "regression"
+            return _TASK_OF_LOSS.get(str(value), "regression")
         if name in _TASK_OF_PARAMETER and value:
             return _TASK_OF_PARAMETER[name]
     return None
 
 
-def default_family(classify: bool, parameters: dict[str, Any]) -> str:
+def families_for(task: str, families: Sequence[str]) -> list[str]:
+    """Those of the families that have a model for the task."""
+    return [family for family in families if (family, task) in ESTIMATORS]
+
+
+def default_family(task: str, parameters: dict[str, Any]) -> str:
     """The booster, unless a forest has these parameters and it does not."""
-    for family in ("boosting", "forest"):
-        if parameters.keys() <= estimator_class(family, classify)().get_params().keys():
+    for family in families_for(task, ("boosting", "forest")):
+        if parameters.keys() <= estimator_class(family, task)().get_params().keys():
             return family
     return "boosting"
 
@@ -66,12 +70,12 @@ def set_known(model: Any, wanted: dict[str, Any]) -> Any:
 
 
 def make_models(
-    families: Sequence[str], classify: bool, parameters: dict[str, Any], seed: int
+    families: Sequence[str], task: str, parameters: dict[str, Any], seed: int
 ) -> dict[str, Any]:
     """Each family's estimator, with those of the parameters that it has."""
     from quickwood.cli.tables.table import suggestion
 
-    models = {family: estimator_class(family, classify)() for family in families}
+    models = {family: estimator_class(family, task)() for family in families}
     for model in models.values():  # Default members have no parameters until they exist.
         if any("__" in name or name in _DEFAULT_MEMBERS for name in parameters):
             model._spell_out_members()

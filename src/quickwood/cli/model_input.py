@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from quickwood.cli.dataset import finite, read_amounts
+from quickwood.cli.dataset import CONTEXT_OPTIONS, finite, read_amounts, read_context
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.cells import Cells, Conventions
@@ -162,6 +162,11 @@ class ModelInput:
             codes = codes.scatter(unknown, len(classes))
         return codes
 
+    def context(self, block: RowBlock, name: str, target: str, labels: pl.Series) -> pl.Series:
+        """The queries or events of one of the `labelled_batches`."""
+        task = self._model.task.name
+        return read_context(task, self.cells(block, name), self.cells(block, target), labels)
+
     def labelled_batches(self, target: str) -> Iterator[tuple[RowBlock, pl.Series]]:
         """Rows that have a label, and the labels: numbers, or positions among the classes.
 
@@ -205,6 +210,22 @@ def find_target(model: FittedModel, conventions: Conventions, given: str | None)
             + (f"; in training it was {trained!r}" if trained else "")
         )
     return found
+
+
+def find_context(
+    model: FittedModel, conventions: Conventions, query: str | None, event: str | None
+) -> str | None:
+    """The file's column of queries or events, if the model's task has one."""
+    given, option = {"query": query, "event": event}, CONTEXT_OPTIONS.get(model.task.name)
+    if wrong := next((name for name in given if given[name] and name != option), None):
+        raise ValueError(f"--{wrong} does not apply to a model for {model.task.name}")
+    if option is None:
+        return None
+    trained = model.metadata.get(option) or model.recipe.parameters.get("query_column")
+    if not isinstance(name := given[option] or trained, str):
+        raise ValueError(f"pass --{option} to say which column has each row's {option}")
+    aliases = {} if given[option] else positional_names(model, conventions)
+    return conventions.table.column(aliases.get(name, name))
 
 
 @contextlib.contextmanager

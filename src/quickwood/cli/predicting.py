@@ -9,19 +9,21 @@ import numpy as np
 import polars as pl
 
 import quickwood
-from quickwood.cli.dataset import read_weights
+from quickwood.cli.dataset import paired_targets, read_weights
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
-from quickwood.cli.model_input import ModelInput, find_target, open_for
+from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.cli.tables.writing import write_rows
+from quickwood.explain.wording import exact
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel
 from quickwood.predict.answers import offers
 from quickwood.predict.offsets import exposures_in
 from quickwood.predict.quantiles import model_quantiles
+from quickwood.predict.survival import survival_curves
 from quickwood.runtime.arrays import Floats
 
 Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
@@ -72,12 +74,15 @@ def predict(
     threshold: float | None,
     positive_label: str | None,
     quantiles: list[float] | None,
+    times: list[float] | None,
     device: str,
     **given: Any,
 ) -> None:
-    if device == "cuda" and quantiles:
-        raise ValueError("--quantiles cannot be combined with --device cuda")
+    if device == "cuda" and (quantiles or times):
+        raise ValueError("--quantiles and --times cannot be combined with --device cuda")
     fitted = read_model(model)
+    if times and fitted.task.name != "survival":
+        raise ValueError("--times needs a survival model, which is fitted with --event")
     if device == "cuda":
         fitted = quickwood.on_gpu(fitted)
     classes = classes_of(fitted)
@@ -102,9 +107,12 @@ def predict(
             names = (f"quantile_{quantile}" for quantile in quantiles)
             values = model_quantiles(fitted, features, quantiles, fitted.n_jobs)
             columns.update(zip(names, values.T, strict=True))
+        if times:
+            chances = survival_curves(fitted, features, np.array(times), fitted.n_jobs)
+            columns.update(zip((f"survival_{exact(t)}" for t in times), chances.T, strict=True))
         return columns
 
-    answer_rows(fitted, answer, len(classes) + len(quantiles or ()), **given)
+    answer_rows(fitted, answer, len(classes) + len(quantiles or times or ()), **given)
 
 
 def exposures_of(model: FittedModel, features: pl.DataFrame) -> Floats:
@@ -129,22 +137,28 @@ def evaluate(
     weight: str | None,
     threshold: float | None,
     positive_label: str | None,
+    query: str | None,
+    event: str | None,
 ) -> None:
     fitted = read_model(model)
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
-    parts = []
+    parts, contexts = [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)
         weight = weight and conventions.table.column(weight)
-        source = ModelInput(fitted, conventions, [target, *filter(None, [weight])])
+        context = find_context(fitted, conventions, query, event)
+        source = ModelInput(fitted, conventions, [target, *filter(None, [weight, context])])
         for block, labels in source.labelled_batches(target):
             weights = read_weights(source.cells(block, weight)) if weight else np.ones(len(labels))
             features = source.features(block)
+            contexts += [source.context(block, context, target, labels)] if context else []
             parts.append(
                 (labels, outputs(fitted, features), weights, exposures_of(fitted, features))
             )
     y, found, weights, exposures = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    if contexts:
+        y = paired_targets(fitted.task.name, pl.Series(y), pl.concat(contexts))
     if not weights.any():
         raise ValueError("every row has a weight of 0")
     card = scorecard_for(fitted, classes, decision, y, weights)

@@ -42,8 +42,7 @@ def describe_columns(printer: Printer, kinds: Mapping[str, str]) -> None:
     printer.add(lines, columns=kinds)
 
 
-def describe_task(printer: Printer, target: str | None, classes: Sequence[Any]) -> None:
-    task = "classification" if classes else "regression"
+def describe_task(printer: Printer, task: str, target: str | None, classes: Sequence[Any]) -> None:
     line = f"Task: {task}" + (f" of {target}" if target else "")
     if classes:
         line += f", {counted(len(classes), 'class', 'classes')}: {listed(classes)}"

@@ -7,10 +7,10 @@ import numpy as np
 
 from quickwood.cli.summaries import classes_of
 from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
-from quickwood.explain.subject import keep_rows, subject_of, thinned_rows
+from quickwood.explain.subject import subject_of, thinned
 from quickwood.model.fitted import fitted_model
 from quickwood.runtime.arrays import Floats
-from quickwood.selection.metrics import SQUARED_ERROR
+from quickwood.selection.metrics import SQUARED_ERROR, OrderMetric
 
 _MOST_COLUMNS = 30  # Of a wider table, only those that the trees gained most from are shuffled.
 _MOST_PREDICTIONS = 300_000
@@ -38,10 +38,14 @@ def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = F
         best = split_table(subject, named).sorted_by("impurity")["column"][:_MOST_COLUMNS]
         named = {name: named[name] for name in best}
     most_rows = int(np.clip(_MOST_PREDICTIONS // len(named), 200, _MOST_ROWS))
-    data = keep_rows(data, thinned_rows(len(data.targets), most_rows))
-    n_repeats = int(np.clip(1000 // len(data.targets), 1, 5))
+    data = thinned(subject, data, most_rows)
+    metric = default_metric(subject, data)
+    # A score of the order takes its standard error from the repeats.
+    n_repeats = int(
+        np.clip(1000 // len(data.targets), 3 if isinstance(metric, OrderMetric) else 1, 5)
+    )
     # R² would measure each fold in a unit of its own.
-    scoring = "neg_mean_squared_error" if default_metric(subject, data) is SQUARED_ERROR else None
+    scoring = "neg_mean_squared_error" if metric is SQUARED_ERROR else None
     table = split_table(subject, named)
     table = permuted(subject, data, named, out_of_bag, scoring, n_repeats, 0, table)
     figures = table["oob_permutation" if out_of_bag else "permutation"], table["standard_error"]
@@ -55,5 +59,5 @@ def shares_of_rise(names: Sequence[str], folds: Sequence[LossRises]) -> dict[str
     for fold in folds:
         mean, error = fold.n_rows * np.array([fold.rises.get(name, (0, 0)) for name in names]).T
         rise, variance = rise + mean, variance + error**2
-    rise[rise <= 2 * np.sqrt(variance)] = 0
+    rise[~(rise > 2 * np.sqrt(variance))] = 0
     return dict(zip(names, (rise / (rise.sum() or 1)).tolist(), strict=True))

@@ -13,8 +13,9 @@ import numpy as np
 
 from quickwood.cli.dataset import Dataset, Roles, read_dataset
 from quickwood.cli.families import (
+    COMPARED,
     default_family,
-    estimator_class,
+    families_for,
     implied_task,
     make_models,
     parse_settings,
@@ -25,10 +26,11 @@ from quickwood.cli.spelling import with_spellings
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
+from quickwood.estimators.registry import estimator_class
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import feature_notes
 from quickwood.model.fitted import fitted_model
-from quickwood.selection.metrics import LABELS, SQUARED_ERROR, leading_metric
+from quickwood.selection.metrics import LABELS, SQUARED_ERROR, OrderMetric, leading_metric
 
 if TYPE_CHECKING:
     from quickwood.cli.validation import Validator
@@ -41,7 +43,7 @@ def _importing(family: str) -> Iterator[None]:
     sys.setswitchinterval(1e-4)  # Or the reader waits 5 ms after each call into Polars.
     try:
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(estimator_class, family, True)
+            pool.submit(estimator_class, family, "classification")
             yield
     finally:
         sys.setswitchinterval(interval)
@@ -53,6 +55,19 @@ class _Job:
     models: dict[str, Any]
     parameters: dict[str, Any]
     validator: "Validator"
+
+
+def with_task(roles: Roles, parameters: dict[str, Any]) -> Roles:
+    """With the task that --query, --event or a parameter implies, unless --task names one."""
+    if "query_column" in parameters:
+        roles = dataclasses.replace(roles, query=str(parameters.pop("query_column")))
+    task = roles.task
+    for option, implied in (("query", "ranking"), ("event", "survival")):
+        if getattr(roles, option):
+            if task not in (None, implied):
+                raise ValueError(f"--{option} is for {implied}, not for {task}")
+            task = implied
+    return dataclasses.replace(roles, task=task or implied_task(parameters))
 
 
 def with_offset_settings(
@@ -101,7 +116,7 @@ def _prepare(
 ) -> _Job:
     """Read the file, say what it holds, and set up the models: with no `families`, the default."""
     parameters = parse_settings(settings)
-    roles = dataclasses.replace(roles, task=roles.task or implied_task(parameters))
+    roles = with_task(roles, parameters)
     roles = with_offset_settings(roles, parameters, families)
     validation = chosen_validation(validation, parameters, roles)
     first = families[0] if families else "boosting"
@@ -114,10 +129,10 @@ def _prepare(
     from quickwood.cli.validation import Validator
 
     has_offsets = data.exposure or data.offset
-    families = families or [
-        "boosting" if has_offsets else default_family(data.classify, parameters)
-    ]
-    models = make_models(families, data.classify, parameters, seed)
+    families = families or ["boosting" if has_offsets else default_family(data.task, parameters)]
+    if list(families) == COMPARED:
+        families = families_for(data.task, families)
+    models = make_models(families, data.task, parameters, seed)
     if has_offsets:
         models["boosting"].set_params(**offset_settings(data.exposure, data.offset, parameters))
         if len(models) > 1:
@@ -139,7 +154,7 @@ def _prepare(
     printer.add(lines, rows=len(data.labels), skipped_rows=data.n_unlabelled)
     describe_columns(printer, data.kinds)
     printer.add_notes(data.notes)
-    describe_task(printer, data.labels.name, validator.classes)
+    describe_task(printer, data.task, data.labels.name, validator.classes)
     return _Job(data, models, parameters, validator)
 
 
@@ -205,6 +220,7 @@ def _split(printer: Printer, job: _Job, count: int) -> tuple[Any, dict[str, floa
     folds, splitter = job.validator.folds(count), job.validator.splitter
     style = "stratified" if job.data.classify else "shuffled"
     style = "in time order" if splitter.order else style if splitter.groups is None else "by group"
+    style = "by query" if job.data.task == "ranking" and not splitter.order else style
     describe_validation(printer, splitter.kind, splitter.describe())
     baseline, _ = _mean_and_spread([job.validator.baseline(*fold) for fold in folds])
     printer.add([], split=style, baseline=baseline)
@@ -247,7 +263,9 @@ def compare(printer: Printer, families: Sequence[str], folds: int, **given: Any)
     if not results:
         raise ValueError(failures[families[0]])
     # Log loss would rank calibration, and punishes a single tree for each sure mistake.
-    metric, sign = ("auc", -1) if job.data.classify else (job.validator.card.leading.name, 1)
+    leading = job.validator.card.leading
+    metric = "auc" if job.data.classify else leading.name
+    sign = -1 if job.data.classify or isinstance(leading, OrderMetric) else 1
     results.sort(key=lambda result: sign * result["scores"][metric])
     rows: list[list[Any]] = [["", *(LABELS[name] for name in baseline), "seconds"]]
     rows += [[r["model"], *r["scores"].values(), f"{r['seconds']:.1f}"] for r in results]

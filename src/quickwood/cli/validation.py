@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from sklearn import clone
 
-from quickwood.cli.dataset import Dataset
+from quickwood.cli.dataset import Dataset, paired_targets
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import set_known
 from quickwood.cli.summaries import classes_of
@@ -20,7 +20,7 @@ from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import run_tasks, thread_count
 from quickwood.selection.metrics import Scorecard, Scores
-from quickwood.selection.splits import Fold, Splitter, plan_splits
+from quickwood.selection.splits import Fold, Splitter, plan_task_splits
 from quickwood.selection.time_order import TimeOrder
 
 # How `fit` scores a model that has no out-of-bag rows.
@@ -85,6 +85,8 @@ class Validator:
         self.n_trained = n_rows = len(data.labels)
         self.classes = data.labels.unique().sort().to_list() if data.classify else []
         self._y = (data.labels.rank("dense") - 1 if data.classify else data.labels).to_numpy()
+        if data.context is not None:
+            self._y = paired_targets(data.task, data.labels, data.context)
         self._weights = np.ones(n_rows) if data.weights is None else data.weights.to_numpy()
         decision = decision_for(self.classes, positive_label, None)
         self.card = scorecard_for(model, self.classes, decision, self._y, self._weights)
@@ -100,12 +102,12 @@ class Validator:
 
     def _plan_splits(self) -> Splitter:
         data = self._data
-        table = training_table(data.features, self._y, classify=data.classify)
+        table = training_table(data.features, self._y, classify=data.classify, multi_output=True)
         if data.times is None:
-            splitter = plan_splits(table, self._validation, self._groups)
+            splitter = plan_task_splits(data.task, table, self._validation, self._groups)
         else:
             order = TimeOrder(data.times.rank("dense").to_numpy(), None, "--time orders the rows")
-            splitter = plan_splits(table, "random", self._groups)
+            splitter = plan_task_splits(data.task, table, "random", self._groups)
             splitter = dataclasses.replace(splitter, order=order, reason=order.reason)
         return splitter
 
@@ -133,8 +135,12 @@ class Validator:
             groups = self._groups[wanted]
             if len(np.unique(groups)) >= _FEWEST_INNER_GROUPS:
                 extra["groups"] = groups
-        mask = pl.Series(wanted)
-        return model.fit(data.features.filter(mask), data.labels.filter(mask), **extra)
+        y = self._given_targets(np.flatnonzero(wanted))
+        return model.fit(data.features.filter(pl.Series(wanted)), y, **extra)
+
+    def _given_targets(self, rows: Ints | slice) -> Any:
+        """As `fit` takes them."""
+        return self._data.labels[rows] if self._data.context is None else self._y[rows]
 
     def predict(self, model: Any, rows: Ints) -> Floats:
         """The model's output, with a share of 0 for any class that it never met."""
@@ -187,7 +193,8 @@ class Validator:
         if splitter.order is not None:
             units, needed, keys = "distinct times", count + 1, splitter.order.times
         elif splitter.groups is not None:
-            units, needed, keys = "groups", count, splitter.groups
+            units = "queries" if self._data.task == "ranking" else "groups"
+            needed, keys = count, splitter.groups
         else:
             units, needed, keys = "rows", count, np.arange(len(self._y))
         if (n_units := len(np.unique(keys))) < needed:
@@ -207,7 +214,7 @@ class Validator:
         return self._folds(1, min(0.2, MOST_HELD_OUT / n_rows))
 
     def _examine(self, model: Any, rows: Ints) -> tuple[Floats, LossRises]:
-        X, y = self._data.features[rows], self._data.labels[rows]
+        X, y = self._data.features[rows], self._given_targets(rows)
         return self.predict(model, rows), loss_rises(model, X, y, self._weights[rows])
 
     def _out_of_bag(self, model: Any) -> Unseen | None:
@@ -216,7 +223,8 @@ class Validator:
         rows = np.flatnonzero(~np.isnan(found.reshape(len(found), -1)[:, 0]))
         if not len(rows):
             return None
-        rises = loss_rises(model, data.features, data.labels, self._weights, out_of_bag=True)
+        y = self._given_targets(slice(None))
+        rises = loss_rises(model, data.features, y, self._weights, out_of_bag=True)
         top = shares_of_rise(data.features.columns, [rises])
         return Unseen("out-of-bag", rows, found[rows], self.baseline(slice(None), rows), top)
 

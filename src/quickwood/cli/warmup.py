@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from quickwood.cli.families import estimator_class
 from quickwood.cli.printing import Printer
+from quickwood.estimators.registry import estimator_class
 from quickwood.runtime.builds import chosen_build, this_platform
 
 
@@ -12,7 +12,7 @@ def warm_up(printer: Printer) -> None:
     X = np.random.default_rng(0).random((300, 3))
     y = X[:, 0] > 0.5
     for family in ("forest", "boosting"):
-        model = estimator_class(family, classify=True)(random_state=0).fit(X, y)
+        model = estimator_class(family, "classification")(random_state=0).fit(X, y)
         if np.mean(model.predict(X) == y) < 0.9:
             raise RuntimeError(f"This install is broken: its {family} did not learn a simple rule")
     platform, build = this_platform().name, chosen_build().name

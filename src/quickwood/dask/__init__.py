@@ -1,5 +1,7 @@
 """Forests and boosting on tables that are spread over a Dask cluster."""
 
+from typing import NoReturn
+
 try:
     import distributed  # noqa: F401
 except ImportError as error:
@@ -15,6 +17,7 @@ from quickwood.dask.estimators import (
     RandomForestRegressor,
 )
 from quickwood.dask.lazy import predict
+from quickwood.estimators.registry import ESTIMATORS
 
 __all__ = [
     "ClusterError",
@@ -26,3 +29,9 @@ __all__ = [
     "RandomForestRegressor",
     "predict",
 ]
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name in ESTIMATORS.values():
+        raise AttributeError(f"{name} cannot be fitted on a cluster; use quickwood.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

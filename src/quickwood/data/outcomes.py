@@ -15,7 +15,8 @@ EVENT, TIME = 0, 1  # The columns of an array of outcomes.
 _FORMS = "a structured array or a frame of two columns, the event and the time"
 
 
-def _two_columns(y: Any) -> list[Any]:
+def two_columns(y: Any) -> list[Array] | None:
+    """The columns of a structured array, a frame or a plain array, if it has just two."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
     if names := getattr(getattr(y, "dtype", None), "names", None):
@@ -26,9 +27,7 @@ def _two_columns(y: Any) -> list[Any]:
         columns = [y[label] for label in labels] if table.shape[1] == 2 else []
     else:
         columns = list(as_array(y).T) if as_array(y).ndim == 2 else []
-    if len(columns) != 2:
-        raise ValueError(f"The y of a survival model must be {_FORMS}")
-    return list(map(as_array, columns))
+    return list(map(as_array, columns)) if len(columns) == 2 else None
 
 
 def _numbers(column: Array) -> Floats:
@@ -55,7 +54,8 @@ def read_outcomes(y: Any, sample_weight: Any = None) -> Floats:
 
     The time may come first, if that is plain from the columns' types or values.
     """
-    columns = _two_columns(y)
+    if (columns := two_columns(y)) is None:
+        raise ValueError(f"The y of a survival model must be {_FORMS}")
     outcomes = np.column_stack(list(map(_numbers, columns)))
     counted = read_weights(sample_weight, len(outcomes)) > 0
     is_other = ~np.isin(outcomes, (0, 1)) & ~np.isnan(outcomes) & counted[:, None]

@@ -11,6 +11,7 @@ from quickwood.data.labels import (
     refuse_rows,
     target_columns,
 )
+from quickwood.data.outcomes import two_columns
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.tables import as_array, is_instance, open_table
 from quickwood.data.training import check_shape
@@ -50,8 +51,8 @@ def _read_queries(X: Any, qid: Any, column: str | int | None, counted: Array) ->
     """
     if (qid is None) == (column is None):
         raise ValueError(
-            "A ranker needs each row's query, from either qid= or the parameter query_column"
-            + ("" if qid is None else ", but not both")
+            "A ranker needs each row's query, from just one of qid=, the parameter query_column, "
+            "and a second column of y"
         )
     numbers = _numbers(qid) if column is None else _numbers_in_column(X, query_position(X, column))
     if len(numbers) != len(counted):
@@ -65,13 +66,23 @@ def _read_queries(X: Any, qid: Any, column: str | int | None, counted: Array) ->
 
 
 def read_graded(X: Any, y: Any, sample_weight: Any, qid: Any, column: str | int | None) -> Floats:
-    """Each row's grade and the number of its query, as (rows, 2)."""
+    """Each row's grade and the number of its query, as (rows, 2). So `y` may be, too."""
     refuse_reordered(X=X, y=y, sample_weight=sample_weight, qid=qid)
+    if qid is None and (pair := two_columns(y)):
+        (y, qid), column = pair, None
     n_rows = check_shape(*open_table(X).shape)
     counted = read_weights(sample_weight, n_rows) > 0
     grades = read_target(target_columns(y, n_rows, False)[0], counted, "The y of a ranker")
     refuse_rows((grades < 0) & counted, "A grade must be 0 or more, but y is negative")
     return np.column_stack([grades, _read_queries(X, qid, column, counted)])
+
+
+def whole_queries(numbers: Ints, count: int) -> Ints:
+    """The rows of random queries, the same each time, until there are `count`. They ascend."""
+    sizes = np.bincount(numbers)
+    order = np.random.default_rng(0).permutation(len(sizes))
+    is_taken = np.cumsum(sizes[order]) - sizes[order] < count
+    return np.flatnonzero(np.isin(numbers, order[is_taken]))
 
 
 class Queries(NamedTuple):

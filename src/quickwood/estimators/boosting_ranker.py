@@ -30,8 +30,11 @@ from quickwood.runtime.docstrings import described
 from quickwood.selection.ranking_metrics import Ranking
 
 _ARGUMENTS = {
-    "y": ("array of shape (rows,)", "Each row's grade, from 0 up. Higher is better."),
-    "qid": ("array of shape (rows,)", "Each row's query, unless `query_column` gives it."),
+    "y": (
+        "array of shape (rows,) or (rows, 2)",
+        "Each row's grade, from 0 up; higher is better. A second column gives its query.",
+    ),
+    "qid": ("array of shape (rows,)", "Each row's query, unless `query_column` or `y` gives it."),
     "sample_weight": (
         "array of shape (rows,)",
         "A query counts by the mean weight of its rows; 0 leaves a row out.",

@@ -8,7 +8,7 @@ import numpy as np
 from quickwood.estimators.registry import ESTIMATORS, class_named
 from quickwood.model.convert.sources import read_source
 from quickwood.model.fitted import FittedModel, Recipe, class_lists, fitted_model
-from quickwood.model.tasks import supervised_task
+from quickwood.model.tasks import TASKS, supervised_task
 
 if TYPE_CHECKING:
     import onnx
@@ -29,7 +29,8 @@ def convert(model: Any, X: Any = None) -> Any:
     Returns
     -------
     model : estimator
-        Fitted, and of the matching family.
+        Fitted, and of the matching family and task. XGBoost's "survival:aft" predicts a time,
+        whose model here predicts the risk `-log(time)`.
 
     Examples
     --------
@@ -48,11 +49,11 @@ def convert(model: Any, X: Any = None) -> Any:
 
 def converted_model(model: Any, X: Any = None) -> FittedModel:
     """What `convert` puts in an estimator. For a file, this needs no scikit-learn."""
-    ensemble, schema, classes, family = read_source(model, X)
-    task = supervised_task(classes is not None)
+    ensemble, schema, classes, family, task_name, records = read_source(model, X)
+    task = TASKS[task_name] if task_name else supervised_task(classes is not None)
     rounds = {"n_estimators": len(np.unique(ensemble.trees.round))} if family == "boosting" else {}
     recipe = Recipe(ESTIMATORS[family, task.name], rounds)
-    return FittedModel(task, schema, ensemble, class_lists(classes), recipe)
+    return FittedModel(task, schema, ensemble, class_lists(classes), recipe, dict(records))
 
 
 def to_onnx(model: Any) -> "onnx.ModelProto":

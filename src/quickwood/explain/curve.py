@@ -10,13 +10,13 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.importance.swaps import out_of_bag_medians, predictions_of
 from quickwood.explain.importance.tables import default_metric
 from quickwood.explain.provenance import bagged_rows
-from quickwood.explain.subject import Subject, keep_rows, thinned_rows
+from quickwood.explain.subject import Subject, keep_rows, thinned
 from quickwood.model.trees import slice_trees
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.offsets import row_offsets
 from quickwood.predict.scores import apply, predict
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
-from quickwood.selection.metrics import SQUARED_ERROR, Metric, unexplained_variance
+from quickwood.selection.metrics import SQUARED_ERROR, Metric, OrderMetric, unexplained_variance
 
 _POINTS = 30
 _MOST_LEAVES = 1 << 24  # Rows times trees.
@@ -38,6 +38,8 @@ def fitted_curves(subject: Subject) -> list[Curve]:
     records = subject.model.records
     if "oob_scores_" in records:
         scores, measure = records["oob_scores_"], "Accuracy" if subject.classes else "R²"
+        if subject.model.task.name == "survival":
+            measure = "Concordance"
         if "oob_brier_scores_" in records:
             scores, measure = records["oob_brier_scores_"], _loss_axis("Brier score")
             scores = scores / 2 if subject.is_binary else scores  # It sums both classes' errors.
@@ -101,9 +103,7 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
     ensemble, metric, counts = subject.ensemble, default_metric(subject, data), None
     if not ensemble.n_trees:
         raise ValueError("The model has no trees")
-    data = keep_rows(
-        data, thinned_rows(len(data.targets), min(10_000, 200 + _MOST_LEAVES // ensemble.n_trees))
-    )
+    data = thinned(subject, data, min(10_000, 200 + _MOST_LEAVES // ensemble.n_trees))
     if out_of_bag:
         data, counts = _left_out(subject, data)
     ends = np.append(np.flatnonzero(np.diff(ensemble.trees.round)) + 1, ensemble.n_trees)
@@ -117,4 +117,6 @@ def measured_curve(subject: Subject, data: TrainingTable, label: str, out_of_bag
         else:
             scores.append(np.nan)
     measure = "R²" if metric is SQUARED_ERROR else _loss_axis(metric.label)
+    if isinstance(metric, OrderMetric):
+        measure = measure.replace("lower", "higher")
     return Curve(label, measure, rounds, np.array(scores))

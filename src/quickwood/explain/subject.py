@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from quickwood.data.outcomes import read_outcomes
+from quickwood.data.pairing import refuse_reordered
+from quickwood.data.queries import read_graded, whole_queries
 from quickwood.data.schema import Column, Encoded, Schema
 from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
@@ -192,7 +195,13 @@ class Subject:
         raise ValueError(f"The model has no column {column!r}")
 
     def read(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingTable:
-        classify, classes = bool(self.classes), self.classes
+        classify, classes, task = bool(self.classes), self.classes, self.model.task.name
+        if task == "survival":
+            refuse_reordered(X=X, y=y, sample_weight=sample_weight)
+            y = read_outcomes(y, sample_weight)
+        elif task == "ranking":
+            column = self.core.model.recipe.parameters.get("query_column")
+            y = read_graded(X, y, sample_weight, None, column)
         data = training_table(
             X,
             y,
@@ -204,7 +213,7 @@ class Subject:
             n_jobs=self.n_jobs,
         )
         n_targets = self.core.model.n_targets
-        if not classify and data.targets.shape[1] != n_targets:
+        if task == "regression" and data.targets.shape[1] != n_targets:
             raise ValueError(
                 f"y has {data.targets.shape[1]} targets, but the model has {n_targets}"
             )
@@ -313,6 +322,13 @@ def keep_rows(data: TrainingTable, rows: Ints) -> TrainingTable:
         weights=data.weights[rows],
         kept=rows if data.kept is None else data.kept[rows],
     )
+
+
+def thinned(subject: Subject, data: TrainingTable, most: int) -> TrainingTable:
+    """About `most` rows at most, the same each time, and for a ranker in whole queries."""
+    if subject.model.task.name == "ranking":
+        return keep_rows(data, whole_queries(data.targets[:, 1].astype(np.intp), most))
+    return keep_rows(data, thinned_rows(len(data.targets), most))
 
 
 def _credit_sources(values: Array, feature: Feature, column: int) -> None:

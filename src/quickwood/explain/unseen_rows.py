@@ -14,7 +14,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.provenance import Origin, given_rows, given_targets
 from quickwood.explain.subject import Subject, subject_of
 from quickwood.runtime.arrays import Ints
-from quickwood.selection.splits import VALIDATIONS, plan_splits
+from quickwood.selection.splits import VALIDATIONS, plan_task_splits
 
 _FEWEST_ROWS = 40
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 20_000
@@ -78,7 +78,7 @@ def evidence_for(
         return as_given
     if validation == "auto":
         validation = subject.core.model.recipe.parameters.get("validation", "auto")
-    splitter = plan_splits(data, validation)
+    splitter = plan_task_splits(subject.model.task.name, data, validation)
     if origin == "out_of_bag" and splitter.kind == "random":
         return as_given
     folds = splitter.folds(1, 0, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / n_rows))

@@ -44,6 +44,10 @@ _CURVES: dict[str, Curves] = {
 }
 
 
+def has_curves(model: FittedModel) -> bool:
+    return any(record in model.records for record in _CURVES)
+
+
 def survival_curves(model: FittedModel, X: Any, times: Floats, n_jobs: int | None) -> Floats:
     """Each row's chance of having had no event by each of the times, as (rows, times)."""
     for record, curves in _CURVES.items():

@@ -14,6 +14,8 @@ import numpy as np
 from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, class_numbers
 from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.selection.concordance import concordance_index
+from quickwood.selection.ranking_metrics import Ranking
 
 # From predictions (rows, ..., outputs) and targets (rows, 1..., targets) to losses (rows, ...).
 RowLoss = Callable[[Floats, Floats], Floats]
@@ -34,6 +36,9 @@ LABELS = {
     "poisson_deviance": "Poisson deviance",
     "gamma_deviance": "gamma deviance",
     "tweedie_deviance": "Tweedie deviance",
+    "concordance": "concordance",
+    "ndcg": "NDCG",
+    "best_first": "best row first",
 }
 RARE_SHARE = 0.25  # A class with less of the weight than this is the one that people look for.
 _TINY = float(np.finfo(np.float64).eps)
@@ -58,6 +63,47 @@ class Metric:
             return math.nan
         columns = (array.reshape(len(array), -1) for array in (predictions, targets))
         return float(np.average(self.row_losses(*columns), weights=weights))
+
+
+def _no_row_losses(predictions: Floats, targets: Floats) -> Floats:
+    raise ValueError("A score of the order of rows has no loss for each row")
+
+
+@dataclasses.dataclass(frozen=True)
+class OrderMetric(Metric):
+    """How well the predictions order the rows, where higher is better. Targets have two columns."""
+
+    row_losses: RowLoss = _no_row_losses
+    # From targets, predictions and weights to this score and those that are printed beside it.
+    scores: Callable[[Floats, Floats, Floats], Scores] = dataclasses.field(kw_only=True)
+
+    def mean(self, predictions: Floats, targets: Array, weights: Floats | None = None) -> float:
+        """The score, or NaN if no rows can be compared."""
+        weights = np.ones(len(targets)) if weights is None else weights
+        return self.scores(targets, predictions.ravel(), weights)[self.name]
+
+
+CONCORDANCE = OrderMetric(
+    "concordance", scores=lambda *row: {"concordance": concordance_index(*row)}
+)
+
+
+def ndcg(n_counted: int, has_linear_gain: bool) -> OrderMetric:
+    """For targets that are a grade and the number of a query."""
+
+    def scores(targets: Floats, predictions: Floats, weights: Floats) -> Scores:
+        ranking = Ranking.of(targets[:, 0], targets[:, 1], predictions, weights)
+        return {
+            "ndcg": ranking.ndcg(n_counted, has_linear_gain),
+            "best_first": ranking.best_first(),
+        }
+
+    return OrderMetric("ndcg", scores=scores)
+
+
+def ndcg_settings(parameters: Mapping[str, Any]) -> tuple[int, bool]:
+    """The arguments of `ndcg`, from a ranker's parameters."""
+    return parameters.get("ndcg_at", 10), parameters.get("gain") == "linear"
 
 
 # Its mean is the square of the score that it is named for.
@@ -145,10 +191,13 @@ def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
 
     `n_classes` has a count for each target, and is empty for regression.
     """
-    ensemble = None
+    ensemble, task = None, getattr(model, "_task", None)
     if isinstance(model, FittedModel):
+        task = model.task
         model, ensemble = model.recipe, model.ensemble if model.has_trees else None
     parameters = model.get_params(deep=False)
+    if task is not None and task.name in ("survival", "ranking"):
+        return CONCORDANCE if task.name == "survival" else ndcg(*ndcg_settings(parameters))
     if len(n_classes):
         # A tree or a forest may give a class a share of 0, and one such row would decide log loss.
         is_boosted = ensemble.combiner == "sum" if ensemble else "loss" in parameters
@@ -211,6 +260,8 @@ class Scorecard:
     decision: Decision = Decision()  # noqa: RUF009
 
     def scores(self, y: Array, predictions: Floats, weights: Floats) -> Scores:
+        if isinstance(self.leading, OrderMetric):
+            return self.leading.scores(y, predictions, weights)
         found = (self._class_scores if self.n_classes else self._number_scores)(
             y, predictions, weights
         )
@@ -251,6 +302,8 @@ class Scorecard:
 
         Given `exposures`, it is the overall rate.
         """
+        if isinstance(self.leading, OrderMetric):  # Any constant leaves the order to chance.
+            return 0.0
         if exposures is not None:
             return (y * weights).sum() / (exposures * weights).sum()
         if self.n_classes:

@@ -44,7 +44,7 @@ class Splitter:
             n_copies,
         )
         if self.copies is not None:
-            count += np.count_nonzero(self.copies != np.arange(len(self.copies)))
+            count += int(np.count_nonzero(self.copies != np.arange(len(self.copies))))
         if count:
             text += f"; {count:,} repeated {'row stays' if count == 1 else 'rows stay'} with "
             text += "the original" if count == 1 else "the originals"
@@ -150,6 +150,22 @@ def _order_by_request(table: TrainingTable) -> TimeOrder:
             if column.kind == "date":
                 return TimeOrder(column_times(table.matrix[:, index]), index, reason)
     return TimeOrder(np.arange(len(table.weights)), None, reason)
+
+
+def plan_task_splits(
+    task: str, table: TrainingTable, validation: str = "auto", groups: Array | None = None
+) -> Splitter:
+    """`plan_splits` for a table of any task. A ranker's second target is each row's query."""
+    if task == "ranking":  # A copy would follow its original out of its own query.
+        splitter = plan_splits(table, validation, table.targets[:, 1])
+        reason = "whole queries are held out" if validation == "auto" else splitter.reason
+        return dataclasses.replace(splitter, copies=None, reason=reason)
+    if task != "survival":
+        return plan_splits(table, validation, groups)
+    # Rows that are sorted by their durations would pass for rows in time order.
+    splitter = plan_splits(table, "random" if validation == "auto" else validation, groups)
+    reason = "the times are durations" if validation == "auto" else splitter.reason
+    return dataclasses.replace(splitter, essential=splitter.targets.astype(np.intp), reason=reason)
 
 
 def plan_splits(

@@ -1,7 +1,8 @@
 """Permutation importance, and the table that sets it beside what the trees say."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from quickwood.explain.usage import used_columns
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.docstrings import described
 from quickwood.selection import metrics
-from quickwood.selection.metrics import Metric, RowLoss
+from quickwood.selection.metrics import Metric, OrderMetric, RowLoss
 from quickwood.selection.splits import Validation
 
 Groups = Mapping[str, Sequence[str | int]] | None
@@ -179,8 +180,12 @@ def default_metric(subject: Subject, data: TrainingTable) -> Metric:
 
 def _row_loss(scoring: Any, subject: Subject, data: TrainingTable) -> RowLoss | None:
     """Each row's loss, if the score is a constant less the mean of one."""
+    if isinstance(metric := default_metric(subject, data), OrderMetric):
+        if scoring is not None:
+            raise ValueError(f"A {subject.kind} is scored by its {metric.label}; leave out scoring")
+        return None
     if scoring is None:
-        if (metric := default_metric(subject, data)) is not metrics.SQUARED_ERROR:
+        if metric is not metrics.SQUARED_ERROR:
             return metric.row_losses
         scoring = "r2"
     if sizes := data.output_sizes:
@@ -258,7 +263,12 @@ def _by_scorer(swapper: Swapper, data: TrainingTable, scoring: Any) -> Array:
         scorer_for,  # sklearn.metrics is slow to import.
     )
 
-    score = scorer_for(scoring, data, swapper.subject.decision)
+    score: Callable[[Floats], float]
+    if scoring is None:
+        metric = default_metric(swapper.subject, data)
+        score = functools.partial(metric.mean, targets=data.targets, weights=data.weights)
+    else:
+        score = scorer_for(scoring, data, swapper.subject.decision)
     parts = swapper.each_block(lambda _, own, swapped: (own, swapped))
     own, swapped = map(np.concatenate, zip(*parts, strict=True))
     if swapper.subject.classes:  # Equal shares must tie, in whichever order they were added.

@@ -27,7 +27,7 @@ from quickwood.explain.subject import (
 )
 from quickwood.explain.wording import counted, one_line, rounded
 from quickwood.runtime.arrays import Floats
-from quickwood.selection.metrics import SQUARED_ERROR
+from quickwood.selection.metrics import SQUARED_ERROR, OrderMetric
 
 _TOP_COLUMNS = 12
 _SHAP_STEPS = 300_000_000  # Splits times rows: about a second.
@@ -61,7 +61,8 @@ def importance(study: Study) -> Section:
 
     def draw_permutation(ax: Axes) -> None:
         plot_importances(table, top=_TOP_COLUMNS, ax=ax)
-        ax.set_xlabel("Fall in R²" if metric is SQUARED_ERROR else f"Rise in {metric.label}")
+        change = "Fall" if isinstance(metric, OrderMetric) else "Rise"
+        ax.set_xlabel("Fall in R²" if metric is SQUARED_ERROR else f"{change} in {metric.label}")
 
     caption = (
         "How much worse the model does with a column shuffled. Whiskers are two standard errors."

@@ -9,7 +9,7 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.curve import out_of_bag_predictions
 from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
 from quickwood.explain.named_arrays import NamedArrays
-from quickwood.explain.subject import Subject, by_rows, keep_rows, take_rows, thinned_rows
+from quickwood.explain.subject import Subject, by_rows, take_rows, thinned
 from quickwood.explain.unseen_rows import Evidence
 from quickwood.explain.wording import counted
 from quickwood.runtime.arrays import Floats
@@ -23,7 +23,7 @@ def sampled(subject: Subject, data: TrainingTable, most: int, walks: float) -> T
     """At most `most` rows, and fewer if they would make more than `walks` walks down a tree."""
     n_trees = subject.core.ensemble.n_trees if subject.core.has_trees else 1000
     n_rows = int(np.clip(walks / max(1, n_trees), 300, most))
-    return keep_rows(data, thinned_rows(len(data.targets), n_rows))
+    return thinned(subject, data, n_rows)
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,7 +9,9 @@ from quickwood.explain.report import (
     dates,
     intervals,
     numbers,
+    ranking,
     rows,
+    survival,
     thresholds,
 )
 from quickwood.explain.report.parts import Section
@@ -27,9 +29,19 @@ _SUPERVISED: list[SectionMaker] = [
     rows.worst,
     rows.summary,
 ]
+# These need no error for each row.
+_ORDERED: list[SectionMaker] = [
+    dates.drift,
+    columns.importance,
+    columns.dependence,
+    columns.pairs,
+    rows.summary,
+]
 # By the names in `model.tasks.TASKS`.
 SECTIONS: dict[str, list[SectionMaker]] = {
     "classification": [classes.scores, thresholds.choice, *_SUPERVISED],
+    "ranking": [ranking.scores, ranking.worst, *_ORDERED],
+    "survival": [survival.scores, *_ORDERED],
     "regression": [
         numbers.scores,
         intervals.coverage,

@@ -7,6 +7,7 @@ import numpy as np
 
 from quickwood.data.binning import Binning, choose_bins, sample_rows
 from quickwood.data.bins import BinTable, bin_table
+from quickwood.data.queries import whole_queries
 from quickwood.features.feature import CellFeature
 from quickwood.grow.boost.booster import Booster, MakeBooster
 from quickwood.grow.boost.extension import Extended, Extension
@@ -51,15 +52,9 @@ class Problem:
 
     def sample(self, rows: Ints, count: int) -> Ints:
         """About so many of these ascending rows, in whole queries if there are such."""
-        if (
-            len(rows) <= count
-            or (queries := self.objective.with_context(self.context).queries) is None
-        ):
+        if (queries := self.objective.with_context(self.context).queries) is None:
             return rows[sample_rows(len(rows), count)]
-        sizes = np.bincount(queries[rows])
-        order = np.random.default_rng(0).permutation(len(sizes))
-        is_first = np.cumsum(sizes[order]) - sizes[order] < count
-        return rows[np.isin(queries[rows], order[is_first])]
+        return rows[whole_queries(queries[rows], count)]
 
     @cached_property
     def _own_bins(self) -> Binning:

@@ -1,5 +1,6 @@
 """What the readers share."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ class Converted(NamedTuple):
     schema: Schema
     classes: Array | list[Array] | None  # None for a regressor.
     family: str = "boosting"  # As the registry of estimators names it.
+    task: str | None = None  # Needed where the classes do not tell it.
+    records: Mapping[str, Any] = {}
 
 
 class ConversionError(ValueError):

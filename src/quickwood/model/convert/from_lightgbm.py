@@ -85,6 +85,7 @@ def from_lightgbm_text(text: str, X: Any) -> Converted:
         ),
         ForeignSchema(columns, has_names, spaces_are_underscores=True),
         np.arange(max(2, n_outputs)) if objective in ("binary", "multiclass") else None,
+        task="ranking" if objective in ("lambdarank", "rank_xendcg") else None,
     )
 
 

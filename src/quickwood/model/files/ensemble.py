@@ -196,7 +196,7 @@ def _check_offsets(ensemble: Ensemble, n_levels: Ints) -> None:
         type(ensemble.needs_offset) is type(ensemble.offset_replaces_base) is bool,
         "a setting of the offset is neither true nor false",
     )
-    require(0 < ensemble.margin_unit <= _LARGEST, "the unit of the raw score is not positive")
+    require(0 < abs(ensemble.margin_unit) <= _LARGEST, "the unit of the raw score is 0 or huge")
     require(not ensemble.has_offsets or ensemble.combiner == "sum", "only a sum has offsets")
     for source in ensemble.offset_columns:
         column, output, is_exposure, mean = source
