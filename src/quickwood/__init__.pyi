@@ -24,6 +24,7 @@ from quickwood.estimators.forest import (
     RandomForestRegressor as RandomForestRegressor,
 )
 from quickwood.estimators.gpu import on_gpu as on_gpu
+from quickwood.estimators.isolation import IsolationForest as IsolationForest
 from quickwood.estimators.saving import load as load
 from quickwood.estimators.stacking import (
     StackingClassifier as StackingClassifier,

@@ -24,6 +24,7 @@ ESTIMATORS = {
     ("voting", "regression"): "VotingRegressor",
     ("stacking", "classification"): "StackingClassifier",
     ("stacking", "regression"): "StackingRegressor",
+    ("isolation", "anomaly"): "IsolationForest",
 }
 FAMILIES = list(dict.fromkeys(family for family, _ in ESTIMATORS))
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from quickwood.model.ensemble import Link
 from quickwood.model.outputs import class_labels, class_numbers, squeezed
 from quickwood.runtime.arrays import Array, Floats
@@ -32,14 +34,19 @@ def _numbers(outputs: Floats, _: Sequence[Array]) -> Array:
     return squeezed(outputs)
 
 
+def _usual_or_not(ratios: Floats, _: Sequence[Array]) -> Array:
+    return np.where(ratios[:, 0] > 1, -1, 1)
+
+
 TASKS = {
     task.name: task
     for task in [
         Task("classification", True, ("identity", "logistic", "softmax"), _likeliest_classes),
         Task("regression", False, ("identity", "logistic", "exp"), _numbers),
-        Task(
-            "survival", False, ("identity", "exp"), _numbers
-        ),  # A risk: higher for a sooner event.
+        # A risk, which is higher for a sooner event.
+        Task("survival", False, ("identity", "exp"), _numbers),
+        # A row's anomaly score over the threshold.
+        Task("anomaly", False, ("exp",), _usual_or_not),
         Task("ranking", False, ("identity",), _numbers),  # A score that orders a query's rows.
     ]
 }

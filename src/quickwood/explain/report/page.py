@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from quickwood.data.training import TrainingTable
 from quickwood.explain.provenance import origin_of
+from quickwood.explain.report import anomalies
 from quickwood.explain.report.parts import Chart
 from quickwood.explain.report.study import Study
 from quickwood.explain.report.tasks import SECTIONS
@@ -20,7 +21,7 @@ from quickwood.explain.subject import (
     Subject,
     subject_of,
 )
-from quickwood.explain.unseen_rows import evidence_for
+from quickwood.explain.unseen_rows import Evidence, evidence_for
 from quickwood.explain.wording import counted, one_line
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import atomic_write
@@ -35,7 +36,7 @@ from quickwood.selection.splits import Validation
 def report(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     path: str | os.PathLike[str] = "report.html",
     *,
     rows: Literal["auto", "training", "new"] = "auto",
@@ -45,7 +46,8 @@ def report(
     """Write a self-contained page of the scores that suit the task, and of what drives them.
 
     Given its training table, a forest is scored out of bag. Any other model, and a forest of rows
-    in time order, is scored by a copy that is fitted on three quarters of the table.
+    in time order, is scored by a copy that is fitted on three quarters of the table. An isolation
+    forest needs no `y`, but is scored by it if it has labels of known anomalies.
 
     Examples
     --------
@@ -58,18 +60,15 @@ def report(
     if rows not in ("auto", "training", "new"):
         raise ValueError(f"rows must be 'auto', 'training' or 'new', not {rows!r}")
     subject = subject_of(model).reading(X)
-    if (task := subject.model.task.name) not in SECTIONS:
-        raise ValueError(f"There is no report for a {subject.kind}")
-    data = subject.read(X, y, sample_weight)
-    if subject.core.model.n_targets > 1 or len(data.targets) < 2:
-        raise ValueError("A report needs one target and at least two rows")
-    origin = origin_of(subject, data)
-    if rows == "new" and origin == "out_of_bag":
-        raise ValueError("rows is 'new', but X is the table that the model was fitted on")
-    if rows != "auto" and origin != "out_of_bag":
-        origin = rows
-    evidence = evidence_for(subject, X, data, origin, validation)
-    study = Study(subject, data, evidence, X, validation)
+    task = subject.model.task.name
+    if task == "anomaly":
+        data = anomalies.read_rows(subject, X, y, sample_weight)
+        evidence, sections = None, anomalies.sections(subject, data)
+    else:
+        data = subject.read(X, y, sample_weight)
+        evidence = _evidence(subject, X, data, rows, validation)
+        study = Study(subject, data, evidence, X, validation)
+        sections = [section for make in SECTIONS[task] if (section := make(study))]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("quickwood.explain.report", ""),
         autoescape=True,
@@ -84,12 +83,29 @@ def report(
             title=subject.core.kind + f" in a {type(model).__name__}" * is_wrapped,
             facts=_facts(subject, data),
             parameters=one_line(" ".join(repr(described_model).split())),
-            origin=evidence.origin,
-            held_out=evidence.held_out,
+            origin=evidence and evidence.origin,
+            held_out=evidence and evidence.held_out,
             is_inferred=rows == "auto",
-            sections=[section for make in SECTIONS[task] if (section := make(study))],
+            sections=sections,
         )
         file.write(page.encode())
+
+
+def _evidence(
+    subject: Subject,
+    X: Any,
+    data: TrainingTable,
+    rows: Literal["auto", "training", "new"],
+    validation: str,
+) -> Evidence:
+    if subject.core.model.n_targets > 1 or len(data.targets) < 2:
+        raise ValueError("A report needs one target and at least two rows")
+    origin = origin_of(subject, data)
+    if rows == "new" and origin == "out_of_bag":
+        raise ValueError("rows is 'new', but X is the table that the model was fitted on")
+    if rows != "auto" and origin != "out_of_bag":
+        origin = rows
+    return evidence_for(subject, X, data, origin, validation)
 
 
 def _picture(chart: Chart) -> str:

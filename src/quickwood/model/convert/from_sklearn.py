@@ -17,6 +17,7 @@ from quickwood.model.convert.common import (
     float32_thresholds,
 )
 from quickwood.model.ensemble import Ensemble, Link
+from quickwood.model.isolation import isolation_ensemble, score_terms
 from quickwood.model.nodes import trees_from_nodes
 from quickwood.model.trees import Trees, join_trees
 from quickwood.runtime.arrays import Array, Floats
@@ -40,6 +41,8 @@ def from_sklearn(model: Any) -> Converted:
         roles = ("Classifier", "Regressor")
         return isinstance(model, tuple(getattr(ensembles, family + role) for role in roles))
 
+    if isinstance(model, ensembles.IsolationForest):
+        return _isolation_forest(model)
     families = ("RandomForest", "ExtraTrees", "GradientBoosting", "HistGradientBoosting")
     family = (
         "DecisionTree" if isinstance(model, BaseDecisionTree) else next(filter(is_a, families), "")
@@ -47,7 +50,7 @@ def from_sklearn(model: Any) -> Converted:
     if not family:
         raise ConversionError(
             f"a {type(model).__name__}: only models of XGBoost and LightGBM, and scikit-learn's "
-            "trees, random forests, extra trees and gradient boosting can be converted"
+            "trees, forests and gradient boosting can be converted"
         )
     check_is_fitted(model)
     schema = _schema(model)
@@ -88,6 +91,33 @@ def _forest(model: Any, schema: Schema) -> Ensemble:
     )
     base_score = np.zeros(trees.values.shape[1])
     return Ensemble(trees, len(n_levels), base_score, "mean", "identity", criterion, sizes)
+
+
+def _isolation_forest(model: Any) -> Converted:
+    check_is_fitted(model)
+    schema, parts = _schema(model), []
+    for number, (member, drawn) in enumerate(
+        zip(model.estimators_, model.estimators_features_, strict=True)
+    ):
+        # A tree numbers only its own columns, unless it has them all.
+        columns = drawn if len(drawn) < schema.width else np.arange(schema.width)
+        tree, source = _tree(member.tree_, schema.n_levels, True, False, round=number), member.tree_
+        is_leaf = (
+            source.children_left < 0
+        )  # Its nodes are in preorder, so leaves are left to right.
+        depth, n_rows = source.compute_node_depths()[is_leaf] - 1, source.n_node_samples[is_leaf]
+        parts.append(
+            tree._replace(
+                column=columns[tree.column].astype(np.int32),
+                gain=np.ones(len(tree.column)),
+                leaf_value=np.arange(len(depth), dtype=np.int32),
+                values=score_terms(depth, n_rows, model.max_samples_)[:, None],
+            )
+        )
+    threshold = 1e-12 - model.offset_
+    ensemble = isolation_ensemble(join_trees(parts), schema.width, threshold)
+    records = {"offset_": -float(threshold), "max_samples_": int(model.max_samples_)}
+    return Converted(ensemble, schema, None, "isolation", "anomaly", records)
 
 
 def _hashed_left(seed: int, n_levels: int) -> Array:
