@@ -10,6 +10,7 @@ from quickwood.objectives.objective import Objective
 from quickwood.selection.config import Choices, Config
 
 FEWEST_VALIDATED_ROWS = 8
+FEW_ROWS = 500  # Below, a round costs the same however few the rows, so rounds are spared.
 TRIAL_ROWS = 60_000  # A larger table runs its trials on so many rows.
 REFIT_ROWS = 500_000  # Beyond, too small a share is held out to be worth a second fit.
 MOST_HELD_OUT = 25_000
@@ -75,6 +76,9 @@ class Request:
         refits = is_worth_refit or (is_ordered and config.early_stopping)
         refits = refits and not self.has_validation_rows
         slows_down = refits and is_worth_refit and "learning_rate" not in given and self.may_derive
+        if slows_down and n_rows < FEW_ROWS and self.effort == "normal":
+            # The last models take smaller steps anyway, so the trials may take larger ones.
+            config = config.replace(learning_rate=0.2)
         derives = config.derived_columns and self.may_derive
         return config.replace(
             shared_trees=bool(shares_trees),

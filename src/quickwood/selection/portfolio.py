@@ -7,10 +7,9 @@ import numpy as np
 
 from quickwood.grow.boost.extension import KINDS
 from quickwood.selection.config import Config
-from quickwood.selection.defaults import Request
+from quickwood.selection.defaults import FEW_ROWS, Request
 
 _NOISY_PATH = 10.0  # Labels that are learned sooner are mostly noise.
-_FEWEST_SUMMED_ROWS = 500
 _FEWEST_LEAVES = 4
 _HALF_LIFE = 0.2
 _MOST_DRAWN_WAVES, _DRAWN_AT_ONCE = 12, 4
@@ -36,7 +35,7 @@ class Variant(NamedTuple):
         changes = dict(self.changes)
         for kind in changes.keys() & KINDS:
             changes[kind] &= config.derived_columns
-        if n_rows < _FEWEST_SUMMED_ROWS:
+        if n_rows < FEW_ROWS:
             changes["number_pairs"] = False
         n_rounds: float = config.n_estimators
         if config.max_leaf_nodes and "max_leaf_nodes" not in request.given:
@@ -110,7 +109,7 @@ def _drawn(rng: np.random.Generator) -> Variant:
     return Variant(changes, 2 ** rng.uniform(-2, 3))
 
 
-def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
+def waves(request: Request, config: Config, n_rows: int, seed: int) -> list[list[Variant]]:
     """The trials to run. Those of one wave run side by side, each on the best settings so far."""
     if not config.has_trials:
         return [[_USUAL]]
@@ -121,7 +120,8 @@ def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
             _MORE_SHAPES if is_thorough else [_CAUTIOUS],
         ]
     else:
-        found = [_COLUMNS, _MORE_SHAPES if is_thorough else _SHAPES]
+        shapes = [shape for shape in _SHAPES if n_rows >= FEW_ROWS or shape.leaves < 1]
+        found = [_COLUMNS, _MORE_SHAPES if is_thorough else shapes]
     if is_thorough and request.max_time:
         rng = np.random.default_rng(seed)
         found += [[_drawn(rng) for _ in range(_DRAWN_AT_ONCE)] for _ in range(_MOST_DRAWN_WAVES)]

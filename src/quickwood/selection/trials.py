@@ -15,7 +15,7 @@ from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, HeldOut, TrainingSet
 from quickwood.selection.blending import pick_blend
 from quickwood.selection.config import Config
-from quickwood.selection.defaults import TRIAL_ROWS, Request
+from quickwood.selection.defaults import FEW_ROWS, TRIAL_ROWS, Request
 from quickwood.selection.portfolio import Variant
 from quickwood.selection.tasks import side_by_side
 
@@ -63,13 +63,15 @@ class Search:
 
     def run(self, config: Config) -> list[Trial]:
         """The trials to average, with equal shares. The best is first, and one may come again."""
-        request, is_large = self._request, config.has_trials and self._backend.n_rows > TRIAL_ROWS
+        request, n_rows = self._request, self._backend.n_rows
+        is_large = config.has_trials and n_rows > TRIAL_ROWS
         if is_large:
             count = portfolio.member_count(request, True) if config.refit else 1
             waves = [self._chosen_on_sample(count)]
         else:
             waves = [
-                [(one,) for one in wave] for wave in portfolio.waves(request, config, self._seed)
+                [(one,) for one in wave]
+                for wave in portfolio.waves(request, config, n_rows, self._seed)
             ]
         wanted = [self._applied(config, variants) for wave in waves for variants in wave]
         self.folds = self._backend.folds(wanted, self._deadline)
@@ -80,7 +82,7 @@ class Search:
             self._try(config, [best.variants + one for one in wave if one[0].suits(path)])
         # A model that needs many rounds gains more from small steps than from company.
         best = self._trials[0]
-        is_costly = is_large or 4 * best.n_rounds > best.config.n_estimators
+        is_costly = is_large or n_rows < FEW_ROWS or 4 * best.n_rounds > best.config.n_estimators
         count = (
             portfolio.member_count(request, is_costly) if config.refit and config.has_trials else 1
         )
