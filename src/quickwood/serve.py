@@ -6,6 +6,7 @@ from typing import Any
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel, classes_attribute
 from quickwood.predict import answers
+from quickwood.predict.anomalies import anomaly_scores
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.files import FilePath
 
@@ -103,6 +104,18 @@ class ServedModel:
         from quickwood.predict.quantiles import model_quantiles
 
         return model_quantiles(self._model, X, quantiles, self.n_jobs)
+
+    def score_samples(self, X: Any) -> Floats:
+        """Score how usual each row is to an isolation forest.
+
+        Returns
+        -------
+        scores : array of shape (rows,)
+            From -1 for the most unusual to 0.
+        """
+        if self._model.task.name != "anomaly":
+            raise ValueError(f"This {self._model.recipe.name} gives no anomaly scores")
+        return -anomaly_scores(self._model, X, self.n_jobs)
 
 
 def load(path: FilePath) -> ServedModel:

@@ -22,7 +22,7 @@ from quickwood.objectives.several import Several
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.threads import thread_count
 from quickwood.selection.config import Config
-from quickwood.selection.defaults import Request
+from quickwood.selection.defaults import TRIAL_ROWS, Request
 from quickwood.selection.procedure import BoosterFit
 from quickwood.selection.sharing import sharing_pays
 from quickwood.selection.splits import Splitter, plan_splits
@@ -125,6 +125,9 @@ def fit_locally(
     rules, (seed,) = model._fixed_rules(table, objective), draw_seeds(model.random_state, 1)
     if earlier is not None:
         config = _continuing(config, earlier, rules)
+    on_gpu = gpu_booster() if model.device == "cuda" else None
+    if config.has_trials and len(parts[0].targets) <= TRIAL_ROWS:
+        on_gpu = None  # The CPU grows the same trees, and many small models sooner.
     backend = LocalBackend(
         parts,
         table.schema.n_levels,
@@ -136,7 +139,7 @@ def fit_locally(
         thread_count(model.n_jobs),
         scoring_of(model, objective.link, table.classes),
         earlier,
-        gpu_booster() if model.device == "cuda" else None,
+        on_gpu,
     )
     is_searched = request.is_tuned and config.early_stopping
     if isinstance(objective, Several) and is_searched and "shared_trees" not in request.given:

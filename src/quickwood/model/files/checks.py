@@ -108,7 +108,9 @@ def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
         _check_quantile_trees(model)
     elif model.has_quantiles:
         _check_quantiles(model)
-    if model.task.name in ("ranking", "survival"):
+    if model.task.name == "anomaly":
+        require_numbers("offset_", model.records["offset_"], ())
+    if model.task.name in ("ranking", "survival", "anomaly"):
         require(ensemble.n_outputs == 1, "it has more than one score for a row")
         _check_baseline(model)
 
