@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from numpy.testing import assert_allclose, assert_equal
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.metrics import roc_auc_score
+from terminal import Terminal
 
 import quickwood as qw
 from quickwood.model.isolation import usual_depth
@@ -103,3 +106,23 @@ def test_a_converted_forest_scores_the_same(options):
     converted = qw.convert(source)
     assert_allclose(converted.decision_function(X), source.decision_function(X), atol=1e-9)
     assert_equal(converted.predict(X), source.predict(X))
+
+
+def test_the_commands_need_no_target(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run = Terminal(capsys)
+    pd.DataFrame(X).add_prefix("x").assign(fraud=IS_ANOMALY).to_csv("rows.csv", index=False)
+    run("fit rows.csv --task anomaly --ignore fraud --set contamination=0.02 -o model.qw")
+    assert "Unusual: 20 of 1,000 rows" in run.out
+    run("predict model.qw rows.csv -o scores.csv")
+    scores, model = pd.read_csv("scores.csv"), qw.load("model.qw")
+    assert_allclose(scores["anomaly_score"], -model.score_samples(X))
+    assert_equal(scores["prediction"].to_numpy(), model.predict(X))
+    for line in ("evaluate model.qw rows.csv -t fraud", "fit rows.csv --task anomaly -t fraud"):
+        run(f"{line} --json")
+        assert json.loads(run.out)["scores"]["auc"] > 0.99
+    for line in ("report model.qw rows.csv", "explain model.qw rows.csv", "show model.qw"):
+        run(line)
+    assert "Most unusual rows" in (tmp_path / "report.html").read_text()
+    assert "--target" in run.error("fit rows.csv")
+    assert "only for fit" in run.error("cv rows.csv --task anomaly -t fraud")

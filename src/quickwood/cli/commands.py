@@ -123,10 +123,13 @@ roles = _together(
         "--target",
         "-t",
         metavar="COLUMN",
-        required=True,
-        help="What to predict: a name, or a position from 1 (-1 is the last).",
+        help="What to predict: a name, or a position from 1 (-1 is the last). "
+        "Only --task anomaly needs none.",
     ),
-    option("--task", type=click.Choice(["classification", "regression", "ranking", "survival"])),
+    option(
+        "--task",
+        type=click.Choice(["classification", "regression", "ranking", "survival", "anomaly"]),
+    ),
     context,
     _columns("--ignore", "Leave out these columns, separated by commas."),
     _columns("--categorical", "Read these columns as categories."),
@@ -212,6 +215,10 @@ def _call(action: Callable[..., None], given: dict[str, Any]) -> None:
     if "task" in given:
         from quickwood.cli.dataset import Roles
 
+        if given["task"] == "anomaly" and "output" not in given:
+            raise ValueError("--task anomaly is only for fit, as there is no target to validate on")
+        if given["task"] != "anomaly" and given["target"] is None:
+            raise click.MissingParameter(param_hint="'--target' / '-t'", param_type="option")
         given["roles"] = _take(Roles, given)
     if "keep" in given:  # These write rows, not a summary.
         action(**given)
@@ -246,7 +253,11 @@ def app() -> None:
 @_together(splitting, positive_label, scheduler, as_json, table_file)
 def fit(scheduler: str | None, **given: Any) -> None:
     """Train a model, and score it on rows that it did not see."""
-    if scheduler:
+    if given["task"] == "anomaly":
+        from quickwood.cli import anomalies
+
+        _call(anomalies.fit, given | {"scheduler": scheduler})
+    elif scheduler:
         from quickwood.cli import cluster
 
         _call(cluster.fit, given | {"scheduler": scheduler})

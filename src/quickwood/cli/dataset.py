@@ -106,9 +106,8 @@ def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[RowBlo
             conventions = Conventions(table, options)
             texts = table.columns(
                 [
-                    roles.target,
                     *roles.categorical,
-                    *filter(None, [roles.group, roles.query, roles.event]),
+                    *filter(None, [roles.target, roles.group, roles.query, roles.event]),
                 ]
             )
             numbers = _plain_number_columns(conventions, texts) if quick else set()
@@ -392,12 +391,45 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         n_unlabelled=n_unlabelled,
         notes=table.notes,
         reading={
-            "target": target,
             **({CONTEXT_OPTIONS[task]: context} if context else {}),
-            "na": list(options.na),
-            "dates": conventions.dates,
-            "spellings": {n: how for n, how in conventions.spellings.items() if n in features},
-            "columns": table.names,
-            "header": table.has_header,
+            **_reading(conventions, options, target, features),
         },
+    )
+
+
+def _reading(
+    conventions: Conventions, options: ReadOptions, target: str | None, features: Collection[str]
+) -> dict[str, Any]:
+    return {
+        "target": target,
+        "na": list(options.na),
+        "dates": conventions.dates,
+        "spellings": {n: how for n, how in conventions.spellings.items() if n in features},
+        "columns": conventions.table.names,
+        "header": conventions.table.has_header,
+    }
+
+
+def read_unlabelled(source: str, options: ReadOptions, roles: Roles) -> Dataset:
+    """Every row, for a model that has no target. Any `labels` are text, and only score it."""
+    rows, conventions = _read_whole(source, options, roles)
+    table = conventions.table
+    target, weight = (name and table.column(name) for name in (roles.target, roles.weight))
+    no_features = (target, weight, *table.columns(roles.ignore))
+    names = [name for name in table.names if name not in no_features]
+    features = _features(rows, names, table.columns(roles.categorical), conventions)
+    return Dataset(
+        features=pl.DataFrame(features),
+        labels=Cells.of(rows, target, conventions).text.alias(target) if target else pl.Series(),
+        task="anomaly",
+        context=None,
+        weights=read_weights(Cells.of(rows, weight, conventions)) if weight else None,
+        groups=None,
+        times=None,
+        exposure=None,
+        offset=None,
+        kinds={name: _kind(values) for name, values in features.items()},
+        n_unlabelled=0,
+        notes=table.notes,
+        reading=_reading(conventions, options, target, features),
     )

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 import quickwood
+from quickwood.cli import anomalies
 from quickwood.cli.dataset import paired_targets
 from quickwood.cli.decisions import find_label, outputs
 from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
@@ -86,6 +87,10 @@ def report(
 ) -> None:
     estimator = quickwood.load(model)  # The report may fit a copy of it.
     fitted = fitted_model(estimator)
+    if fitted.task.name == "anomaly":
+        return anomalies.report(
+            printer, estimator, output, file=file, options=options, target=target
+        )
     classes, frames, parts, contexts = classes_of(fitted), [], [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)

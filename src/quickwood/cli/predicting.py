@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 import quickwood
+from quickwood.cli import anomalies
 from quickwood.cli.dataset import paired_targets, read_weights
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
@@ -98,6 +99,8 @@ def predict(
     labels = pl.Series(classes, strict=False)
 
     def answer(features: pl.DataFrame) -> dict[str, Any]:
+        if fitted.task.name == "anomaly":
+            return anomalies.answer_columns(fitted, features)
         found = outputs(fitted, features)
         columns = {"prediction": labels[decision.choose(found)] if classes else found}
         if offers(fitted, "predict_proba"):
@@ -143,6 +146,9 @@ def evaluate(
     fitted = read_model(model)
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
+    if fitted.task.name == "anomaly":
+        rows = anomalies.read_for(printer, fitted, file, options, target)
+        return anomalies.describe_scores(printer, fitted, *rows)
     parts, contexts = [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from quickwood.runtime.arrays import Array, Floats
-from quickwood.selection.metrics import _auc as auc
+from quickwood.selection.metrics import auc
 
 
 def anomaly_auc(labels: Array, scores: Floats, weights: Floats) -> float:

@@ -231,7 +231,7 @@ def positive_class(y: Array, weights: Floats | None = None) -> int:
     return 0 if 0 < np.average(y == 0, weights=weights) < RARE_SHARE else 1
 
 
-def _auc(is_positive: Array, share: Floats, weights: Floats) -> float:
+def auc(is_positive: Array, share: Floats, weights: Floats) -> float:
     """The chance that a positive row has a higher share than a negative one; a tie counts half."""
     _, rank = np.unique(share, return_inverse=True)
     positives, negatives = (
@@ -274,7 +274,7 @@ class Scorecard:
         positive, width = self.decision.positive, shares.shape[1]
         true, predicted, right = class_totals(y, self.decision.choose(shares), weights, width)
         judged = np.flatnonzero(true + predicted) if positive is None else np.array([positive])
-        aucs = [_auc(y == c, shares[:, c], weights) for c in judged if 0 < true[c] < true.sum()]
+        aucs = [auc(y == c, shares[:, c], weights) for c in judged if 0 < true[c] < true.sum()]
         f1 = [2 * right[c] / (true[c] + predicted[c]) if right[c] else 0.0 for c in judged]
         brier = brier_score([width]).mean(shares, y, weights)
         return {
