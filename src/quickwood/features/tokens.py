@@ -190,7 +190,7 @@ def make_vocabulary(keys: Int32s, counts: Int32s, n_texts: int) -> Vocabulary:
     """`counts` says how many of the texts have each key."""
     slots = np.zeros(2 << len(keys).bit_length(), np.int64)
     _fill_slots(np.array(keys, np.int32), slots)
-    rarity = 1 + np.log((1 + n_texts) / np.append(counts, 1))
+    rarity = 1 + np.log((1 + n_texts) / np.concatenate([counts, [1]]))
     return Vocabulary(slots, rarity.astype(np.float32))
 
 

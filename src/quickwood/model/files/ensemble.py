@@ -180,7 +180,7 @@ def _check_category_splits(trees: Trees, n_levels: Ints) -> None:
     )
     low, high = starts[sets.astype(np.int64)], starts[sets.astype(np.int64) + 1]
     require((high - low).sum() <= len(codes), "splits share a category set")
-    highest_code = np.where(high > low, np.append(codes, 0)[high - 1], 0)
+    highest_code = np.where(high > low, np.pad(codes, (0, 1))[high - 1], 0)
     require((highest_code < n_levels[columns]).all(), "a split names a level that its column lacks")
     chained = splits[flags & CHAINED != 0]
     if len(chained):
