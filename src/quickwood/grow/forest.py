@@ -19,7 +19,7 @@ from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.threads import run_tasks
 
 _TINY_TREE = 2000  # Rows times the columns searched at a split.
-_BATCH_ROWS = 100_000  # Of all the trees in one task.
+_FEW_ROWS, _BATCH_ROWS = 10_000, 100_000  # Of all the trees in one task.
 
 
 def _rules_for(kept: Ints, n_columns: int, rules: TreeRules) -> TreeRules:
@@ -66,9 +66,11 @@ def _bag_weights(
 
 def _batches(seeds: list[int], n_rows: int, n_growers: int) -> Iterator[list[int]]:
     """The seeds of each task. The last tasks are short, so that the threads finish together."""
-    start = 0
+    # A task's trees are held twice until they are joined, so it gets a small share of them.
+    share = max(len(seeds) // (8 * n_growers), _FEW_ROWS // n_rows)
+    start, most = 0, min(_BATCH_ROWS // n_rows, share)
     while start < len(seeds):
-        size = max(1, min(_BATCH_ROWS // n_rows, (len(seeds) - start) // (2 * n_growers - 1)))
+        size = max(1, min(most, (len(seeds) - start) // (2 * n_growers - 1)))
         yield seeds[start : start + size]
         start += size
 

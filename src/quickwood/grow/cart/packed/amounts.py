@@ -172,15 +172,18 @@ def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> 
     state, items, scale = packed.state[0], items_of(work, packed, node), work.state[0].weight_scale
     amounts, class_units, totals = packed.amounts, packed.class_units, packed.totals
     has_counts, weight, per_weight = state.has_counts, 0.0, 1.0
+    own_weights = view(amounts, np.float64)  # The amounts' room holds the weights at first.
     if not has_counts:
+        shrink = 1 / scale
         for i in range(len(items)):
-            weight += weights[items[i] & LOW_HALF] / scale
+            own_weights[i] = own = weights[items[i] & LOW_HALF] * shrink
+            weight += own
         per_weight = _units_per_weight(weight)
     present = 0  # Bit b says that class b, or b plus a multiple of 64, has rows.
     for i in range(len(items)):
         label, units = items[i] >> CLASS_SHIFT, _count(items[i])
         if not has_counts:
-            amounts[i] = units = _units(weights[items[i] & LOW_HALF] / scale, per_weight)
+            amounts[i] = units = _units(own_weights[i], per_weight)
         class_units[CLASS_COPIES * label + (i & CLASS_COPIES - 1)] += units
         present |= 1 << (label & 63)
     offsets, factors = work.class_slot, packed.class_factors
