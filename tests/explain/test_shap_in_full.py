@@ -174,7 +174,8 @@ def test_a_date_or_a_text_is_known_as_a_whole():
 def test_a_derived_sum_is_not_taken_for_an_interaction():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(2000, 4)), columns=list("abcd"))
-    model = qw.GradientBoostingRegressor().fit(table, 3 * (table.a + table.b) + table.c * table.d)
+    model = qw.GradientBoostingRegressor(random_state=0, n_jobs=1)
+    model.fit(table, 3 * (table.a + table.b) + table.c * table.d)
     assert (0, 1) in [tuple(sorted(one.sources)) for one in model.ensemble_.derived]
     ranked = qw.interactions(model, table, max_rows=100)
     assert (ranked["first"][0], ranked["second"][0]) == ("c", "d")
@@ -195,6 +196,7 @@ def test_a_wide_table_is_ranked_though_its_values_are_refused():
         model.shap_values(table, background=table[:0])
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 def test_the_shap_package_plots_an_explanation():
     shap = pytest.importorskip("shap")
     model = qw.RandomForestClassifier(**FEW).fit(X, np.array(["low", "mid", "high"])[X["id"] % 3])
