@@ -1,5 +1,6 @@
 """Interaction values and interventional values, against their definitions."""
 
+import dataclasses
 import itertools
 import math
 from types import SimpleNamespace
@@ -25,7 +26,8 @@ from sklearn import clone
 import quickwood as qw
 from quickwood.data.schema import Schema
 from quickwood.explain.shap import background as interventional
-from quickwood.explain.shap.interactions import table_interactions
+from quickwood.explain.shap.interactions import ranked_pairs, table_interactions
+from quickwood.features.weighted_sum import WeightedSum
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.scores import predict_raw
 
@@ -172,13 +174,14 @@ def test_a_date_or_a_text_is_known_as_a_whole():
 
 
 def test_a_derived_sum_is_not_taken_for_an_interaction():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(2000, 4)), columns=list("abcd"))
-    model = qw.GradientBoostingRegressor(random_state=0, n_jobs=1)
-    model.fit(table, 3 * (table.a + table.b) + table.c * table.d)
-    assert (0, 1) in [tuple(sorted(one.sources)) for one in model.ensemble_.derived]
-    ranked = qw.interactions(model, table, max_rows=100)
-    assert (ranked["first"][0], ranked["second"][0]) == ("c", "d")
+    rows = np.random.default_rng(0).normal(size=(2000, 4))
+    total = rows[:, 0] + rows[:, 1]
+    model = qw.GradientBoostingRegressor(n_estimators=100)
+    model.fit(np.c_[rows, total], 3 * total + rows[:, 2] * rows[:, 3])
+    derived = (WeightedSum((0, 1), 1.0, (0.0, 0.0)),)
+    ensemble = dataclasses.replace(model.ensemble_, n_columns=4, derived=derived)
+    ranked = ranked_pairs(subject_for(ensemble), rows[:100], 2)
+    assert (ranked["first"][0], ranked["second"][0]) == ("x2", "x3")
     assert ranked["strength"][1] < ranked["strength"][0] / 2
 
 

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import quickwood as qw
-from quickwood.explain.provenance import origin_of
+from quickwood.explain.provenance import read_with_origin
 from quickwood.explain.subject import subject_of
 
 TABLE, AMOUNT = shop_table(900, 0)
@@ -33,7 +33,7 @@ F1 = metrics.make_scorer(metrics.f1_score, pos_label="big")
 
 def origin(model, table, y):
     subject = subject_of(model).reading(table)
-    return origin_of(subject, subject.read(table, y))
+    return read_with_origin(subject, table, y, None)[1]
 
 
 @pytest.mark.parametrize(
@@ -118,3 +118,8 @@ def test_dependence_on_two_columns(convert):
     plt.close("all")
     with pytest.raises(ValueError, match="two different ones"):
         qw.partial_dependence(one, TABLE, ("size", "size"))
+
+
+def test_weights_of_zero_do_not_make_training_rows_new():
+    subject = subject_of(qw.DecisionTreeClassifier().fit(X, Y))
+    assert read_with_origin(subject, X, Y, np.arange(600) % 3)[1] == "training"

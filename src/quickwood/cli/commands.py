@@ -362,7 +362,7 @@ def export(**given: Any) -> None:
 @app.command()
 @_together(saved_model, _output("The Quickwood model to write.", required=True), as_json)
 def convert(**given: Any) -> None:
-    """Turn an XGBoost or LightGBM model file into a Quickwood model."""
+    """Turn an XGBoost, LightGBM or CatBoost model file into a Quickwood model."""
     from quickwood.cli import conversion
 
     _call(conversion.convert, given)

@@ -4,8 +4,9 @@ A model keeps no rows, but it knows how many reached each leaf, and another tabl
 same numbers there.
 """
 
+import contextlib
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -124,6 +125,19 @@ def origin_of(subject: Subject, data: TrainingTable) -> Origin:
     )
     is_clear = shares.mean() >= 0.4 and freedom.sum() >= 20
     return "training" if is_clear and scatter < freedom @ (1 - shares / 2) else "unknown"
+
+
+def read_with_origin(
+    subject: Subject, X: Any, y: Any, sample_weight: Any
+) -> tuple[TrainingTable, Origin]:
+    """The rows that have weight, and which table they are from."""
+    data = subject.read(X, y, sample_weight)
+    origin = origin_of(subject, data)
+    if origin == "new" and data.kept is not None:  # The fit may have had the rows of no weight.
+        with contextlib.suppress(ValueError):  # Unless they cannot even be read.
+            origin = origin_of(subject, subject.read(X, y))
+            origin = "training" if origin == "out_of_bag" else origin
+    return data, origin
 
 
 def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:

@@ -18,7 +18,7 @@ from quickwood.explain.importance.swaps import (
     swapper_type,
 )
 from quickwood.explain.named_arrays import NamedArrays
-from quickwood.explain.provenance import bagged_rows, origin_of, out_of_bag_problem
+from quickwood.explain.provenance import bagged_rows, out_of_bag_problem, read_with_origin
 from quickwood.explain.subject import (
     WRAPPED_MODEL,
     Subject,
@@ -83,8 +83,8 @@ def importances(
     subject = subject.reading(X)
     named = named_groups(subject, groups)
     table = split_table(subject, named)
-    data = subject.read(X, y, sample_weight)
-    subject, data, origin, *_ = evidence_for(subject, X, data, origin_of(subject, data), validation)
+    data, origin = read_with_origin(subject, X, y, sample_weight)
+    subject, data, origin, *_ = evidence_for(subject, X, data, origin, validation)
     out_of_bag = origin == "out_of_bag"
     return permuted(subject, data, named, out_of_bag, scoring, n_repeats, random_state, table)
 

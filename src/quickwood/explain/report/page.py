@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from quickwood.data.training import TrainingTable
-from quickwood.explain.provenance import origin_of
+from quickwood.explain.provenance import Origin, read_with_origin
 from quickwood.explain.report import anomalies
 from quickwood.explain.report.parts import Chart
 from quickwood.explain.report.study import Study
@@ -65,8 +65,8 @@ def report(
         data = anomalies.read_rows(subject, X, y, sample_weight)
         evidence, sections = None, anomalies.sections(subject, data)
     else:
-        data = subject.read(X, y, sample_weight)
-        evidence = _evidence(subject, X, data, rows, validation)
+        data, origin = read_with_origin(subject, X, y, sample_weight)
+        evidence = _evidence(subject, X, data, origin, rows, validation)
         study = Study(subject, data, evidence, X, validation)
         sections = [section for make in SECTIONS[task] if (section := make(study))]
     templates = jinja2.Environment(
@@ -95,12 +95,12 @@ def _evidence(
     subject: Subject,
     X: Any,
     data: TrainingTable,
+    origin: Origin,
     rows: Literal["auto", "training", "new"],
     validation: str,
 ) -> Evidence:
     if subject.core.model.n_targets > 1 or len(data.targets) < 2:
         raise ValueError("A report needs one target and at least two rows")
-    origin = origin_of(subject, data)
     if rows == "new" and origin == "out_of_bag":
         raise ValueError("rows is 'new', but X is the table that the model was fitted on")
     if rows != "auto" and origin != "out_of_bag":
