@@ -20,11 +20,16 @@ from benchmarks.tables import Table, load
 
 LEVELS = np.arange(1, 20) / 20
 # The spread's settings were chosen on the first three alone.
-TABLES = "communities_crime california_housing diamonds kc_house bike_sharing nyc_flights".split()
+TABLES = ["communities_crime", "california_housing", "diamonds", "kc_house", "bike_sharing", "nyc_flights"]
 # A plain booster is the like of LightGBM's default. The default one searches, and is more accurate.
 QUANTILE_SETTINGS = {"plain": {"n_estimators": 100}, "default": {}}
 TARGET_SETTINGS = {
-    "plain": {"n_estimators": 300, "shared_trees": True, "early_stopping": True},
+    "plain": {
+        "n_estimators": 150,
+        "learning_rate": 0.15,
+        "shared_trees": True,
+        "early_stopping": True,
+    },
     "default": {},
 }
 Results = Iterator[dict[str, Any]]

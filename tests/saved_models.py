@@ -66,6 +66,12 @@ def recipes():
             ),
             "regression",
         ),
+        "quantile-booster": (
+            qw.GradientBoostingRegressor(**small, quantiles=[0.1, 0.5, 0.9]),
+            "regression",
+        ),
+        "two-target-booster": (qw.GradientBoostingRegressor(**small, shared_trees=True), "targets"),
+        "two-label-booster": (qw.GradientBoostingClassifier(**small), "labels"),
         "text-forest": (qw.RandomForestClassifier(5, max_depth=4), "tickets"),
         "text-booster": (qw.GradientBoostingClassifier(**small), "tickets"),
         "shared-booster": (qw.GradientBoostingClassifier(**small, shared_trees=True), "multiclass"),
@@ -108,6 +114,8 @@ def add_missing():
         targets["slant"] = np.sign(X["the length"].fillna(0) - (X["time"] - 1_700_000_500) / 300)
         targets["ranking"] = np.c_[targets["multiclass"], np.arange(len(X)) % 15]
         targets["survival"] = np.c_[targets["binary"], 1 + np.abs(targets["regression"])]
+        targets["targets"] = np.c_[targets["regression"], targets["multiclass"]]
+        targets["labels"] = np.c_[targets["binary"], targets["multiclass"] == 1]
         model.set_params(random_state=0)
         if name.startswith("from-"):
             model = qw.convert(model.fit(X, targets[task]))
@@ -122,7 +130,10 @@ def add_missing():
             model.fit(X, np.array(["low", "mid", "high"])[y] if is_classifier(model) else y)
         model.save(path)
         rows = rows_to_predict()
-        expected = {"predict": model.predict(rows).tolist(), "scores": scores(model, rows).tolist()}
+        answers = {"predict": model.predict(rows), "scores": scores(model, rows)}
+        if name == "quantile-booster":
+            answers["quantiles"] = model.predict_quantiles(rows, model.quantiles)
+        expected = {method: np.asarray(found).tolist() for method, found in answers.items()}
         path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
         print(f"Added {path.name}")
 

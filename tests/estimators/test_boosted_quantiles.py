@@ -1,8 +1,11 @@
 """A booster's quantiles."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+from saved_models import FOLDER, rows_to_predict
 from scipy import sparse, stats
 
 import quickwood as qw
@@ -113,6 +116,14 @@ def test_sparse_tables_threads_and_units_change_nothing():
     table_ = sparse.csc_array(X)
     other = fitted(table_, y * 2.0**600, n_jobs=2).predict_quantiles(table_, LEVELS)
     np.testing.assert_allclose(other / 2.0**600, found, atol=1e-4)
+
+
+def test_a_saved_model_gives_the_quantiles_that_it_did():
+    path = FOLDER / "v3-quantile-booster.qw"
+    found = qw.load(path).predict_quantiles(rows_to_predict(), [0.1, 0.5, 0.9])
+    np.testing.assert_allclose(
+        found, json.loads(path.with_suffix(".json").read_text())["quantiles"]
+    )
 
 
 def test_a_constant_target_is_every_quantile():

@@ -52,6 +52,20 @@ def test_shared_leaves_take_each_targets_own_step(loss, is_weighted):
             np.testing.assert_allclose(found, 0.1 * step, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("shared_trees", [False, True])
+def test_validation_weighs_each_target_by_its_variance(shared_trees):
+    (X, Y), (new, truth) = table(203), table(101, seed=1)
+    weights = np.linspace(1, 3, len(new))
+    model = qw.GradientBoostingRegressor(**PLAIN, shared_trees=shared_trees)
+    model.fit(X, Y, X_val=new, y_val=truth, sample_weight_val=weights)
+    for found, rows, y, own in [
+        (model.train_score_, X, Y, None),
+        (model.validation_score_, new, truth, weights),
+    ]:
+        errors = np.average((model.predict(rows) - y) ** 2, axis=0, weights=own)
+        assert -found[model.n_iter_] == pytest.approx((errors / Y.var(axis=0)).mean(), rel=1e-5)
+
+
 def test_defaults_learn_every_target_whatever_its_unit(tmp_path):
     (X, Y), (new, truth) = table(), table(seed=1)
     frame, new = (

@@ -231,7 +231,8 @@ class Subject:
         if len(self.classes) == 1:
             return [str(label) for label in self.classes[0].tolist()[-n_outputs:]]
         if self.classes:
-            numbered = enumerate(self.classes)
+            skipped = int(n_outputs == len(self.classes))  # A booster explains second classes.
+            numbered = enumerate(labels[skipped:] for labels in self.classes)
             return [f"{label} (target {i})" for i, labels in numbered for label in labels.tolist()]
         return [f"target {index}" for index in range(n_outputs)]
 

@@ -53,7 +53,9 @@ class IntervalScorecard(Scorecard):
         found["quantiles_loss"] = float(np.mean(losses))
         if self.levels[1:]:
             low, high = quantiles[:, 0], quantiles[:, -1]
-            found["interval_coverage"] = float(np.average((low <= y) & (y <= high), weights=weights))
+            found["interval_coverage"] = float(
+                np.average((low <= y) & (y <= high), weights=weights)
+            )
             found["interval_width"] = float(np.average(high - low, weights=weights))
         return found
 

@@ -175,12 +175,9 @@ class ThreadBooster:
         self._prepare()
         if self._derivatives is not None:
             return self._derivatives.mean_loss(held_out, self._task_threads())
-        return self._formula_mean(self._loss_rows, held_out)
-
-    def _formula_mean(self, loss_rows: LossRows, held_out: bool) -> float:
         rows, weight = self._rows_and_weight(held_out)
         sums = np.empty(-(-len(rows) // LOSS_BLOCK))
-        sum_losses(loss_rows, rows, 0, len(sums), sums)
+        sum_losses(self._loss_rows, rows, 0, len(sums), sums)
         return float(sums.sum()) / weight
 
     def scores(self, held_out: bool) -> Floats:

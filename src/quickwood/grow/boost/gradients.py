@@ -44,7 +44,7 @@ def power_of_two(exponent: int) -> float:
 
 
 @inline
-def _load_rows(values: Array, row: int, stop: int) -> Vector:
+def load_rows(values: Array, row: int, stop: int) -> Vector:
     """A vector of rows' values as floats, with zeros for the rows from `stop` on."""
     if rarely(row + WIDTH > stop):
         return _load_last(values, row, stop)
@@ -88,19 +88,19 @@ def derive_block(loss_rows: LossRows, output: int, start: int, stop: int, out: F
     n_rows, loss = len(loss_rows.targets), loss_rows.loss
     scores = loss_rows.scores[output * n_rows :]
     for row in range(start, stop, WIDTH):
-        target, score = _load_rows(loss_rows.targets, row, stop), _load_rows(scores, row, stop)
+        target, score = load_rows(loss_rows.targets, row, stop), load_rows(scores, row, stop)
         if len(loss_rows.weights) > 0:
-            weight = _load_rows(loss_rows.weights, row, stop)
+            weight = load_rows(loss_rows.weights, row, stop)
         else:
             weight = where(_row_numbers(row) < stop, 1.0, 0.0)
         if len(loss_rows.held_out) > 0:
-            weight *= 1 - _load_rows(loss_rows.held_out, row, stop)
+            weight *= 1 - load_rows(loss_rows.held_out, row, stop)
         if len(loss_rows.log_totals) > 0:
             target = where(target == output, 1.0, 0.0)
-            score = smaller(score - _load_rows(loss_rows.log_totals, row, stop), 0.0)
+            score = smaller(score - load_rows(loss_rows.log_totals, row, stop), 0.0)
         if len(loss_rows.given) > 0:
-            gradient = _load_rows(loss_rows.given[output * n_rows :], row, stop)
-            hessian = _load_rows(
+            gradient = load_rows(loss_rows.given[output * n_rows :], row, stop)
+            hessian = load_rows(
                 loss_rows.given[len(loss_rows.scores) + output * n_rows :], row, stop
             )
         else:
@@ -199,7 +199,7 @@ def subsample(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
             < limit
         )
         if len(loss_rows.held_out) > 0:
-            is_in &= _load_rows(loss_rows.held_out, first, stop) == 0
+            is_in &= load_rows(loss_rows.held_out, first, stop) == 0
         chosen = lane_bits(is_in)
         for row in range(first, smaller(first + WIDTH, stop)):
             order[n_sampled + where(chosen & 1 != 0, start, stop - 1 - (row - start))] = row
@@ -214,9 +214,9 @@ def total_exponents(loss_rows: LossRows, start: int, stop: int) -> None:
     for row in range(start, stop, WIDTH):
         top, total = splat(-np.inf, WIDTH), splat(0.0, WIDTH)
         for first in range(0, len(scores), n_rows):
-            top = larger(top, _load_rows(scores[first:], row, stop))
+            top = larger(top, load_rows(scores[first:], row, stop))
         for first in range(0, len(scores), n_rows):
-            total += exp(_load_rows(scores[first:], row, stop) - top)
+            total += exp(load_rows(scores[first:], row, stop) - top)
         store(loss_rows.log_totals, row, top + log(total))
 
 

@@ -12,20 +12,21 @@ import numpy as np
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.booster import CELLS_A_THREAD, ThreadBooster
 from quickwood.grow.boost.gains import best_value
-from quickwood.grow.boost.gradients import BLOCK, derive_block
+from quickwood.grow.boost.gradients import BLOCK, WIDTH, derive_block, load_rows
 from quickwood.grow.boost.leaf_quantiles import find_quantiles
 from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.shared import BLOCK_ROWS, numbering_rules
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.grow.boost.sums import nearest_integer
 from quickwood.objectives.objective import Objective
+from quickwood.objectives.registry import loss_value
 from quickwood.objectives.several import Several
 from quickwood.objectives.squared_error import SquaredError
 from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, for_kernel
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.threads import run_tasks
-from quickwood.runtime.vectors import larger, smaller
+from quickwood.runtime.vectors import larger, smaller, splat, vector, where
 
 
 def _rows_of_each(objective: Several, loss_rows: LossRows) -> list[LossRows]:
@@ -137,6 +138,28 @@ def _add_steps(leaves: Int32s, steps: Floats, scores: Floats) -> None:
         scores[row] += steps[leaves[row]]
 
 
+@kernel
+def sum_each_side(loss_rows: LossRows, sums: Floats) -> None:
+    """The weighted loss of the training rows, and that of the held-out rows, in one pass."""
+    n_rows, trained, held_out = len(loss_rows.targets), splat(0.0, WIDTH), splat(0.0, WIDTH)
+    for row in range(0, n_rows, WIDTH):
+        targets = load_rows(loss_rows.targets, row, n_rows)
+        scores = load_rows(loss_rows.scores, row, n_rows)
+        losses = loss_value(loss_rows.loss, loss_rows.parameter, targets, scores)
+        losses = where(vector(0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0) < n_rows - row, losses, 0.0)
+        if len(loss_rows.weights) > 0:
+            losses *= load_rows(loss_rows.weights, row, n_rows)
+        if len(loss_rows.held_out) > 0:
+            is_held_out = load_rows(loss_rows.held_out, row, n_rows) > 0
+            held_out += where(is_held_out, losses, 0.0)
+            losses = where(is_held_out, 0.0, losses)
+        trained += losses
+    sums[0] = sums[1] = 0.0
+    for lane in range(WIDTH):
+        sums[0] += trained[lane]
+        sums[1] += held_out[lane]
+
+
 def _unweighted(loss_rows: LossRows) -> LossRows:
     return loss_rows._replace(weights=np.zeros(0), held_out=np.zeros(0, np.uint8))
 
@@ -171,6 +194,7 @@ class MixBooster(ThreadBooster):
         self._trained = self._rows_and_weight(False)[0]
         typical = [_typical_derivatives(rows, self._trained) for rows in self._outputs]
         self._gradient_sizes, self._hessian_sizes = np.array(typical).T
+        self._losses: Floats | None = None  # Of each side, until the next round.
 
     def _mix_gradients(self, key: int) -> None:
         rng = np.random.default_rng(key % 2**64)
@@ -208,7 +232,7 @@ class MixBooster(ThreadBooster):
         )
 
     def add_round(self, keys: list[int]) -> list[Notes]:
-        (key,) = keys
+        (key,), self._losses = keys, None
         self._mix_gradients(key)
         notes = self._add_tree(0, 0, key, self._number_leaves)
         numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
@@ -225,8 +249,15 @@ class MixBooster(ThreadBooster):
         return [notes._replace(vectors=steps.T[numbers])]
 
     def mean_loss(self, held_out: bool) -> float:
-        pairs = zip(self._several.loss_weights, self._outputs, strict=True)
-        return sum(weight * self._formula_mean(rows, held_out) for weight, rows in pairs)
+        if self._losses is None:
+            sums = np.empty((len(self._outputs), 2))
+            run_tasks(
+                lambda i, _: sum_each_side(self._outputs[i], sums[i]),
+                len(sums),
+                self._task_threads(),
+            )
+            self._losses = (sums.T * self._several.loss_weights).sum(axis=1)
+        return float(self._losses[int(held_out)]) / self._rows_and_weight(held_out)[1]
 
     def scores(self, held_out: bool) -> Floats:
         return self._scores.T[self._rows_and_weight(held_out)[0]]
