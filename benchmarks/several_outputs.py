@@ -20,7 +20,14 @@ from benchmarks.tables import Table, load
 
 LEVELS = np.arange(1, 20) / 20
 # The spread's settings were chosen on the first three alone.
-TABLES = ["communities_crime", "california_housing", "diamonds", "kc_house", "bike_sharing", "nyc_flights"]
+TABLES = [
+    "communities_crime",
+    "california_housing",
+    "diamonds",
+    "kc_house",
+    "bike_sharing",
+    "nyc_flights",
+]
 # A plain booster is the like of LightGBM's default. The default one searches, and is more accurate.
 QUANTILE_SETTINGS = {"plain": {"n_estimators": 100}, "default": {}}
 TARGET_SETTINGS = {
