@@ -25,6 +25,7 @@ from quickwood.predict.intervals import between, knot_quantiles, with_column
 from quickwood.predict.links import inverse_link
 from quickwood.runtime.arrays import Floats, Ints, binary_scale
 from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.watcher import Watcher
 from quickwood.selection.config import Choices, Config
 from quickwood.selection.defaults import Request
 from quickwood.selection.splits import Fold
@@ -77,7 +78,8 @@ def _unseen_predictions(
     def predict_fold(number: int, _: int) -> Floats:
         train, held_out = folds[number]
         configs = members if number < n_whole else [members[number % len(members)]]
-        own = dataclasses.replace(request, frozen=choices._replace(members=configs), verbose=0)
+        frozen = choices._replace(members=configs)
+        own = dataclasses.replace(request, frozen=frozen, verbose=0, watcher=Watcher())
         blind = alone.holding_out(np.bincount(train, minlength=backend.n_rows) == 0)
         fit = fit_on_splittable_columns(blind.take(train), own, configs[0], time.monotonic())
         raw = blind.parts[0].take(held_out).raw_scores(fit.ensemble, alone.n_cores)

@@ -189,4 +189,4 @@ def fit_with_large_targets(
         return fit_booster(backend, request, config, backend.seed, started)
     without_excess = backend.with_parts(ordinary.without_excess)
     fit = fit_booster(without_excess, request, config, backend.seed, started)
-    return fit._replace(ensemble=_with_excess(backend, request, fit.ensemble, ordinary))
+    return fit.with_last_round(_with_excess(backend, request, fit.ensemble, ordinary))

@@ -45,9 +45,13 @@ def fit_on_splittable_columns(
         return fit_with_large_targets(backend, request, config, started)
     if earlier is not None:
         kept = np.union1d(kept, earlier.trees.column)
-    request = dataclasses.replace(request, n_columns=len(kept))
+
+    def widened(ensemble: Ensemble) -> Ensemble:
+        return _renumbered(ensemble, kept[ensemble.trees.column], matrix.shape[1])
+
+    watcher = request.watcher.finishing(widened)
+    request = dataclasses.replace(request, n_columns=len(kept), watcher=watcher)
     config = config.replace(max_bins=request.config(backend.n_rows).max_bins)
     narrow = dataclasses.replace(_narrowed(backend, kept), max_bins=config.max_bins)
     fit = fit_with_large_targets(narrow, request, config, started)
-    ensemble = _renumbered(fit.ensemble, kept[fit.ensemble.trees.column], matrix.shape[1])
-    return fit._replace(ensemble=ensemble)
+    return fit._replace(ensemble=widened(fit.ensemble))

@@ -65,7 +65,8 @@ class _OnDask(Estimator):
         super().__init_subclass__()
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_model" or name.startswith("__") or not hasattr(self._ordinary, name):
+        is_own = name in ("_model", "set_callbacks") or name.startswith("__")
+        if is_own or not hasattr(self._ordinary, name):
             return object.__getattribute__(self, name)  # Raises the right error.
         return getattr(self.to_local(), name)
 

@@ -1,6 +1,7 @@
 """AdaBoost of trees, or of any estimator."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.any_estimator import OfAnyEstimator
 from quickwood.estimators.base import Classifier, Regressor, draw_seeds
+from quickwood.estimators.callbacks import set_callbacks, store_callbacks, watched, watcher_of
 from quickwood.estimators.declarations import (
     BOOL,
     COUNT,
@@ -23,7 +25,7 @@ from quickwood.grow import adaboost
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.files.checks import require_numbers
 from quickwood.model.files.container import require
-from quickwood.model.fitted import WeightedRounds
+from quickwood.model.fitted import Body, FittedModel, WeightedRounds
 from quickwood.predict import answers
 from quickwood.predict.leaves import first_leaves
 from quickwood.predict.links import vote_scores
@@ -58,6 +60,9 @@ class AdaBoost(OfAnyEstimator):
     estimator_weights_ = Recorded("The weight of each of `n_estimators` rounds; 0 if not reached.")
     estimator_errors_ = Recorded("The weighted error of each round; 1 if it was not reached.")
 
+    set_callbacks, _set_callbacks = set_callbacks, store_callbacks
+
+    @watched
     @described()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit members in turn, each weighting the rows that the last one got wrong.
@@ -74,12 +79,15 @@ class AdaBoost(OfAnyEstimator):
         best = "exact" if len(table.weights) <= EXACT_ROWS else "cells"
         splitter = best if tree.splitter == "best" else "random"
         learner = adaboost.TreeLearner(table, tree._rules(table, splitter, table.matrix.shape[1]))
-        n_rounds, records = self._boost(learner, table)
-        ensemble = learner.ensemble(records["estimator_weights_"][:n_rounds].copy())
-        if table.classes:
-            records["leaf_shares_"] = ensemble.trees.values[ensemble.trees.leaf_value]
-            ensemble = adaboost.as_sum_of_votes(ensemble)
-        return self._set_fitted(table, ensemble, **records)
+
+        def body_of(weights: Floats) -> tuple[Body, dict[str, Any]]:
+            ensemble = learner.ensemble(weights)
+            if not table.classes:
+                return ensemble, {}
+            shares = ensemble.trees.values[ensemble.trees.leaf_value]
+            return adaboost.as_sum_of_votes(ensemble), {"leaf_shares_": shares}
+
+        return self._hold(self._boost(learner, table, body_of))
 
     def _fit_foreign(self, X: Any, y: Any, sample_weight: Any) -> Self:
         X, y, table = foreign_data(self, X, y, sample_weight)
@@ -89,12 +97,17 @@ class AdaBoost(OfAnyEstimator):
             members.append(fit_member(self.estimator, X, y, weights, seed))
             return answers.round_answer(member_model(members[-1]), X, table.classes)
 
-        n_rounds, records = self._boost(learner, table)
-        members, weights = members[:n_rounds], records["estimator_weights_"][:n_rounds]
-        body = WeightedRounds(list(map(member_model, members)), weights)
-        return self._set_fitted(table, body, members, **records)
+        def body_of(weights: Floats) -> tuple[Body, dict[str, Any]]:
+            return WeightedRounds(list(map(member_model, members[: len(weights)])), weights), {}
 
-    def _boost(self, learner: adaboost.Learner, table: TrainingTable) -> tuple[int, dict[str, Any]]:
+        model = self._boost(learner, table, body_of)
+        return self._hold(model, members[: len(model.members)])
+
+    def _boost(
+        self, learner: adaboost.Learner, table: TrainingTable,
+        body_of: Callable[[Floats], tuple[Body, dict[str, Any]]],
+    ) -> FittedModel:  # fmt: skip
+        """`body_of` gives the body and any records of its own, from the rounds' weights."""
         target = table.targets[:, 0]
         rounds = adaboost.boost(
             learner,
@@ -107,12 +120,27 @@ class AdaBoost(OfAnyEstimator):
         )
         training_error = adaboost.TrainingError(target, table.weights, sum(table.output_sizes))
         weights, errors, n_rounds = np.zeros(self.n_estimators), np.ones(self.n_estimators), 0
-        for weight, error, predicted in rounds:
-            weights[n_rounds], errors[n_rounds] = weight, error
-            n_rounds += 1
-            if self.tol is not None and training_error.after(weight, predicted) <= self.tol:
-                break
-        return n_rounds, {"estimator_weights_": weights, "estimator_errors_": errors}
+
+        def model_after(count: int) -> FittedModel:
+            body, records = body_of(weights[:count].copy())
+            is_reached = np.arange(self.n_estimators) < count
+            records["estimator_weights_"] = np.where(is_reached, weights, 0.0)
+            records["estimator_errors_"] = np.where(is_reached, errors, 1.0)
+            return FittedModel(
+                self._task, table.schema, body, table.classes, self._recipe(), records
+            )
+
+        with watcher_of(self).stage("boosting", self.n_estimators) as stage:
+            for weight, error, predicted in rounds:
+                task = stage.begin("round")  # Only now is it known that the round is kept.
+                weights[n_rounds], errors[n_rounds] = weight, error
+                n_rounds += 1
+                stage.end(task, functools.partial(model_after, n_rounds))
+                if stage.is_stopped or (
+                    self.tol is not None and training_error.after(weight, predicted) <= self.tol
+                ):
+                    break
+        return model_after(n_rounds)
 
     def _check_model(self) -> None:
         n_rounds = len(self.estimator_weights_)

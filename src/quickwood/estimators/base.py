@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -52,8 +52,18 @@ class Estimator(BaseEstimator):
 
     @cached_property
     def _model(self) -> FittedModel:
-        """`_hold` sets this, so the getter runs only on an estimator that is not fitted."""
-        raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
+        """`_hold` sets this, so the getter runs only on an estimator that holds no model yet."""
+        if "_make_model" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
+        return self._hold(vars(self)["_make_model"]())._model
+
+    def _defer(self, make_model: Callable[[], FittedModel]) -> None:
+        """Make this copy of an estimator in mid-fit hold a model that is built at its first use."""
+        for name in ("_model", "_watcher"):
+            vars(self).pop(name, None)
+        self._make_model = make_model
+
+    _deferred_model = property(fset=_defer)  # A callback's copy is made by setting attributes.
 
     def _hold(self, model: FittedModel, members: Sequence[Any] | None = None) -> Self:
         """Swap in a finished fit, so that one that fails leaves the estimator as it was."""
@@ -61,6 +71,7 @@ class Estimator(BaseEstimator):
             list(map(saving.estimator_of, model.members)) if members is None else members
         )
         self._model = model.replace(recipe=self._recipe())
+        vars(self).pop("_make_model", None)
         if "metadata_" in vars(self):
             del self.metadata_
         return self
@@ -111,7 +122,12 @@ class Estimator(BaseEstimator):
         return summary_html(self._model, repr(self))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        return "_model" in vars(self) or "_make_model" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.__sklearn_is_fitted__():
+            self._check_fitted()  # Builds a deferred model, whose function cannot be pickled.
+        return super().__getstate__()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

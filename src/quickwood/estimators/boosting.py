@@ -26,12 +26,14 @@ from quickwood.estimators.boosting_offsets import (
     trees_alone,
 )
 from quickwood.estimators.boosting_parameters import BoostingParameters
+from quickwood.estimators.boosting_scorer import staged_scores
 from quickwood.estimators.boosting_targets import (
     check_quantiles,
     check_soft_labels,
     loss_of_each,
     with_two_classes_each,
 )
+from quickwood.estimators.callbacks import set_callbacks, store_callbacks, watched, watcher_of
 from quickwood.estimators.declarations import (
     ARRAY,
     BOOL,
@@ -48,6 +50,7 @@ from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.files.container import require
 from quickwood.model.files.ensemble import within
+from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, squeezed
 from quickwood.model.trees import slice_trees
 from quickwood.objectives.joint import JointObjective
@@ -121,10 +124,14 @@ class GradientBoosting(BoostingParameters):
     params_ = Recorded('What each "auto" became, which rows were held out, and what is averaged.')
     train_score_ = Recorded(
         "The training rows' score before the first round and after each one tried, higher being "
-        "better. Empty without early stopping."
+        "better. A refitted model has its best trial's, stretched to its own rounds. Empty without "
+        "early stopping."
     )
     validation_score_ = Recorded("The held-out rows' score, laid out as `train_score_`.")
 
+    set_callbacks, _set_callbacks, staged_scores = set_callbacks, store_callbacks, staged_scores
+
+    @watched
     @described(groups=GROUPS, **VALIDATION_ARGUMENTS)
     def fit(
         self,
@@ -177,13 +184,18 @@ class GradientBoosting(BoostingParameters):
         groups = None if groups is None else _read_groups(groups, table)
         if earlier is not None and not self._has_rounds_to_add(earlier, objective):
             return self
+        classes = (np.arange(2),) * objective.n_outputs if self._has_soft_labels else table.classes
+
+        def model_of(ensemble_: Ensemble, **records: Any) -> FittedModel:
+            body = dataclasses.replace(
+                ensemble_, offset_columns=sources, needs_offset=offset is not None
+            )
+            records |= self._records(parts[0], body)
+            return FittedModel(self._task, table.schema, body, classes, self._recipe(), records)
+
+        request = dataclasses.replace(request, watcher=watcher_of(self).finishing(model_of))
         state = fit_locally(self, request, table, parts, groups, earlier, started)
-        ensemble = dataclasses.replace(
-            state.pop("ensemble_"), offset_columns=sources, needs_offset=offset is not None
-        )
-        if self._has_soft_labels:
-            table = table._replace(classes=(np.arange(2),) * objective.n_outputs)
-        return self._set_fitted(table, ensemble, **state, **self._records(parts[0], ensemble))
+        return self._hold(model_of(**state))
 
     def frozen(self) -> Self:
         """Make an unfitted copy that has this model's chosen settings, and so fits with no search.
@@ -274,12 +286,14 @@ class GradientBoosting(BoostingParameters):
         model = self._model
         return predict_raw(model.ensemble, model.schema.encode(X, self.n_jobs), self.n_jobs, offset)
 
-    def _staged_raw_scores(self, X: Any, offset: Any) -> Iterator[Floats]:
+    def _staged_raw_scores(self, X: Any, offset: Any, from_zero: bool = False) -> Iterator[Floats]:
         refuse_reordered(X=X, offset=offset)
         matrix, model = self._model.schema.encode(X, self.n_jobs), trees_alone(self.ensemble_)
         added = row_offsets(self.ensemble_, matrix, offset)
         matrix, zeros = with_derived(model, matrix), np.zeros(model.n_outputs)
         total = zeros
+        if from_zero:
+            yield np.zeros((matrix.shape[0], 1)) + model.base_score + added
         bounds = np.searchsorted(model.trees.round, np.arange(self.n_iter_ + 1)).tolist()
         for start, stop in itertools.pairwise(bounds):
             one_round = dataclasses.replace(

@@ -13,6 +13,7 @@ from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.estimators.boosting import VALIDATION_ARGUMENTS, GradientBoosting
 from quickwood.estimators.boosting_offsets import blanked
+from quickwood.estimators.callbacks import watched
 from quickwood.estimators.declarations import (
     COUNT,
     INT,
@@ -88,6 +89,7 @@ class GradientBoostingRanker(GradientBoosting):
         tags.target_tags.required = tags.target_tags.positive_only = True
         return tags
 
+    @watched
     @described(**_ARGUMENTS, **VALIDATION_ARGUMENTS, qid_val=("array", "Their queries."))
     def fit(  # type: ignore[override]
         self,

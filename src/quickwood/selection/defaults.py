@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.objectives.objective import Objective
+from quickwood.runtime.watcher import Watcher
 from quickwood.selection.config import Choices, Config
 
 FEWEST_VALIDATED_ROWS = 8
@@ -38,6 +39,7 @@ class Request:
     tolerance: float = 0.0
     max_time: float | None = None
     verbose: int = 0
+    watcher: Watcher = dataclasses.field(default_factory=Watcher)
 
     def config(self, n_rows: int, is_ordered: bool = False) -> Config:
         """The settings to start from on so many rows, which may be in time order."""

@@ -11,12 +11,13 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees, reorder_trees
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.progress import progress_bar
-from quickwood.selection.backend import Backend
+from quickwood.selection.backend import Backend, Learner
 from quickwood.selection.config import Choices, Config
 from quickwood.selection.defaults import Request
 from quickwood.selection.drift import expected_drift, with_drift
 from quickwood.selection.tasks import side_by_side
 from quickwood.selection.trials import Search, Trial
+from quickwood.selection.watching import boost_by_rounds, boost_by_steps
 
 _SEARCH_SHARE = 0.45  # Of `max_time`, where a last model follows.
 
@@ -30,6 +31,16 @@ class BoosterFit(NamedTuple):
     def params(self) -> dict[str, Any]:
         return self.choices.params(int(self.ensemble.trees.round[-1]) + 1)
 
+    def with_last_round(self, ensemble: Ensemble) -> "BoosterFit":
+        """For this model with one more round, if any. Validation never saw it, so scores repeat."""
+        last = int(self.ensemble.trees.round[-1]) + 1
+        n_added = int(ensemble.trees.round[-1]) + 1 - last
+        history = (
+            np.repeat(scores, 1 + n_added * (np.arange(len(scores)) == last))
+            for scores in (self.train_scores, self.validation_scores)
+        )
+        return BoosterFit(ensemble, self.choices, *history)
+
 
 def _in_step(parts: list[Trees]) -> Trees:
     """The parts' rounds take turns, so that every stage is an average of equally grown models."""
@@ -41,22 +52,54 @@ def _in_step(parts: list[Trees]) -> Trees:
 
 
 def _on_all_rows(
-    backend: Backend, request: Request, members: list[Config], seed: int, deadline: float
-) -> Ensemble:
-    """The average of a model for each of the `members`."""
-    rows = backend.all_rows(members, deadline)
+    backend: Backend, request: Request, members: list[Config], seed: int, deadline: float,
+    score: float | None,
+) -> tuple[Ensemble, list[Config]]:  # fmt: skip
+    """The average of a model for each of the `members`, and those with the rounds that they got.
+
+    `score` is what validation found, for the progress bar.
+    """
+    rows, share = backend.all_rows(members, deadline), 1 / len(members)
+    watcher, n_columns = request.watcher, request.n_columns
     # The most work first, so that the threads finish together.
     order = sorted(range(len(members)), key=lambda number: -members[number].work)
     stoppings = [Stopping(members[number].n_estimators, deadline=deadline) for number in order]
+
+    def start(index: int, _: Stopping, n_threads: int) -> Learner:
+        return rows.start(members[order[index]], seed + order[index], n_threads)
+
+    def average(parts: list[Trees]) -> Ensemble:
+        return rows.ensemble(_in_step([parts[index] for index in np.argsort(order)]))
+
     n_rounds = sum(config.n_estimators for config in members)
-    with progress_bar("Boosting", n_rounds, request.verbose) as advance:
+    with progress_bar("Boosting", n_rounds, request.verbose, score) as advance:
 
         def grow(index: int, stopping: Stopping, n_threads: int) -> Trees:
-            learner = rows.start(members[order[index]], seed + order[index], n_threads)
-            return learner.trees(boost([learner.run], stopping, 1, advance), 1 / len(members))
+            learner = start(index, stopping, n_threads)
+            return learner.trees(boost([learner.run], stopping, 1, advance), share)
 
-        parts = side_by_side(grow, stoppings, backend, request.n_columns)
-    return rows.ensemble(_in_step([parts[index] for index in np.argsort(order)]))
+        def so_far(*counts: int) -> Ensemble:
+            return average([one.trees(n, share) for one, n in zip(learners, counts, strict=True)])
+
+        if watcher:
+            learners = side_by_side(start, stoppings, backend, n_columns, all_are_held=True)
+            runs = [learner.run for learner in learners]
+            if request.is_tuned:
+                boost_by_steps(watcher, runs, stoppings, backend, n_columns, advance, so_far)
+            else:
+                boost_by_rounds(watcher, "boosting", runs, stoppings[0], 1, advance, so_far)
+            parts = [learner.trees(learner.run.n_rounds, share) for learner in learners]
+        else:
+            parts = side_by_side(grow, stoppings, backend, n_columns)
+    counts = [int(parts[index].round[-1]) + 1 for index in np.argsort(order)]
+    grown = [one.replace(n_estimators=n) for one, n in zip(members, counts, strict=True)]
+    return average(parts), grown
+
+
+def _lined_up(scores: Floats, best_round: int, n_rounds: int) -> Floats:
+    """A trial's scores, stretched over a model that goes as far as its best round in `n_rounds`."""
+    n_scores = max((len(scores) - 1) * n_rounds // best_round, n_rounds) + 1
+    return np.interp(np.arange(n_scores) * best_round / n_rounds, np.arange(len(scores)), scores)
 
 
 def shifted(ensemble: Ensemble, shift: float) -> Ensemble:
@@ -93,18 +136,27 @@ def fit_booster(
     """Grow up to `config.n_estimators` rounds. `started` is when the fit began, for `max_time`."""
     seconds, objective = request.max_time or math.inf, backend.objective
     choices, history, ensemble = request.frozen or Choices([config]), (np.zeros(0),) * 2, None
+    score = None
     if config.early_stopping:
         deadline = started + seconds * (_SEARCH_SHARE if config.refit else 1)
         choices, best = _search(backend, request, config, seed, deadline)
-        ensemble, history = best.ensemble, (best.train_scores, best.validation_scores)
-    ensemble = ensemble or _on_all_rows(backend, request, choices.members, seed, started + seconds)
+        ensemble, score = best.ensemble, best.score
+        history = best.train_scores, best.validation_scores
+        if ensemble is None:
+            n_rounds = sum(member.n_estimators for member in choices.members)
+            history = tuple(_lined_up(one, best.n_rounds, n_rounds) for one in history)
+    if ensemble is None:
+        deadline = started + seconds
+        ensemble, grown = _on_all_rows(backend, request, choices.members, seed, deadline, score)
+        choices = choices._replace(members=grown)
     # Least squares on all rows keeps the total by itself. A log link or sampled rows lose some.
     if objective.predicts_mean and (request.is_tuned or objective.link != "identity"):
         shift = backend.shortfall(ensemble)
         if objective.link != "identity":  # So that the order of a back end's sums does not show.
             shift = round(shift * 2**20) / 2**20
         choices = choices._replace(shift=shift)
+    fit = BoosterFit(shifted(ensemble, choices.shift), choices, *history)
     if choices.drift and backend.clock:
         horizon = config.held_out_share(backend.n_rows)
-        ensemble = with_drift(ensemble, backend.clock, horizon, choices.drift)
-    return BoosterFit(shifted(ensemble, choices.shift), choices, *history)
+        return fit.with_last_round(with_drift(fit.ensemble, backend.clock, horizon, choices.drift))
+    return fit

@@ -21,12 +21,17 @@ def side_by_side(
     stoppings: Sequence[Stopping],
     backend: Backend,
     n_columns: int,
+    all_are_held: bool = False,
 ) -> list[Result]:
     """Call `grow(index, stopping, n_threads)` for each model. The results do not depend on how many
-    run at once. If one fails or the user interrupts, the others stop after their round."""
+    run at once. If one fails or the user interrupts, the others stop after their round.
+
+    If `all_are_held` in memory anyway, none waits for room.
+    """
     n_cells, halt = backend.n_rows * n_columns, threading.Event()
     n_threads = backend.n_threads if n_cells >= _FEWEST_CELLS else 1
-    n_at_once = max(1, min(n_threads, len(stoppings), _MOST_CELLS // n_cells))
+    n_with_room = len(stoppings) if all_are_held else _MOST_CELLS // n_cells
+    n_at_once = max(1, min(n_threads, len(stoppings), n_with_room))
 
     def task(index: int, _: int) -> Result:
         stopping = dataclasses.replace(stoppings[index], is_halted=halt.is_set)

@@ -1,7 +1,7 @@
 """Validates a booster's settings: finds its rounds, and tries the changes that often pay."""
 
+import dataclasses
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from quickwood.grow.boost.rounds import Stopping, boost
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.cached import cached_property
-from quickwood.runtime.progress import progress_bar
+from quickwood.runtime.progress import Advance, progress_bar
+from quickwood.runtime.watcher import Watcher
 from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, HeldOut, TrainingSet
 from quickwood.selection.blending import pick_blend
@@ -18,6 +19,7 @@ from quickwood.selection.config import Config
 from quickwood.selection.defaults import FEW_ROWS, TRIAL_ROWS, Request
 from quickwood.selection.portfolio import Variant
 from quickwood.selection.tasks import side_by_side
+from quickwood.selection.watching import boost_by_rounds
 
 _LUCKY_ROWS, _HANDFUL = 300, 16
 _CELLS_A_TURN = 2_000_000
@@ -38,6 +40,10 @@ class Trial(NamedTuple):
     def raw(self) -> Floats:
         assert self.held_out_raw is not None
         return self.held_out_raw
+
+    def model(self) -> Ensemble:
+        assert self.ensemble is not None
+        return self.ensemble
 
     @property
     def score(self) -> float:
@@ -75,11 +81,17 @@ class Search:
             ]
         wanted = [self._applied(config, variants) for wave in waves for variants in wave]
         self.folds = self._backend.folds(wanted, self._deadline)
-        self._try(config, waves[0])
-        for wave in waves[1:]:
-            best = self._trials[0]
-            path = best.n_rounds * best.config.learning_rate
-            self._try(config, [best.variants + one for one in wave if one[0].suits(path)])
+        # A plain booster has one trial, whose rounds are the tasks.
+        watcher = request.watcher if request.is_tuned else Watcher()
+        with watcher.stage("validating", None) as stage:
+            self._try(config, waves[0], stage)
+            for wave in waves[1:]:
+                if stage.is_stopped:
+                    break
+                best = self._trials[0]
+                path = best.n_rounds * best.config.learning_rate
+                suited = [best.variants + one for one in wave if one[0].suits(path)]
+                self._try(config, suited, stage)
         # A model that needs many rounds gains more from small steps than from company.
         best = self._trials[0]
         is_costly = is_large or n_rows < FEW_ROWS or 4 * best.n_rounds > best.config.n_estimators
@@ -93,7 +105,7 @@ class Search:
             config = variant.applied(config, self._request, self._backend.n_rows)
         return config
 
-    def _try(self, first: Config, wave: list[tuple[Variant, ...]]) -> None:
+    def _try(self, first: Config, wave: list[tuple[Variant, ...]], stage: Watcher) -> None:
         """Validate those of these changes to the `first` config that make a new model."""
         known, new = [trial.config for trial in self._trials], []
         for variants in wave:
@@ -111,7 +123,11 @@ class Search:
             for config, _ in new
         ]
         n_rounds = sum(stopping.max_rounds for stopping in stoppings)
-        with progress_bar("Validating", n_rounds, request.verbose and new) as advance:
+        tasks, score = (
+            [stage.begin("trial") for _ in new],
+            self._trials[0].score if self._trials else None,
+        )
+        with progress_bar("Validating", n_rounds, request.verbose and new, score) as advance:
 
             def validate(index: int, stopping: Stopping, n_threads: int) -> Trial | None:
                 if (index or self._trials) and stopping.is_over():
@@ -119,6 +135,8 @@ class Search:
                 return self._validate(*new[index], stopping, n_threads, advance)
 
             found = side_by_side(validate, stoppings, self._backend, request.n_columns)
+        for task, trial in zip(tasks, found, strict=True):
+            stage.end(task, trial.model if trial and trial.ensemble else None)
         self._trials = sorted([*self._trials, *filter(None, found)], key=lambda trial: -trial.score)
 
     def _members(self, count: int) -> list[Trial]:
@@ -157,7 +175,7 @@ class Search:
 
     def _validate(
         self, config: Config, variants: tuple[Variant, ...], stopping: Stopping, n_threads: int,
-        advance: Callable[[], None],
+        advance: Advance,
     ) -> Trial:  # fmt: skip
         backend, folds = self._backend, self.folds
         learners = [
@@ -166,7 +184,16 @@ class Search:
         runs = [learner.run for learner in learners]
         n_cells = backend.n_rows * self._request.n_columns * runs[0].n_outputs
         turn = int(np.clip(_CELLS_A_TURN // n_cells, 1, 10)) if runs[1:] else 1
-        n_rounds = boost(runs, stopping, n_threads, advance, turn)
+
+        def model_after(number: int) -> Ensemble:
+            return folds[0].ensemble(learners[0].trees(number, 1.0))
+
+        if (watcher := self._request.watcher) and not self._request.is_tuned:
+            n_rounds = boost_by_rounds(
+                watcher, "validating", runs, stopping, n_threads, advance, model_after
+            )
+        else:
+            n_rounds = boost(runs, stopping, n_threads, advance, turn)
 
         def raw_after(number: int) -> Floats | None:
             parts = [run.kept_scores[number]() for run in runs if run.kept_scores]
@@ -180,7 +207,7 @@ class Search:
             np.mean([run.validation_scores for run in runs], axis=0),
             raw_after(n_rounds),
             raw_after(0),
-            None if config.refit else folds[0].ensemble(learners[0].trees(n_rounds, 1.0)),
+            None if config.refit else model_after(n_rounds),
         )
 
     def _losses(self, raw: Floats) -> Floats:
@@ -196,10 +223,9 @@ class Search:
             config = config.replace(validation_fraction=config.validation_fraction / n_rows)
         share = n_sampled / (n_rows + n_sampled)
         deadline = time.monotonic() * (1 - share) + self._deadline * share
+        unwatched = dataclasses.replace(self._request, watcher=Watcher())
         try:
-            trials = Search(sample, self._request, self._seed, deadline).run(
-                config.replace(refit=True)
-            )
+            trials = Search(sample, unwatched, self._seed, deadline).run(config.replace(refit=True))
         except ValueError:
             # The sample lacks what is rare: a positive count, a group, or a class for the scorer.
             # Whatever is wrong with the whole table is raised by its own search.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from quickwood.grow.boost.booster import Booster, tree_keys
 from quickwood.grow.boost.record import Notes
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.progress import Advance
 from quickwood.runtime.threads import run_tasks
 
 
@@ -61,13 +62,15 @@ def boost(
     runs: Sequence[Run],
     stopping: Stopping,
     n_threads: int,
-    advance: Callable[[], None],
+    advance: Advance = lambda score=None: None,
     turn: int = 1,
+    around: Callable[[int], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> int:
     """Grow the runs in step, and return the best number of rounds: at least one.
 
     Several runs are folds, judged by their mean score. Up to `n_threads` grow at once, and
-    take a `turn` of so many rounds between looks at that score.
+    take a `turn` of so many rounds between looks at that score. `around` encloses each turn,
+    given the rounds at its end.
     """
     done = best = 0
     best_score = -math.inf
@@ -77,14 +80,16 @@ def boost(
             run.measure()
         while done < stopping.max_rounds and (done == 0 or not stopping.is_over()):
             goal = min(done + turn, stopping.max_rounds)
-            run_tasks(lambda i, _, goal=goal: runs[i].grow_to(goal), len(runs), n_threads)  # type: ignore[misc]
+            with around(goal):
+                run_tasks(lambda i, _, goal=goal: runs[i].grow_to(goal), len(runs), n_threads)  # type: ignore[misc]
             while done < goal:
                 done += 1
-                advance()
                 if stopping.patience is None:
+                    advance()
                     best = done
                     continue
                 score = sum(run.validation_scores[done] for run in runs) / len(runs)
+                advance(score)
                 if best == 0 or score > best_score + stopping.tolerance:
                     best, best_score = done, score
                 elif done - best >= stopping.patience:
