@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import cluster, commands, jobs
+from benchmarks import cluster, commands, jobs, ranking_survival
 from benchmarks.tables import Made, Published
 
 SKLEARN, LIGHTGBM = ("scikit-learn",), ("LightGBM",)
@@ -225,6 +225,16 @@ SUITES: dict[str, list[Case]] = {
         _converted(NUMBERS, booster(100), "scikit-learn"),
         _converted(NUMBERS, forest(20), "scikit-learn"),
         Case(Made(0, 200_000, 4), forest(28, max_features=1), SKLEARN, jobs.save_and_load),
+    ],
+    "ordering": [
+        Case(
+            Made(0, 500_000, 28),
+            booster(100),
+            peers,
+            partial(ranking_survival.fit_time, task),
+            task,
+        )
+        for task, peers in [("ranking", TWO_BOOSTERS), ("survival", ("XGBoost",))]
     ],
     "dask": [
         Case(Made(2, 5_000_000, 28), booster(20, 63), TWO_BOOSTERS, cluster.boost, "two workers")

@@ -69,7 +69,9 @@ def _ranker(library: str, X: Any, y: np.ndarray, settings: dict[str, Any], threa
     return lambda new: model.predict(new.astype(text).fillna(dict.fromkeys(text, "")))
 
 
-def _survival(library: str, X: Any, y: np.ndarray, settings: dict[str, Any], threads: int) -> Predict:
+def _survival(
+    library: str, X: Any, y: np.ndarray, settings: dict[str, Any], threads: int
+) -> Predict:
     events, times = y.T
     if library == "XGBoost":
         import xgboost
@@ -98,7 +100,9 @@ def fit(task: str, library: str, X: Any, y: np.ndarray, settings: Any, threads: 
 def _targets(task: str, numbers: np.ndarray) -> np.ndarray:
     """From those of a regression: five grades, the best being rare, or censored durations."""
     if task == "ranking":
-        return np.c_[np.digitize(numbers, [0, 0.9, 1.6, 2.2]), np.arange(len(numbers)) // QUERY_ROWS]
+        return np.c_[
+            np.digitize(numbers, [0, 0.9, 1.6, 2.2]), np.arange(len(numbers)) // QUERY_ROWS
+        ]
     days, watched = np.random.default_rng(0).exponential(1000, (2, len(numbers)))
     days = np.ceil(days * np.exp(-numbers))
     return np.c_[days <= watched, np.minimum(days, np.ceil(watched))]
@@ -108,7 +112,9 @@ def fit_time(task: str, run: Run) -> Figures:
     """The loss is 1 less the NDCG at 10, or the concordance."""
     table, y = run.table, _targets(task, run.table.y)
     fit(task, run.library, table.X[:300], y[:300], resized(run.settings, 0), run.threads)
-    predict, took, peak = measure(partial(fit, task, run.library, table.X, y, run.settings, run.threads))
+    predict, took, peak = measure(
+        partial(fit, task, run.library, table.X, y, run.settings, run.threads)
+    )
     score = METRICS[task].mean(predict(table.X_test), _targets(task, table.y_test))
     yield run.library, {"fit": took, "memory": peak, "loss": 1 - score}
 
@@ -123,7 +129,9 @@ def _tables(folder: Path | None) -> Iterator[tuple[str, str, pd.DataFrame, list[
         return
     for entry in json.loads((folder / "tasks/catalog.json").read_text(encoding="utf-8")):
         if (task := entry["task"]) in METRICS:
-            targets = ["target", entry["query"]] if task == "ranking" else [entry["event"], "target"]
+            targets = (
+                ["target", entry["query"]] if task == "ranking" else [entry["event"], "target"]
+            )
             yield task, entry["name"], pd.read_parquet(folder / "tasks" / entry["file"]), targets
 
 

@@ -102,6 +102,7 @@ TARGETS: dict[str, list[Target]] = {
         Target("load", each=3),
         Target("size"),
     ],
+    "ordering": [Target("fit", "ranking", each=3), Target("fit", "survival", each=3)],
     "dask": [Target("fit", each=2)],
     "sweep": [
         Target(TIMES, each=1, share=(0.9, 2)),

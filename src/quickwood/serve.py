@@ -117,6 +117,20 @@ class ServedModel:
             raise ValueError(f"This {self._model.recipe.name} gives no anomaly scores")
         return -anomaly_scores(self._model, X, self.n_jobs)
 
+    def predict_survival_function(self, X: Any, times: Any) -> Floats:
+        """Predict each row's chance of having had no event by each time, for a survival model.
+
+        Returns
+        -------
+        chances : array of shape (rows, times)
+        """
+        from quickwood.data.outcomes import read_times
+        from quickwood.predict.survival import survival_curves
+
+        if self._model.task.name != "survival":
+            raise ValueError(f"A {self._model.recipe.name} has no survival curves")
+        return survival_curves(self._model, X, read_times(times), self.n_jobs)
+
 
 def load(path: FilePath) -> ServedModel:
     """Open a saved model for prediction, without importing scikit-learn.

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import quickwood as qw
+from quickwood import serve
 from quickwood.explain.report.survival import kaplan_meier
 from quickwood.selection import trials
 
@@ -35,7 +36,7 @@ def test_a_default_ranker_orders_new_queries(loss):
     old, new = QUERIES < 60, QUERIES >= 60
     model = ranker(n_estimators="auto", loss=loss).fit(X[old], GRADES[old], qid=QUERIES[old])
     assert model.score(X[new], GRADES[new], qid=QUERIES[new]) > 0.9
-    assert "whole" in model.params_["validated_on"]
+    assert "whole queries" in model.params_["validated_on"]
 
 
 def test_queries_may_be_given_in_any_way():
@@ -207,6 +208,7 @@ def test_xgboosts_failure_times_convert_with_their_likelihood(noise, tmp_path):
     rows.set_info(label_lower_bound=times, label_upper_bound=np.where(events, times + 0.1, np.inf))
     settings = {"aft_loss_distribution": noise, "aft_loss_distribution_scale": 1.5, "nthread": 1}
     watch = {"evals": [(rows, "rows")], "evals_result": (history := {}), "verbose_eval": False}
+    settings["eval_metric"] = "aft-nloglik"  # Or the metric would ignore the scale.
     source = xgboost.train({"objective": "survival:aft", **settings}, rows, 5, **watch)
     qw.convert(source).save(tmp_path / "model.qw")
     model = qw.load(tmp_path / "model.qw")
@@ -216,6 +218,8 @@ def test_xgboosts_failure_times_convert_with_their_likelihood(noise, tmp_path):
     )
     loss = -np.log(before - events * after).mean()
     assert loss == pytest.approx(history["rows"]["aft-nloglik"][-1], 1e-4)
+    served = serve.load(tmp_path / "model.qw").predict_survival_function(NUMBERS, times)
+    assert_array_equal(served.diagonal(), before)
     rows.set_base_margin(times)
     assert_allclose(np.exp(-model.predict(NUMBERS, times)), source.predict(rows), 1e-5)
 

@@ -25,7 +25,7 @@ from quickwood.selection.config import Config
 from quickwood.selection.defaults import TRIAL_ROWS, Request
 from quickwood.selection.procedure import BoosterFit
 from quickwood.selection.sharing import sharing_pays
-from quickwood.selection.splits import Splitter, plan_splits
+from quickwood.selection.splits import Splitter, plan_task_splits
 
 if TYPE_CHECKING:
     from quickwood.estimators.boosting_parameters import BoostingParameters
@@ -73,15 +73,7 @@ def _splitter(
         return Splitter(part.targets)
     if part.offset is not None:  # Rows that differ only in their exposure are no copies.
         table = table._replace(targets=np.hstack([table.targets, part.offset]))
-    if (queries := request.objective.with_context(part.context).queries) is not None:
-        # A copy would follow its original out of its own query.
-        splitter = dataclasses.replace(plan_splits(table, model.validation, queries), copies=None)
-    elif part.context is not None and model.validation == "auto":
-        # Rows that are sorted by their durations would pass for rows in time order.
-        splitter = plan_splits(table, "random", groups)
-        splitter = dataclasses.replace(splitter, reason="the times are durations")
-    else:
-        splitter = plan_splits(table, model.validation, groups)
+    splitter = plan_task_splits(model._task.name, table, model.validation, groups)
     return dataclasses.replace(splitter, essential=request.objective.essential_kinds(part.targets))
 
 
