@@ -84,6 +84,8 @@ class Config:
             n_steps = max(
                 1, round(min(slowdown * n_rounds, size * self.n_estimators) / n_averaged**0.5)
             )
+            if self.random_cuts:  # Their small leaves overshoot at a rate that was not tried.
+                n_steps = max(n_steps, n_rounds)
         rate = self.learning_rate * (n_rounds / n_steps)
         return self.replace(n_estimators=n_steps, learning_rate=rate)
 

@@ -22,6 +22,7 @@ from quickwood.selection.tasks import side_by_side
 from quickwood.selection.watching import boost_by_rounds
 
 _LUCKY_ROWS, _HANDFUL = 300, 16
+_LEAST_GAIN = 0.05
 _CELLS_A_TURN = 2_000_000
 
 
@@ -118,7 +119,10 @@ class Search:
         request = self._request
         stoppings = [
             Stopping(
-                config.n_estimators, config.n_iter_no_change, request.tolerance, self._deadline
+                config.n_estimators,
+                config.n_iter_no_change,
+                self._tolerance(config),
+                self._deadline,
             )
             for config, _ in new
         ]
@@ -138,6 +142,16 @@ class Search:
         for task, trial in zip(tasks, found, strict=True):
             stage.end(task, trial.model if trial and trial.ensemble else None)
         self._trials = sorted([*self._trials, *filter(None, found)], key=lambda trial: -trial.score)
+
+    def _tolerance(self, config: Config) -> float:
+        """Once all held-out rows are right, the loss still falls as the model grows surer.
+
+        That says nothing of the rare hard row, so a small part of one row's loss is no gain.
+        """
+        is_endless = config.has_trials and self._backend.objective.has_bounded_gradients
+        if not is_endless or self.folds[0].held_out is None:
+            return self._request.tolerance
+        return max(self._request.tolerance, _LEAST_GAIN / len(self.held_out.weights))
 
     def _members(self, count: int) -> list[Trial]:
         if not self._trials[1:] or count == 1:
