@@ -1,0 +1,1 @@
+"""Grows survival forests: trees that are split by the log-rank test."""
