@@ -124,14 +124,21 @@ def grow(
     return table, ensemble, records
 
 
+def over_given_rows(table: TrainingTable, predicted: Floats) -> Floats:
+    """The predictions, with NaN for the rows that the table dropped."""
+    if table.kept is None:
+        return predicted
+    spread = np.full((table.n_given_rows, predicted.shape[1]), np.nan)
+    spread[table.kept] = predicted
+    return spread
+
+
 def out_of_bag_records(table: TrainingTable, found: OutOfBag, metric: Any) -> dict[str, Any]:
     """The out-of-bag attributes, laid out as in scikit-learn over the rows given to `fit`."""
     predicted, score = found.predictions, found.scores[-1]
     if callable(metric) and not np.isnan(score):
         score = metric(*_scored_pair(table, predicted))
-    if table.kept is not None:
-        kept, predicted = predicted, np.full((table.n_given_rows, predicted.shape[1]), np.nan)
-        predicted[table.kept] = kept
+    predicted = over_given_rows(table, predicted)
     records = {"oob_score_": float(score), "oob_scores_": found.scores}
     if not table.classes:
         return records | {"oob_prediction_": squeezed(predicted)}

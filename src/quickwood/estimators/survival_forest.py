@@ -72,6 +72,7 @@ class RandomSurvivalForest(SurvivalModel):
     oob_prediction_ = Recorded("With `oob_score`: each row's risk, or NaN if every tree drew it.")
 
     estimators_samples_ = Forest.estimators_samples_
+    _check_parameters = Forest._check_parameters
 
     @described(y=OUTCOMES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -81,7 +82,7 @@ class RandomSurvivalForest(SurvivalModel):
         -------
         self
         """
-        forest_fit.check_forest_parameters(self)
+        self._check_parameters()
         table = survival_table(
             X,
             y,
@@ -99,10 +100,15 @@ class RandomSurvivalForest(SurvivalModel):
             trees, curves, times = grow_survival_forest(
                 table, rules, bags, seeds, n_threads=n_threads, advance=advance
             )
-        ensemble, records = as_ensemble(trees, table, rules), forest_fit.bag_records(self, table, bags)
+        ensemble, records = (
+            as_ensemble(trees, table, rules),
+            forest_fit.bag_records(self, table, bags),
+        )
         if self.oob_score:
             records |= self._out_of_bag_records(table, ensemble, bags)
-        return self._set_fitted(table, ensemble, event_times_=times, leaf_curves_=list(curves), **records)
+        return self._set_fitted(
+            table, ensemble, event_times_=times, leaf_curves_=list(curves), **records
+        )
 
     def _rules(self, n_rows: int, n_columns: int) -> TreeRules:
         return TreeRules(
@@ -113,7 +119,9 @@ class RandomSurvivalForest(SurvivalModel):
             max_features=columns_per_split(self.max_features, n_columns),
         )
 
-    def _out_of_bag_records(self, table: TrainingTable, ensemble: Ensemble, bags: Bags) -> dict[str, Any]:
+    def _out_of_bag_records(
+        self, table: TrainingTable, ensemble: Ensemble, bags: Bags
+    ) -> dict[str, Any]:
         unscored = table._replace(targets=np.zeros((len(table.weights), 1)))
         found = out_of_bag(ensemble, unscored, bags, self.n_jobs)
         weights = table.weights / table.weights.max() * ~np.isnan(found.predictions[:, 0])

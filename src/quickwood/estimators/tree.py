@@ -15,7 +15,7 @@ from quickwood.estimators.declarations import (
     estimator,
     parameter,
 )
-from quickwood.estimators.tree_parameters import TreeParameters
+from quickwood.estimators.tree_parameters import TreeParameters, columns_per_split
 from quickwood.grow.cart.grower import TreeGrower, TreeRules
 from quickwood.grow.forest import as_ensemble, make_growers
 from quickwood.model.ensemble import Ensemble
@@ -91,7 +91,7 @@ class DecisionTree(TreeParameters):
     @property
     def max_features_(self) -> int:
         """The number of columns that are tried at a split."""
-        return self._columns_per_split(self.schema_.width)
+        return columns_per_split(self.max_features, self.schema_.width)
 
     @described()
     def apply(self, X: Any) -> Ints:

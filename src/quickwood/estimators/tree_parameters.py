@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -35,6 +36,18 @@ SEEDS = whole(0, 2**32 - 1), instance("RandomState", np.random.RandomState), Non
 def count_of(given: float, total: int) -> int:
     """A parameter that is a count, or a fraction of `total`."""
     return int(given) if isinstance(given, Integral) else max(1, int(given * total))
+
+
+def row_count(given: float, n_rows: int) -> int:
+    """A limit that is a count, or a share of the rows. More than all the rows is one more."""
+    count = int(given) if isinstance(given, Integral) else math.ceil(given * n_rows)
+    return min(count, n_rows + 1)
+
+
+def columns_per_split(max_features: float | str | None, n_columns: int) -> int:
+    if isinstance(max_features, str):
+        return max(1, int((math.sqrt if max_features == "sqrt" else math.log2)(n_columns)))
+    return n_columns if max_features is None else min(count_of(max_features, n_columns), n_columns)
 
 
 @estimator
@@ -131,22 +144,13 @@ class TreeParameters(Estimator):
             return continued(table, options.get("n_jobs"))
         return expand(table, wanted_features(self, table, reads_text), None, options.get("n_jobs"))
 
-    def _columns_per_split(self, n_columns: int) -> int:
-        given = self.max_features
-        if isinstance(given, str):
-            return max(1, int(math.sqrt(n_columns) if given == "sqrt" else math.log2(n_columns)))
-        return n_columns if given is None else min(count_of(given, n_columns), n_columns)
-
     def _rules(self, table: TrainingTable, splitter: str, n_columns: int) -> TreeRules:
         """The rules for a tree that may use `n_columns` of the table's columns."""
         n_rows, criterion = len(table.weights), self._parameter("criterion")
         if criterion == "poisson" and (table.targets.min() < 0 or table.targets.max() == 0):
             raise ValueError("criterion='poisson' needs y to be nowhere negative and not all zero")
 
-        def rows(given: float) -> int:
-            count = int(given) if isinstance(given, Integral) else math.ceil(given * n_rows)
-            return min(count, n_rows + 1)
-
+        rows = partial(row_count, n_rows=n_rows)
         return TreeRules(
             criterion=_SAME_CRITERION.get(criterion, criterion),
             splitter=splitter,
@@ -155,7 +159,7 @@ class TreeParameters(Estimator):
             min_samples_leaf=rows(self.min_samples_leaf),
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
-            max_features=self._columns_per_split(n_columns),
+            max_features=columns_per_split(self.max_features, n_columns),
             max_leaf_nodes=self.max_leaf_nodes and rows(self.max_leaf_nodes),
             multiway=self.categorical_split == "multiway",
             monotonic=monotonic_signs(self.monotonic_cst, table),

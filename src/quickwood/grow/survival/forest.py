@@ -33,9 +33,15 @@ class _Grower:
 
     def grow(self, weights: Floats, seed: int) -> tuple[Trees, LeafCurves]:
         """One tree on the rows that have weight."""
-        scale, counts, curves = binary_scale(weights.max()), np.zeros(N_COUNTS, np.int64), self._curves
+        scale, counts, curves = (
+            binary_scale(weights.max()),
+            np.zeros(N_COUNTS, np.int64),
+            self._curves,
+        )
         np.divide(weights, scale, out=self._work.weights)  # So that no square overflows.
-        while not grow_tree(self._work, self._by_time, seed, self._pending, self._room, curves, counts):
+        while not grow_tree(
+            self._work, self._by_time, seed, self._pending, self._room, curves, counts
+        ):
             n_codes = 2 * len(self._room.set_codes) + len(self._work.levels)
             self._room = self._room._replace(set_codes=np.empty(n_codes, np.int32))
         n_splits, n_sets, n_steps = counts.tolist()
@@ -53,7 +59,9 @@ class _Grower:
         tree.leaf_weight[:] *= scale
         tree.gain[:] *= scale
         used = zip(curves, (n_splits + 1, n_steps, n_steps), strict=True)
-        return tree._replace(values=tree.values[:, None]), LeafCurves(*(a[:n].copy() for a, n in used))
+        return tree._replace(values=tree.values[:, None]), LeafCurves(
+            *(a[:n].copy() for a, n in used)
+        )
 
 
 def grow_survival_forest(
@@ -77,7 +85,10 @@ def grow_survival_forest(
     event_weights = events * table.weights
     later = np.bincount(moments, event_weights / event_weights.max())[::-1].cumsum()[::-1]
     later_share, n_keys = later / later[0], int(n_levels.max()) + 1
-    ranks, draw_weights = rank_table(table.matrix, n_levels, n_threads), bags.draw_weights(table.weights)
+    ranks, draw_weights = (
+        rank_table(table.matrix, n_levels, n_threads),
+        bags.draw_weights(table.weights),
+    )
 
     def new_grower() -> _Grower:
         work = Work(
