@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sksurv import ensemble, linear_model
+from sksurv import datasets, ensemble, linear_model
 
 import quickwood as qw
 from quickwood.data.outcomes import read_outcomes
@@ -35,7 +35,7 @@ MODELS: dict[str, Callable[[], Any]] = {
         StandardScaler(), linear_model.CoxPHSurvivalAnalysis(alpha=0.01)
     ),
 }
-MATCHED = {"min_samples_leaf": 3, "min_samples_split": 6, "max_features": "sqrt", "random_state": 0}
+MATCHED = {"min_samples_leaf": 3, "min_samples_split": 6, "max_samples": None, "random_state": 0}
 
 
 def survival_tables(folder: Path) -> dict[str, Table]:
@@ -46,6 +46,12 @@ def survival_tables(folder: Path) -> dict[str, Table]:
             outcome = [frame.pop(entry["event"]).astype(bool), frame.pop("target").astype(float)]
             tables[entry["name"]] = frame, np.rec.fromarrays(outcome, names="event,time")
     return tables
+
+
+def unseen_tables() -> dict[str, Table]:
+    """Tables that come with scikit-survival, and took no part in choosing any default."""
+    names = ("whas500", "veterans_lung_cancer", "aids", "breast_cancer")
+    return {name: getattr(datasets, f"load_{name}")() for name in names}
 
 
 def as_numbers(frame: pd.DataFrame) -> Any:
@@ -90,13 +96,13 @@ def print_costs(name: str, table: Table, n_trees: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["costs", "concordance"])
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--data", type=Path, help="by default, scikit-survival's own tables")
     parser.add_argument("--tables", nargs="+", help="by default, all")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--trees", type=int, default=20, help="for the costs")
     parser.add_argument("--folds", type=int, default=5, help="for the concordance; up to 5")
     options = parser.parse_args()
-    tables, scores = survival_tables(options.data), {}
+    tables, scores = survival_tables(options.data) if options.data else unseen_tables(), {}
     for name in options.tables or tables:
         if options.measure == "costs":
             print_costs(name, tables[name], options.trees)

@@ -1,13 +1,25 @@
 """A random forest for the time to an event."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
+from quickwood.data.limits import MAX_ROWS
 from quickwood.data.outcomes import survival_table
 from quickwood.data.training import TrainingTable
 from quickwood.estimators import forest_fit
-from quickwood.estimators.declarations import BOOL, Recorded, estimator, parameter, same_as
+from quickwood.estimators.declarations import (
+    BOOL,
+    COUNT,
+    Recorded,
+    check_parameters,
+    estimator,
+    number,
+    parameter,
+    same_as,
+    whole,
+)
 from quickwood.estimators.forest import Forest
 from quickwood.estimators.survival import OUTCOMES, SurvivalModel
 from quickwood.estimators.tree_parameters import columns_per_split, row_count
@@ -47,13 +59,21 @@ class RandomSurvivalForest(SurvivalModel):
     (2, 3)
     """
 
-    n_estimators: int = same_as(Forest, "n_estimators", default=100, kw_only=False)
+    n_estimators: int = same_as(Forest, "n_estimators", default=300, kw_only=False)
     max_depth: int | None = same_as(Forest, "max_depth", default=None)
     min_samples_split: float = same_as(Forest, "min_samples_split", default=2)
-    min_samples_leaf: float = same_as(Forest, "min_samples_leaf", default=15)
+    min_samples_leaf: Any = parameter(
+        'The fewest rows in a leaf: a count, or a share of the table. "auto" is 20, or a thirtieth '
+        "of a table of under 600 rows.",
+        COUNT, number("(0, 1)"), "auto", default="auto",
+    )  # fmt: skip
     max_features: float | str | None = same_as(Forest, "max_features", default="sqrt")
     bootstrap: bool = same_as(Forest, "bootstrap", default=True)
-    max_samples: float | None = same_as(Forest, "max_samples", default=None)
+    max_samples: Any = parameter(
+        "The rows that each tree draws: a count, a share of the table, or None for as many as it "
+        'has. It needs `bootstrap`. "auto" is half, or None without `bootstrap`.',
+        whole(1, MAX_ROWS), number("(0, inf)", takes_whole=False), None, "auto", default="auto",
+    )  # fmt: skip
     oob_score: bool = parameter(
         "Whether to predict each row's risk from the trees that did not draw it, and score that by "
         "the concordance index. It needs `bootstrap`.",
@@ -72,7 +92,6 @@ class RandomSurvivalForest(SurvivalModel):
     oob_prediction_ = Recorded("With `oob_score`: each row's risk, or NaN if every tree drew it.")
 
     estimators_samples_ = Forest.estimators_samples_
-    _check_parameters = Forest._check_parameters
 
     @described(y=OUTCOMES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -82,7 +101,9 @@ class RandomSurvivalForest(SurvivalModel):
         -------
         self
         """
-        self._check_parameters()
+        check_parameters(self)
+        if self.max_samples not in (None, "auto") and not self.bootstrap:
+            raise ValueError("max_samples cannot be set if bootstrap=False")
         table = survival_table(
             X,
             y,
@@ -93,8 +114,7 @@ class RandomSurvivalForest(SurvivalModel):
         )
         wanted = Wanted(self.date_features, self.text_features, self.categorical_features, ())
         table = expand(table, wanted, None, self.n_jobs)
-        bags = forest_fit.row_bags(self, table).with_copies(table.matrix, table.targets)
-        bags, rules = bags.with_weights(table.weights), self._rules(*table.matrix.shape)
+        bags, rules = self._bags(table), self._rules(*table.matrix.shape)
         seeds, n_threads = forest_fit.new_seeds(self), thread_count(self.n_jobs)
         with progress_bar("Growing trees", len(seeds), self.verbose) as advance:
             trees, curves, times = grow_survival_forest(
@@ -110,12 +130,22 @@ class RandomSurvivalForest(SurvivalModel):
             table, ensemble, event_times_=times, leaf_curves_=list(curves), **records
         )
 
+    def _bags(self, table: TrainingTable) -> Bags:
+        drawn = self.max_samples
+        if drawn == "auto":  # Censored times are noisy, and smaller bags make trees agree less.
+            drawn = 0.5 if self.bootstrap else None
+        bags = forest_fit.row_bags(dataclasses.replace(self, max_samples=drawn), table)
+        return bags.with_copies(table.matrix, table.targets).with_weights(table.weights)
+
     def _rules(self, n_rows: int, n_columns: int) -> TreeRules:
+        leaf_rows = self.min_samples_leaf
+        if leaf_rows == "auto":
+            leaf_rows = min(max(n_rows // 30, 1), 20)
         return TreeRules(
             criterion="loss",
             max_depth=self.max_depth and row_count(self.max_depth, n_rows),
             min_samples_split=row_count(self.min_samples_split, n_rows),
-            min_samples_leaf=row_count(self.min_samples_leaf, n_rows),
+            min_samples_leaf=row_count(leaf_rows, n_rows),
             max_features=columns_per_split(self.max_features, n_columns),
         )
 

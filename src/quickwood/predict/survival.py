@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.model.fitted import FittedModel
+from quickwood.predict.leaf_curves import forest_curves
 from quickwood.predict.scores import predict_raw
 from quickwood.runtime.arrays import Floats, Matrix
 
@@ -41,6 +42,7 @@ def _failure_times(model: FittedModel, matrix: Matrix, times: Floats, n_jobs: in
 _CURVES: dict[str, Curves] = {
     "baseline_hazard_": _proportional_hazards,
     "distribution_": _failure_times,
+    "leaf_curves_": forest_curves,
 }
 
 
