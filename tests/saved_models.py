@@ -92,6 +92,7 @@ def recipes():
         "from-xgboost": (xgboost.XGBClassifier(**small, enable_categorical=True), "multiclass"),
         "ranker": (qw.GradientBoostingRanker(**small, min_samples_leaf=5), "ranking"),
         "cox-booster": (qw.GradientBoostingSurvival(**small), "survival"),
+        "survival-forest": (qw.RandomSurvivalForest(**small, oob_score=True), "survival"),
         "weibull-booster": (qw.GradientBoostingSurvival(**small, loss="weibull"), "survival"),
         "from-lightgbm": (
             lightgbm.LGBMRegressor(**small, objective="poisson", verbose=-1, min_data_per_group=5),

@@ -30,6 +30,7 @@ from quickwood.estimators.stacking import (
     StackingClassifier as StackingClassifier,
     StackingRegressor as StackingRegressor,
 )
+from quickwood.estimators.survival_forest import RandomSurvivalForest as RandomSurvivalForest
 from quickwood.estimators.tree import (
     DecisionTreeClassifier as DecisionTreeClassifier,
     DecisionTreeRegressor as DecisionTreeRegressor,

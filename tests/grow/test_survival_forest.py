@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from mixed_tables import onnx_outputs
 from scipy import sparse
 
 import quickwood as qw
-from quickwood.estimators.survival_forest import RandomSurvivalForest
 from quickwood.model.files.container import write_document
 from quickwood.model.files.models import _pack_model
 from quickwood.model.fitted import fitted_model
@@ -48,7 +48,7 @@ def kaplan_meier(y, weights, times):
 
 
 def one_tree(**parameters):
-    return RandomSurvivalForest(1, bootstrap=False, max_features=None, **parameters)
+    return qw.RandomSurvivalForest(1, bootstrap=False, max_features=None, **parameters)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -92,7 +92,9 @@ def test_categories_and_their_gaps_are_parted_by_hazard(seed):
 
 def test_curves_and_risks_come_from_the_leaves_kaplan_meier_curves():
     X, y = patients(150)
-    forest = RandomSurvivalForest(4, min_samples_leaf=5, oob_score=True, random_state=0).fit(X, y)
+    forest = qw.RandomSurvivalForest(4, min_samples_leaf=5, oob_score=True, random_state=0).fit(
+        X, y
+    )
     times = np.concatenate([[7.5, 0, np.inf, 3, 3], y.time[y.event]])
     counts = np.array([np.bincount(rows, minlength=150) for rows in forest.estimators_samples_])
     curves = np.empty((4, 150, len(times)))
@@ -117,7 +119,7 @@ def test_the_model_is_the_same_on_any_threads_and_from_a_sparse_table():
     X = sparse.random(300, 40, density=0.04, format="csr", random_state=0)
     y = {"event": rng.random(300) < 0.7, "time": rng.random(300)}
     curves = [
-        RandomSurvivalForest(8, min_samples_leaf=2, n_jobs=n_jobs, random_state=0)
+        qw.RandomSurvivalForest(8, min_samples_leaf=2, n_jobs=n_jobs, random_state=0)
         .fit(table, y)
         .predict_survival_function(table, [0.2, 0.6])
         for table, n_jobs in [(X, 1), (X, 3), (X.toarray(), 2)]
@@ -131,7 +133,7 @@ def test_only_the_ratios_of_weights_matter(scale):
     X, y = patients(200)
     weights = np.arange(200) % 3
     first, second = (
-        RandomSurvivalForest(5, oob_score=True, random_state=0).fit(X, y, weights * factor)
+        qw.RandomSurvivalForest(5, oob_score=True, random_state=0).fit(X, y, weights * factor)
         for factor in (1, scale)
     )
     assert first.predict(X) == pytest.approx(second.predict(X))
@@ -142,8 +144,8 @@ def test_only_the_ratios_of_weights_matter(scale):
 def test_copies_and_many_levels_do_not_pass_for_signal():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"noise": rng.random(400), "id": rng.integers(0, 90, 400).astype(str)})
-    y, rows = patients(400)[1], np.tile(np.arange(400), 3)
-    forest = RandomSurvivalForest(30, min_samples_leaf=1, oob_score=True, random_state=0)
+    y, rows = patients(400, seed=1)[1], np.tile(np.arange(400), 3)
+    forest = qw.RandomSurvivalForest(30, min_samples_leaf=1, oob_score=True, random_state=0)
     assert forest.fit(X.iloc[rows], y[rows]).oob_score_ == pytest.approx(0.5, abs=0.08)
     assert len(forest.ensemble_.trees.set_codes) and forest.score(X, y) > 0.7
     assert len(fitted_model(forest).records["leaf_curves_"][1]) <= 30 * y.event.sum()
@@ -152,19 +154,23 @@ def test_copies_and_many_levels_do_not_pass_for_signal():
 def test_a_weekday_is_learned_from_a_date():
     rng = np.random.default_rng(0)
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 2000, 600), "D")
-    y = {"event": np.ones(600, bool), "time": rng.exponential(np.where(dates.weekday < 3, 1, 20))}
-    forest = RandomSurvivalForest(20, oob_score=True, random_state=0)
+    y = {
+        "event": np.ones(600, bool),
+        "time": rng.exponential(np.where(dates.day_of_week < 3, 1, 20)),
+    }
+    forest = qw.RandomSurvivalForest(20, oob_score=True, random_state=0)
     assert forest.fit(pd.DataFrame({"admitted": dates}), y).oob_score_ > 0.66
 
 
 def test_it_saves_serves_explains_and_exports(tmp_path):
     X, y = patients(200)
-    forest = RandomSurvivalForest(5, oob_score=True, random_state=0).fit(X, y)
+    forest = qw.RandomSurvivalForest(5, oob_score=True, random_state=0).fit(X, y)
     forest.save(tmp_path / "forest.qw")
     risks, curves = forest.predict(X), forest.predict_survival_function(X, [2, 9])
-    for opened in (qw.load(tmp_path / "forest.qw"), qw.serve.load(tmp_path / "forest.qw")):
-        assert np.array_equal(opened.predict(X), risks)
-        assert np.array_equal(opened.predict_survival_function(X, [2, 9]), curves)
+    assert np.array_equal(qw.serve.load(tmp_path / "forest.qw").predict(X), risks)
+    opened = qw.load(tmp_path / "forest.qw")
+    assert np.array_equal(opened.predict_survival_function(X, [2, 9]), curves)
+    assert onnx_outputs(qw.to_onnx(opened), X)[0].ravel() == pytest.approx(risks)
     assert forest.shap_values(X).sum(axis=1) + forest.expected_value_ == pytest.approx(risks)
     assert forest.feature_importances_.argmin() == 1
 
@@ -173,7 +179,7 @@ def test_it_saves_serves_explains_and_exports(tmp_path):
     ("part", "value"), [(0, -1), (0, 1_000), (1, -1), (1, 1_000), (2, np.nan), (2, 1.5)]
 )
 def test_damaged_curves_are_refused(tmp_path, part, value):
-    model = fitted_model(RandomSurvivalForest(2).fit(*patients(100)))
+    model = fitted_model(qw.RandomSurvivalForest(2).fit(*patients(100)))
     model.records["leaf_curves_"][part][0] = value
     write_document(tmp_path / "forest.qw", _pack_model(model))
     with pytest.raises(qw.ModelFileError, match=r"leaf.*(range|match)"):

@@ -12,6 +12,7 @@ ESTIMATORS = {
     ("boosting", "survival"): "GradientBoostingSurvival",
     ("forest", "classification"): "RandomForestClassifier",
     ("forest", "regression"): "RandomForestRegressor",
+    ("forest", "survival"): "RandomSurvivalForest",
     ("tree", "classification"): "DecisionTreeClassifier",
     ("tree", "regression"): "DecisionTreeRegressor",
     ("extra-trees", "classification"): "ExtraTreesClassifier",

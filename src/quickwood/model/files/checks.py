@@ -18,6 +18,7 @@ from quickwood.model.fitted import (
     Stack,
     WeightedRounds,
 )
+from quickwood.model.leaf_curves import LeafCurves
 from quickwood.model.tasks import DISTRIBUTIONS
 from quickwood.runtime.threads import thread_count
 
@@ -87,6 +88,22 @@ def _check_quantile_trees(model: FittedModel) -> None:
     )
 
 
+def _check_leaf_curves(model: FittedModel) -> None:
+    """Of a survival forest, whose kernel trusts them."""
+    times, curves = model.records["event_times_"], LeafCurves(*model.records["leaf_curves_"])
+    require_numbers("event_times_", times, (len(times),))
+    require(within(np.diff(times, prepend=0), 0), "event_times_ is out of order")
+    require_numbers("leaf_curves_", curves.n_steps, model.ensemble.trees.leaf_rows.shape, "i")
+    require(within(curves.n_steps, 0, len(times)), "a leaf's number of steps is out of range")
+    shape = (int(curves.n_steps.sum(dtype=np.int64)),)
+    require_numbers("leaf_curves_", curves.step_time, shape, "i")
+    require_numbers("leaf_curves_", curves.step_drop, shape)
+    require(
+        within(curves.step_time, 0, len(times) - 1) and within(curves.step_drop, 0, 1),
+        "a step of a leaf's curve is out of range",
+    )
+
+
 def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
     counts = _class_counts(model)
     check_ensemble(ensemble, model.schema.n_levels)
@@ -113,6 +130,8 @@ def _check_trees(model: FittedModel, ensemble: Ensemble) -> None:
     if model.task.name in ("ranking", "survival", "anomaly"):
         require(ensemble.n_outputs == 1, "it has more than one score for a row")
         _check_baseline(model)
+    if "leaf_curves_" in model.records:
+        _check_leaf_curves(model)
 
 
 def _width(model: FittedModel) -> int:
