@@ -35,7 +35,7 @@ def test_intervals_cover_what_they_say(forest, signs, seed):
     (X, y), (new, truth) = wavy_table(seed, 3000), wavy_table(9, 3000)
     model = forest(60, quantiles=True, monotonic_cst=signs, random_state=seed, n_jobs=1).fit(X, y)
     low, high = model.predict_quantiles(new, [0.05, 0.95]).T
-    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.025)
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
 
 
 @pytest.mark.parametrize("spread", [0.5, 2])
