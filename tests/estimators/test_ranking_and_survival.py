@@ -220,7 +220,7 @@ def test_xgboosts_failure_times_convert_with_their_likelihood(noise, tmp_path):
     assert loss == pytest.approx(history["rows"]["aft-nloglik"][-1], 1e-4)
     served = serve.load(tmp_path / "model.qw").predict_survival_function(NUMBERS, times)
     assert_array_equal(served.diagonal(), before)
-    rows.set_base_margin(times)
+    rows = xgboost.DMatrix(NUMBERS, base_margin=times)
     assert_allclose(np.exp(-model.predict(NUMBERS, times)), source.predict(rows), 1e-5)
 
 

@@ -164,7 +164,8 @@ def plan_task_splits(
         return plan_splits(table, validation, groups)
     # Rows that are sorted by their durations would pass for rows in time order.
     splitter = plan_splits(table, "random" if validation == "auto" else validation, groups)
-    reason = "the times are durations" if validation == "auto" else splitter.reason
+    reason = "the times are durations" if groups is None else "whole groups are held out"
+    reason = reason if validation == "auto" else splitter.reason
     return dataclasses.replace(splitter, essential=splitter.targets.astype(np.intp), reason=reason)
 
 

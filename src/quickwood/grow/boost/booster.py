@@ -1,6 +1,7 @@
 """Adds rounds of trees to one table's scores."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -82,6 +83,7 @@ class ThreadBooster:
         ]
         self._rows: dict[bool, tuple[Ints, float]] = {}
         self._is_prepared = False
+        self._deriving = threading.Lock()  # Idle helpers wait on it, and so free their cores.
         self._derivatives = None
         if objective.formula is None:
             marks = self._held_out.view(bool) if len(self._held_out) else None
@@ -94,6 +96,8 @@ class ThreadBooster:
         def assist(worker: int) -> None:
             while work_on_tree(engine, engines.ASSIST, worker, 0, False)[0] != engines.CLOSED:
                 time.sleep(1e-4)
+                with self._deriving:
+                    pass
 
         with assisted(
             assist, self._n_threads // len(self._engines), lambda: close_board(engine.board)
@@ -115,7 +119,8 @@ class ThreadBooster:
             return
         if self._derivatives is not None:
             loss_rows = self._loss_rows
-            self._derivatives.update(loss_rows.scores, loss_rows.given, self._task_threads())
+            with self._deriving:
+                self._derivatives.update(loss_rows.scores, loss_rows.given, self._task_threads())
         elif len(self._loss_rows.log_totals):
             self._total_exponents()
         self._is_prepared = True
