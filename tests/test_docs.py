@@ -20,6 +20,9 @@ PAGES = [
 def test_examples_run(page, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    for name in ("MLFLOW_ALLOW_FILE_STORE", "MLFLOW_DISABLE_TELEMETRY"):
+        monkeypatch.setenv(name, "true")
     request.addfinalizer(lambda: pyplot.close("all"))
     text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__"}
