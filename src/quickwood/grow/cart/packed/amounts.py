@@ -13,7 +13,7 @@ from quickwood.grow.cart.packed.scratch import (
     WIDTH,
     Packed,
 )
-from quickwood.grow.cart.workspace import SQUARED_ERROR, Work
+from quickwood.grow.cart.workspace import RANDOM, SQUARED_ERROR, Work
 from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import trailing_zeros
@@ -43,6 +43,15 @@ def items_of(work: Work, packed: Packed, node: Record) -> Ints:
 @inline
 def is_local(packed: Packed, node: Record) -> bool:
     return node.start < packed.state[0].local_stop
+
+
+@inline
+def is_two_rows(work: Work, packed: Packed, node: Record) -> bool:
+    """Whether the node takes the short cut for two rows. In an extra tree a whole weight counts as
+    that many rows, so that weights and repeats make the same random draws."""
+    if node.stop - node.start != 2:
+        return False
+    return node.weight == 2 or work.settings.splitter != RANDOM or not packed.state[0].has_counts
 
 
 @inline
@@ -127,7 +136,8 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
     mean = signal / larger(weight, 5e-324)  # Beside huge weights, tiny ones can vanish.
     node.weight, node.is_pure, work.node_values[number] = weight, varies == 0, pivot + mean
     node.cost = larger(squares - signal * mean, 0.0)
-    if varies == 0 or (n_rows == 2 and number > 0):  # Only the root needs two rows' amounts.
+    # Only the root needs two rows' amounts.
+    if varies == 0 or (number > 0 and is_two_rows(work, packed, node)):
         return
     # The signals' magnitudes sum to at most the root of weight times cost. The margin covers the
     # cost's rounding, and squares that vanish.

@@ -10,7 +10,7 @@ from quickwood.grow.cart.growth import (
     start_tree,
     weight_scale,
 )
-from quickwood.grow.cart.packed.amounts import is_local, items_of, read_node
+from quickwood.grow.cart.packed.amounts import is_local, is_two_rows, items_of, read_node
 from quickwood.grow.cart.packed.categories import order_categories
 from quickwood.grow.cart.packed.local import make_local
 from quickwood.grow.cart.packed.partition import split_node
@@ -102,7 +102,7 @@ def grow_packed(work: Work, packed: Packed, weights: Floats, seed: int, is_new: 
                 make_local(work, packed, node, weights)
             has_split = (
                 find_split_of_two(work, packed, node)
-                if n_rows == 2
+                if is_two_rows(work, packed, node)
                 else find_split(work, packed, node)
             )
         if has_split:
