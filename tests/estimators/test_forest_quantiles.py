@@ -32,8 +32,11 @@ def assert_monotone(predict):
 @forests
 @pytest.mark.parametrize(("signs", "seed"), [(None, 0), (None, 1), (None, 2), (SIGNS, 0)])
 def test_intervals_cover_what_they_say(forest, signs, seed):
-    (X, y), (new, truth) = wavy_table(seed, 3000), wavy_table(9, 3000)
-    model = forest(60, quantiles=True, monotonic_cst=signs, random_state=seed, n_jobs=1).fit(X, y)
+    # Extra trees are corrected on a fifth of the rows, and 600 of them leave an error of 0.012.
+    n_rows, n_trees = (9000, 30) if forest is qw.ExtraTreesRegressor else (3000, 60)
+    (X, y), (new, truth) = wavy_table(seed, n_rows), wavy_table(9, 3000)
+    model = forest(n_trees, quantiles=True, monotonic_cst=signs, random_state=seed, n_jobs=1)
+    model.fit(X, y)
     low, high = model.predict_quantiles(new, [0.05, 0.95]).T
     assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
 
