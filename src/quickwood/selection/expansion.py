@@ -127,7 +127,9 @@ class TextLearner:
         cells = list(table.matrix.T[: len(table.schema.columns)])
         for index, own in texts.items():
             numbers = np.random.default_rng(0).permutation(len(own.distinct) + 1)
-            cells[index] = numbers[own.of_row]  # In order of first use, they would look like time.
+            # In order of first use, they would look like time. As whole numbers, they would look
+            # like a few codes that repeat by nature, and copies of a row would be parted.
+            cells[index] = numbers[own.of_row] + 0.5
         whole = table._replace(matrix=stack_columns(cells, n_threads))
         self._folds = plan_splits(whole, groups=groups).fold_numbers(N_FOLDS, 0)
         self._weights, self._rows = table.weights, given_rows(table)
