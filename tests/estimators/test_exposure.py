@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import r2_score
+from sklearn.metrics import mean_poisson_deviance, r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -187,8 +187,12 @@ def test_the_report_sets_the_model_beside_the_overall_rate(tmp_path):
     qw.report(model, table, claims, tmp_path / "report.html", rows="new")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     rate = CLAIMS.sum() / YEARS.sum()
-    assert f">{model.score(table, claims):.3f}<" in page
-    assert f"overall rate gives {rounded(np.abs(rate * table['years'] - claims).mean())}" in page
+    own, overall = (  # Rows without exposure add no deviance, but they count in its mean.
+        mean_poisson_deviance(CLAIMS, predicted) * len(X) / len(table)
+        for predicted in (model.predict(X), rate * YEARS)
+    )
+    assert f">{rounded(own)}<" in page
+    assert f"overall rate gives {rounded(overall)}" in page
 
 
 @pytest.mark.parametrize(

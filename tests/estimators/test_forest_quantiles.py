@@ -38,7 +38,7 @@ def test_intervals_cover_what_they_say(forest, signs, seed):
     model = forest(n_trees, quantiles=True, monotonic_cst=signs, random_state=seed, n_jobs=1)
     model.fit(X, y)
     low, high = model.predict_quantiles(new, [0.05, 0.95]).T
-    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.035)
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.025)
 
 
 @pytest.mark.parametrize("spread", [0.5, 2])

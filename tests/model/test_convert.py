@@ -241,7 +241,7 @@ def test_shap_values_equal_the_sources_own():
         (lgb.LGBMRegressor(**LGB, reg_sqrt=True), "binary", "sqrt"),
         (lgb.LGBMClassifier(**LGB, objective="multiclassova"), "multiclass", "multiclassova"),
         (ensemble.GradientBoostingRegressor(**SMALL, init=Ridge()), "binary", "init=Ridge"),
-        (ensemble.IsolationForest(**SMALL), "binary", "IsolationForest"),
+        (ensemble.AdaBoostRegressor(n_estimators=2), "binary", "AdaBoostRegressor"),
     ],
     ids=name_of,
 )
