@@ -65,8 +65,12 @@ def _ranker(library: str, X: Any, y: np.ndarray, settings: dict[str, Any], threa
 
     text = dict.fromkeys(X.select_dtypes("category"), str)
     model = catboost.CatBoostRanker(thread_count=threads, verbose=0, allow_writing_files=False)
-    model.fit(X.astype(text).fillna(dict.fromkeys(text, "")), grades, [*text], group_id=queries)
-    return lambda new: model.predict(new.astype(text).fillna(dict.fromkeys(text, "")))
+
+    def filled(table: pd.DataFrame) -> pd.DataFrame:
+        return table.astype(text).fillna(dict.fromkeys(text, ""))
+
+    model.fit(filled(X), grades, group_id=queries, cat_features=list(text))
+    return lambda new: model.predict(filled(new))
 
 
 def _survival(

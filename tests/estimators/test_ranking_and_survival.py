@@ -233,6 +233,23 @@ def test_a_converted_cox_model_has_risks_but_no_curves():
         model.predict_survival_function(NUMBERS, [1])
 
 
+def test_catboosts_rankers_and_survival_models_convert():
+    catboost = pytest.importorskip("catboost")
+    small = {"iterations": 20, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    rows, events, times = np.argsort(QUERIES), OUTCOMES["event"], OUTCOMES["time"]
+    source = catboost.CatBoostRanker(**small).fit(NUMBERS[rows], GRADES[rows], QUERIES[rows])
+    assert qw.convert(source).score(NUMBERS, GRADES, qid=QUERIES) > 0.8
+    for loss, y, sign in [
+        ("Cox", np.where(events, times, -times), 1),
+        ("SurvivalAft:dist=Extreme;scale=1.5", np.c_[times, np.where(events, times, -1)], -1),
+    ]:
+        source = catboost.CatBoostRegressor(loss_function=loss, **small).fit(NUMBERS, y)
+        model = qw.convert(source)
+        assert_allclose(model.predict(NUMBERS), sign * source.predict(NUMBERS), atol=1e-12)
+        assert model.score(NUMBERS, OUTCOMES) > 0.65
+    assert (model.distribution_, model.scale_) == ("weibull", 1.5)
+
+
 def test_dask_refuses_them_by_name():
     dask = pytest.importorskip("quickwood.dask")
     with pytest.raises(

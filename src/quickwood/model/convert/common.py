@@ -1,5 +1,6 @@
 """What the readers share."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ from quickwood.data.schema import Column, Schema
 from quickwood.data.values import Kind, Level, as_level
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.arrays import Array, Floats
+
+# From that of the noise in the logarithm of a time.
+_DISTRIBUTIONS = {"normal": "lognormal", "logistic": "loglogistic", "extreme": "weibull"}
 
 
 class Converted(NamedTuple):
@@ -26,6 +30,17 @@ class ConversionError(ValueError):
 
     def __str__(self) -> str:
         return f"Cannot convert {self.args[0]}"
+
+
+def as_risk(converted: Converted, noise: str, scale: float) -> Converted:
+    """For accelerated failure time: from the log of a time to minus that."""
+    source = converted.ensemble
+    ensemble = dataclasses.replace(
+        source, trees=source.trees._replace(values=-source.trees.values),
+        base_score=-source.base_score, link="identity", margin_unit=-1.0,
+    )  # fmt: skip
+    records = {"distribution_": _DISTRIBUTIONS[noise.lower()], "scale_": scale}
+    return converted._replace(ensemble=ensemble, task="survival", records=records)
 
 
 def float32_thresholds(thresholds: ArrayLike) -> Floats:

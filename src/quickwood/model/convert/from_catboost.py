@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.schema import Schema
-from quickwood.model.convert.common import ConversionError, Converted, float32_thresholds
+from quickwood.model.convert.common import ConversionError, Converted, as_risk, float32_thresholds
 from quickwood.model.ensemble import Ensemble, Link
 from quickwood.model.nodes import trees_from_nodes
 from quickwood.model.trees import Trees, join_trees
 from quickwood.runtime.arrays import Array, Floats, Ints
 
+_RANKING = (
+    "YetiRank YetiRankPairwise PairLogit PairLogitPairwise QueryRMSE QuerySoftMax LambdaMart "
+    "StochasticFilter StochasticRank"
+)
+_TASKS = {"Cox": "survival", **dict.fromkeys(_RANKING.split(), "ranking")}
 _LOSSES: dict[Link, str] = {
     "identity": "RMSE MAE MAPE Quantile MultiQuantile Expectile Huber Lq LogCosh LogLinQuantile "
-    "MultiRMSE MultiRMSEWithMissingValues Cox SurvivalAft YetiRank YetiRankPairwise PairLogit "
-    "PairLogitPairwise QueryRMSE QuerySoftMax LambdaMart StochasticFilter StochasticRank",
+    "MultiRMSE MultiRMSEWithMissingValues Cox SurvivalAft " + _RANKING,
     "logistic": "Logloss CrossEntropy Focal",
     "softmax": "MultiClass",
     "exp": "Poisson Tweedie",
@@ -88,11 +92,16 @@ def from_catboost_json(document: dict[str, Any]) -> Converted:
         _tree(one, missing_left, scale * mixing, number) for number, one in enumerate(nodes)
     )
     names = [column.get("feature_id") for column in columns]
-    return Converted(
+    converted = Converted(
         Ensemble(trees, len(columns), np.array(bias) @ mixing, link=link),
         Schema.numeric(len(columns), names if all(names) else None),
         classes,
+        task=_TASKS.get(loss),
     )
+    if loss == "SurvivalAft":
+        noise = about["params"]["loss_function"].get("params", {})
+        return as_risk(converted, noise.get("dist", "Normal"), float(noise.get("scale", 1)))
+    return converted
 
 
 def _sorted_classes(labels: dict[str, Any], n_outputs: int) -> tuple[Array, Floats]:

@@ -1,6 +1,5 @@
 """XGBoost's JSON models."""
 
-import dataclasses
 import itertools
 import json
 from typing import Any
@@ -11,6 +10,7 @@ from quickwood.data.schema import Column, default_names
 from quickwood.model.convert.common import (
     ConversionError,
     Converted,
+    as_risk,
     category_column,
     float32_thresholds,
     frame_categories,
@@ -30,7 +30,6 @@ _OBJECTIVES: dict[Link, str] = {
     "exp": "count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
 }
 _LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names.split()}
-_DISTRIBUTIONS = {"normal": "lognormal", "logistic": "loglogistic", "extreme": "weibull"}
 
 
 def from_xgboost(model: Any, X: Any) -> Converted:
@@ -81,22 +80,10 @@ def from_xgboost_json(document: dict[str, Any], X: Any, role: str | None = None)
         task={"rank": "ranking", "survival": "survival"}.get(objective.partition(":")[0]),
     )
     if objective == "survival:aft":
-        return _as_risk(converted, learner["objective"]["aft_loss_param"])
+        noise = learner["objective"]["aft_loss_param"]
+        scale = float(noise["aft_loss_distribution_scale"])
+        return as_risk(converted, noise["aft_loss_distribution"], scale)
     return converted
-
-
-def _as_risk(converted: Converted, settings: dict[str, str]) -> Converted:
-    """XGBoost's score is the logarithm of a time, and ours is minus that."""
-    source = converted.ensemble
-    ensemble = dataclasses.replace(
-        source, trees=source.trees._replace(values=-source.trees.values),
-        base_score=-source.base_score, link="identity", margin_unit=-1.0,
-    )  # fmt: skip
-    records = {
-        "distribution_": _DISTRIBUTIONS[settings["aft_loss_distribution"]],
-        "scale_": float(settings["aft_loss_distribution_scale"]),
-    }
-    return converted._replace(ensemble=ensemble, records=records)
 
 
 def _base_score(parameters: dict[str, str], link: Link) -> Floats:
