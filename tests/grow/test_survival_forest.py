@@ -167,7 +167,9 @@ def test_it_saves_serves_explains_and_exports(tmp_path):
     forest = qw.RandomSurvivalForest(5, oob_score=True, random_state=0).fit(X, y)
     forest.save(tmp_path / "forest.qw")
     risks, curves = forest.predict(X), forest.predict_survival_function(X, [2, 9])
-    assert np.array_equal(qw.serve.load(tmp_path / "forest.qw").predict(X), risks)
+    served = qw.serve.load(tmp_path / "forest.qw")
+    assert np.array_equal(served.predict(X), risks)
+    assert np.array_equal(served.predict_survival_function(X, [2, 9]), curves)
     opened = qw.load(tmp_path / "forest.qw")
     assert np.array_equal(opened.predict_survival_function(X, [2, 9]), curves)
     assert onnx_outputs(qw.to_onnx(opened), X)[0].ravel() == pytest.approx(risks)
@@ -184,3 +186,11 @@ def test_damaged_curves_are_refused(tmp_path, part, value):
     write_document(tmp_path / "forest.qw", _pack_model(model))
     with pytest.raises(qw.ModelFileError, match=r"leaf.*(range|match)"):
         qw.serve.load(tmp_path / "forest.qw")
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 9])
+def test_a_few_rows_that_cannot_be_told_apart_give_one_curve(n_rows):
+    X, y = np.full((n_rows, 2), np.nan), {"event": [True] * n_rows, "time": [5.0] * n_rows}
+    forest = qw.RandomSurvivalForest(3, oob_score=True).fit(X, y)
+    assert forest.predict_survival_function(X[:1], [4, 5]).tolist() == [[1, 0]]
+    assert np.isnan(forest.oob_score_)
