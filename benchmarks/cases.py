@@ -1,4 +1,4 @@
-"""The table of cases. They have few trees, so that all suites run in about twenty minutes."""
+"""The table of cases. The large ones have few trees, so that all suites run in half an hour."""
 
 from collections.abc import Callable
 from functools import partial
@@ -114,16 +114,20 @@ NO_MODEL = Model("", {}, "")
 
 SUITES: dict[str, list[Case]] = {
     "forest": [
-        Case("communities_crime", forest(50), FORESTS),
+        Case("communities_crime", forest(100), FORESTS),
         Case("higgs_7k", forest(100), FORESTS, slow_peers=("YDF",)),
         Case("letter", forest(100), FORESTS),
-        Case("california_housing", forest(50), FORESTS, slow_peers=("YDF",)),
+        Case("california_housing", forest(100), FORESTS, slow_peers=("YDF",)),
         Case("adult", forest(100), FORESTS, slow_peers=("YDF",)),
-        Case("amazon_access", forest(50), FORESTS),
-        Case("diamonds", forest(40), FORESTS),
-        Case("covertype_93k", forest(40), FORESTS),
-        Case("weather_aus", forest(30), FORESTS),
-        Case("fashion_mnist", forest(30), FORESTS),
+        Case("amazon_access", forest(100), FORESTS),
+        Case("diamonds", forest(100), FORESTS),
+        Case("covertype_93k", forest(100), FORESTS),
+        Case("weather_aus", forest(100), FORESTS),
+        Case("fashion_mnist", forest(100), FORESTS),
+        *(
+            Case(table, forest(100), FORESTS, note="not tuned on")
+            for table in ("bank_marketing", "kc_house", "electricity", "diabetes_130")
+        ),
         Case("nyc_flights", forest(10), FORESTS),
         Case(Made(2, 200_000, 28), forest(20), FORESTS, slow_peers=("YDF",)),
         Case(Made(0, 100_000, 28), forest(8), FORESTS),

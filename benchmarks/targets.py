@@ -47,7 +47,7 @@ TIMES = "fit|predict|SHAP, 1 row|SHAP, 10,000 rows|permutation|save|load|command
 
 TARGETS: dict[str, list[Target]] = {
     "forest": [
-        Target("fit", against=("oneDAL",), mean=5, each=3),
+        Target("fit", against=("oneDAL",), mean=6, each=4),
         Target("predict", mean=5, each=3),
         Target("slowdown from empty columns", most=1.5),
         Target("memory", against=("scikit-learn",), each=2),
@@ -55,7 +55,7 @@ TARGETS: dict[str, list[Target]] = {
     ],
     "tree": [Target("fit", each=5)],
     "boosting": [
-        Target("fit", against=BOOSTERS, mean=3, each=2),
+        Target("fit", against=BOOSTERS, mean=4, each=2),
         Target("fit", "depth 6", ("CatBoost",)),
         Target("predict", against=(*BOOSTERS, "daal4py"), mean=4),
         Target("memory", against=BOOSTERS, each=1),
@@ -69,7 +69,8 @@ TARGETS: dict[str, list[Target]] = {
     "family": [
         Target("fit", "adaboost", each=20),
         Target("fit", "bagging", each=10),
-        Target("fit", "absolute error|extra trees", each=3),
+        Target("fit", "absolute error", each=3),
+        Target("fit", "extra trees", each=5),
         Target("quantiles", each=3),
         Target("coverage", "intervals", least=0.87, most=0.95),
     ],
@@ -103,7 +104,7 @@ TARGETS: dict[str, list[Target]] = {
         Target("size"),
     ],
     "ordering": [Target("fit", "ranking", each=3), Target("fit", "survival", each=3)],
-    "dask": [Target("fit", each=2)],
+    "dask": [Target("fit", each=3)],
     "sweep": [
         Target(TIMES, each=1, share=(0.9, 2)),
         Target("command", "quickwood (convert|report)", most=10, subject="where no peer has one"),
