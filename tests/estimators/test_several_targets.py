@@ -101,8 +101,10 @@ def test_several_labels_predict_explain_save_and_export(shared_trees, tmp_path):
     np.testing.assert_allclose(np.array(shares)[..., 1].T, 1 / (1 + np.exp(-raw)))
     np.testing.assert_allclose(list(model.staged_predict_proba(X))[-1], shares)
     np.testing.assert_allclose(model.shap_values(X).sum(axis=1) + model.expected_value_, raw)
-    assert "log-odds of yes" in qw.explain_prediction(model, X[0], output=1)
+    assert "log-odds of yes (target 1)" in qw.explain_prediction(model, X[0], output=1)
     assert qw.permutation_importance(model, X, labels)["column"][-1] == "x3"
+    np.testing.assert_allclose(model.for_target(2).predict_proba(X), shares[2])
+    model.for_target(2).save(tmp_path / "one.qw")
     model.save(tmp_path / "m.qw")
     np.testing.assert_array_equal(qw.serve.load(tmp_path / "m.qw").predict_proba(X), shares)
     runtime = pytest.importorskip("onnxruntime")

@@ -123,7 +123,8 @@ roles = _together(
         "--target",
         "-t",
         metavar="COLUMN",
-        help="What to predict: a name, or a position from 1 (-1 is the last). "
+        multiple=True,
+        help="What to predict: a name, or a position from 1 (-1 is the last). Repeatable. "
         "Only --task anomaly needs none.",
     ),
     option(
@@ -217,8 +218,11 @@ def _call(action: Callable[..., None], given: dict[str, Any]) -> None:
 
         if given["task"] == "anomaly" and "output" not in given:
             raise ValueError("--task anomaly is only for fit, as there is no target to validate on")
-        if given["task"] != "anomaly" and given["target"] is None:
+        if given["task"] != "anomaly" and not given["target"]:
             raise click.MissingParameter(param_hint="'--target' / '-t'", param_type="option")
+        given["target"], *given["more_targets"] = given["target"] or [None]
+        if given["more_targets"] and (given.get("scheduler") or given["task"] == "anomaly"):
+            raise ValueError("several targets are not for --scheduler or --task anomaly")
         given["roles"] = _take(Roles, given)
     if "keep" in given:  # These write rows, not a summary.
         action(**given)
@@ -331,6 +335,7 @@ def show(**given: Any) -> None:
 @app.command()
 @_together(saved_model, _output("A .csv, .tsv, .jsonl or .parquet file."), keep)
 @option("--label", metavar="LABEL", help="[default: the second of two, else the predicted class]")
+@option("--target", "-t", metavar="COLUMN", help="Which of a model's several targets.")
 @option("--row", type=click.IntRange(1), metavar="N", help="Explain this one row in words.")
 @_together(as_json, table_file)
 def explain(**given: Any) -> None:

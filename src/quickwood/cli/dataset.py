@@ -37,6 +37,7 @@ class Roles:
     offset: str | None = None
     query: str | None = None
     event: str | None = None
+    more_targets: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Dataset:
     n_unlabelled: int
     notes: list[str]
     reading: dict[str, Any]  # What a model must remember to read later files in the same way.
+    all_labels: pl.DataFrame | None = None  # For several targets, of which `labels` is the first.
 
     @property
     def classify(self) -> bool:
@@ -107,6 +109,7 @@ def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[RowBlo
             texts = table.columns(
                 [
                     *roles.categorical,
+                    *roles.more_targets,
                     *filter(None, [roles.target, roles.group, roles.query, roles.event]),
                 ]
             )
@@ -341,6 +344,22 @@ def _features(
     return features
 
 
+def _several_labels(
+    columns: list[Cells], task: str | None, as_text: Collection[str], notes: list[str]
+) -> pl.DataFrame:
+    """Several targets: labels if each has two classes, and otherwise numbers."""
+    found = [_labels(cells, task, cells.name in as_text, notes) for cells in columns]
+    counts = [values.drop_nulls().n_unique() for values in found]
+    if all(values.dtype != pl.Float64 for values in found) and set(counts) == {2}:
+        return pl.DataFrame({cells.name: own for cells, own in zip(columns, found, strict=True)})
+    if task == "classification" or not all(values.dtype.is_numeric() for values in found):
+        sizes = ", ".join(f"{c.name!r} has {n:,}" for c, n in zip(columns, counts, strict=True))
+        raise ValueError(
+            f"several targets must all be numbers, or labels of two classes each; {sizes} values"
+        )
+    return pl.DataFrame({c.name: finite(c, c.accept(c.numbers())) for c in columns})
+
+
 def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     rows, conventions = _read_whole(source, options, roles)
     table = conventions.table
@@ -349,8 +368,14 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     ignored, as_text = table.columns(roles.ignore), table.columns(roles.categorical)
     exposure, offset = (name and table.column(name) for name in (roles.exposure, roles.offset))
     context = _context_column(roles, table)
-    if target in (weight, group, exposure, offset, context, *ignored):
-        raise ValueError(f"{target!r} is the target, so it can have no other role")
+    targets = [target, *map(table.column, roles.more_targets)]
+    for name in targets:
+        if name in (weight, group, exposure, offset, context, *ignored):
+            raise ValueError(f"{name!r} is the target, so it can have no other role")
+        if targets.count(name) > 1:
+            raise ValueError(f"--target names {name!r} more than once")
+    if targets[1:] and (exposure or offset or context):
+        raise ValueError("several targets take no --exposure, --offset, --query or --event")
     if exposure and roles.task == "classification":
         raise ValueError("--exposure multiplies a predicted number; for classes, use --offset")
     task = "regression" if exposure or context else roles.task
@@ -358,17 +383,24 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     def cells(name: str) -> Cells:
         return Cells.of(rows, name, conventions)
 
-    labels = finite(cells(target), _labels(cells(target), task, target in as_text, table.notes))
-    n_unlabelled = labels.null_count()
-    rows, labels = rows.filter(labels.is_not_null()), labels.drop_nulls()
+    if targets[1:]:
+        all_labels = _several_labels(list(map(cells, targets)), task, as_text, table.notes)
+    else:
+        labels = _labels(cells(target), task, target in as_text, table.notes)
+        all_labels = finite(cells(target), labels).alias(target).to_frame()
+    is_labelled = all_labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+    n_unlabelled = int((~is_labelled).sum())
+    rows, all_labels = rows.filter(is_labelled), all_labels.filter(is_labelled)
     weights = read_weights(cells(weight)) if weight else None
     if weights is not None and (n_weightless := (weights == 0).sum()):
         table.notes.append(f"rows skipped for a weight of 0: {n_weightless:,}")
         counts = weights > 0
-        rows, labels, weights = rows.filter(counts), labels.filter(counts), weights.filter(counts)
+        rows, weights = rows.filter(counts), weights.filter(counts)
+        all_labels = all_labels.filter(counts)
+    labels = all_labels.to_series()
     if not len(labels):
         raise ValueError(f"no row has a value in {target!r}" + (" and a weight" if weight else ""))
-    no_features = (target, weight, group, exposure, offset, context, *ignored)
+    no_features = (*targets, weight, group, exposure, offset, context, *ignored)
     names = [name for name in table.names if name not in no_features]
     features = _features(rows, names, as_text, conventions)
     kinds = {name: _kind(values) for name, values in features.items()}
@@ -392,13 +424,17 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         notes=table.notes,
         reading={
             **({CONTEXT_OPTIONS[task]: context} if context else {}),
-            **_reading(conventions, options, target, features),
+            **_reading(conventions, options, targets if targets[1:] else target, features),
         },
+        all_labels=all_labels if targets[1:] else None,
     )
 
 
 def _reading(
-    conventions: Conventions, options: ReadOptions, target: str | None, features: Collection[str]
+    conventions: Conventions,
+    options: ReadOptions,
+    target: str | list[str] | None,
+    features: Collection[str],
 ) -> dict[str, Any]:
     return {
         "target": target,

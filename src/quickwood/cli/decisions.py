@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.tables.table import spelling
 from quickwood.model.fitted import FittedModel
 from quickwood.predict import answers
+from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Array, Floats
 from quickwood.selection.metrics import Decision, Scorecard, leading_metric, positive_class
+from quickwood.selection.scorecards import IntervalScorecard, MeanScorecard
 
 
 def find_label(wanted: str, classes: Sequence[Any]) -> int:
@@ -57,3 +60,22 @@ def outputs(model: FittedModel, features: pl.DataFrame) -> Floats:
     """A number for each row, or its share of each of the model's classes."""
     found = answers.outputs(model, features, model.n_jobs)
     return found if model.task.has_classes else found[:, 0]
+
+
+def with_intervals(card: Scorecard, booster: Any) -> Scorecard:
+    """With the scores of quantiles too, if the booster, or its recipe, has those."""
+    given = booster.get_params(deep=False).get("quantiles")
+    if not np.any(given) or type(card) is not Scorecard:
+        return card
+    levels = np.unique(given).tolist() if np.ndim(given) else [0.05, 0.95]
+    return IntervalScorecard(card.leading, levels=tuple(levels))
+
+
+def scored_outputs(card: Scorecard, model: FittedModel, features: pl.DataFrame) -> Floats:
+    """The predictions in the form that the card scores."""
+    if isinstance(card, MeanScorecard):
+        return answers.outputs(model, features, model.n_jobs)
+    found = outputs(model, features)
+    if isinstance(card, IntervalScorecard):
+        return np.column_stack([found, model_quantiles(model, features, card.levels, model.n_jobs)])
+    return found

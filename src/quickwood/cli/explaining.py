@@ -13,6 +13,7 @@ from quickwood.cli.decisions import find_label, outputs
 from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
 from quickwood.cli.predicting import answer_rows, is_training_file
 from quickwood.cli.printing import Printer, counted, printable
+from quickwood.cli.several import has_several_targets, one_target, target_number
 from quickwood.cli.summaries import (
     classes_of,
 )
@@ -34,8 +35,13 @@ def _explain_in_words(model: FittedModel, row: int, file: str, options: ReadOpti
     raise ValueError(f"no row {row}: the file has {n_passed:,}")
 
 
-def explain(model: Path, label: str | None, row: int | None, **given: Any) -> None:
+def explain(
+    model: Path, label: str | None, row: int | None, target: str | None, **given: Any
+) -> None:
     fitted = read_model(model)
+    if target is not None and not has_several_targets(fitted):
+        raise ValueError("--target is for a booster of several targets")
+    fitted = one_target(fitted, target)
     if row is not None:
         if label is not None or given["keep"] or given["output"] or given["as_json"]:
             raise ValueError("--row prints words; it takes no --label, --keep, --output or --json")
@@ -86,6 +92,8 @@ def report(
     event: str | None,
 ) -> None:
     estimator = quickwood.load(model)  # The report may fit a copy of it.
+    if has_several_targets(fitted_model(estimator)):
+        estimator = estimator.for_target(target_number(fitted_model(estimator), target))
     fitted = fitted_model(estimator)
     if fitted.task.name == "anomaly":
         return anomalies.report(

@@ -31,7 +31,12 @@ def _summarise(printer: Printer, estimator: Any) -> None:
         line += f", trained on {counted(rows, 'row')}"
     printer.add([line], estimator=model.recipe.name, trained_rows=rows, **facts)
     describe_columns(printer, fitted_kinds(model))
-    describe_task(printer, model.task.name, model.metadata.get("target"), classes_of(model))
+    describe_task(
+        printer,
+        model.task.name,
+        model.metadata.get("target"),
+        [] if model.n_targets > 1 else classes_of(model),
+    )
     parameters, defaults = model.recipe.parameters, type(estimator)().get_params(deep=False)
     changed = [f"{n}={v!r}" for n, v in parameters.items() if repr(v) != repr(defaults[n])]
     printer.add([f"Parameters: {listed(changed, 50)}"] if changed else [], parameters=parameters)

@@ -167,6 +167,13 @@ class ModelInput:
         task = self._model.task.name
         return read_context(task, self.cells(block, name), self.cells(block, target), labels)
 
+    def labels(self, block: RowBlock, target: str, classes: list[Any]) -> pl.Series:
+        """Numbers, or positions among any `classes`. A row with no label has a null."""
+        cells = self.cells(block, target)
+        if classes:
+            return self._class_numbers(cells, classes)
+        return finite(cells, cells.accept(cells.numbers()))
+
     def labelled_batches(self, target: str) -> Iterator[tuple[RowBlock, pl.Series]]:
         """Rows that have a label, and the labels: numbers, or positions among the classes.
 
@@ -174,11 +181,7 @@ class ModelInput:
         """
         classes, n_labelled, n_skipped = classes_of(self._model), 0, 0
         for block in self.batches(len(classes)):
-            cells = self.cells(block, target)
-            if classes:
-                labels = self._class_numbers(cells, classes)
-            else:
-                labels = finite(cells, cells.accept(cells.numbers()))
+            labels = self.labels(block, target, classes)
             n_labelled, n_skipped = n_labelled + labels.count(), n_skipped + labels.null_count()
             if labels.count():
                 yield block.filter(labels.is_not_null()), labels.drop_nulls()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,23 @@ import polars as pl
 import quickwood
 from quickwood.cli import anomalies
 from quickwood.cli.dataset import paired_targets, read_weights
-from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
-from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
+from quickwood.cli.decisions import (
+    decision_for,
+    outputs,
+    positive_remark,
+    scorecard_for,
+    scored_outputs,
+    with_intervals,
+)
+from quickwood.cli.model_input import (
+    ModelInput,
+    find_context,
+    find_target,
+    open_for,
+    positional_names,
+)
 from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
+from quickwood.cli.several import has_several_targets, mean_scorecard, one_target, target_names
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
@@ -21,12 +36,17 @@ from quickwood.cli.tables.writing import write_rows
 from quickwood.explain.wording import exact
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel
+from quickwood.model.outputs import by_target
+from quickwood.model.targets import is_booster
+from quickwood.predict import answers as model_answers
 from quickwood.predict.answers import offers
 from quickwood.predict.offsets import exposures_in
 from quickwood.predict.quantiles import model_quantiles
 from quickwood.predict.survival import survival_curves
 from quickwood.runtime.arrays import Floats
+from quickwood.selection.metrics import SQUARED_ERROR, Scorecard
 
+_FLATTERED = "the model was trained on this file, so these scores flatter it; try cv"
 Answer = Callable[[pl.DataFrame], dict[str, Any]]  # Output columns, by name, for some rows.
 
 
@@ -70,6 +90,21 @@ def answer_rows(
         note(text)
 
 
+def _each_target(model: FittedModel, features: pl.DataFrame) -> dict[str, Any]:
+    """The output columns of a model of several targets."""
+    found, names = model_answers.outputs(model, features, model.n_jobs), target_names(model)
+    if not model.classes:
+        return {f"prediction_{name}": own for name, own in zip(names, found.T, strict=True)}
+    columns: dict[str, Any] = {}
+    for name, classes, shares in zip(
+        names, model.classes, by_target(found, [2] * len(names)), strict=True
+    ):
+        columns[f"prediction_{name}"] = pl.Series(classes.tolist(), strict=False)[shares.argmax(1)]
+        headings = (f"probability_{name}_{label_text(label)}" for label in classes.tolist())
+        columns.update(zip(headings, shares.T, strict=True))
+    return columns
+
+
 def predict(
     model: Path,
     threshold: float | None,
@@ -86,6 +121,11 @@ def predict(
         raise ValueError("--times needs a survival model, which is fitted with --event")
     if device == "cuda":
         fitted = quickwood.on_gpu(fitted)
+    if has_several_targets(fitted):
+        if quantiles or threshold is not None or positive_label is not None:
+            raise ValueError("--quantiles, --threshold and --positive-label are for one target")
+        answer_rows(fitted, partial(_each_target, fitted), 3 * fitted.n_targets, **given)
+        return
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
     if positive_label is not None and threshold is None:
@@ -93,9 +133,7 @@ def predict(
     if threshold is not None and not offers(fitted, "predict_proba"):
         raise ValueError("--threshold needs a model that gives probabilities")
     if quantiles and not fitted.has_quantiles:
-        raise ValueError(
-            "--quantiles needs a regression fitted with --model forest --set quantiles=true"
-        )
+        raise ValueError("--quantiles needs a regression fitted with --set quantiles=true")
     labels = pl.Series(classes, strict=False)
 
     def answer(features: pl.DataFrame) -> dict[str, Any]:
@@ -131,6 +169,37 @@ def is_training_file(model: FittedModel, file: str) -> bool:
     return known is not None and known == fingerprint(file)
 
 
+def _evaluate_several(
+    printer: Printer, model: FittedModel, file: str, options: ReadOptions, weight: str | None
+) -> None:
+    """The mean of the targets' scores, on the rows that have them all."""
+    parts, each_classes = [], [own.tolist() for own in model.classes] or [[]] * model.n_targets
+    with open_for(model, file, options) as conventions:
+        aliases, table = positional_names(model, conventions), conventions.table
+        names = [table.column(aliases.get(name, name)) for name in target_names(model)]
+        weight = weight and table.column(weight)
+        source = ModelInput(model, conventions, [*names, *filter(None, [weight])])
+        for block in source.batches(2 * len(names)):
+            pairs = zip(names, each_classes, strict=True)
+            labels = np.column_stack([source.labels(block, *pair).cast(float) for pair in pairs])
+            is_labelled = ~np.isnan(labels).any(axis=1)
+            block = block.filter(pl.Series(is_labelled))
+            if n_rows := int(is_labelled.sum()):
+                weights = read_weights(source.cells(block, weight)) if weight else np.ones(n_rows)
+                found = model_answers.outputs(model, source.features(block), model.n_jobs)
+                parts.append((labels[is_labelled], found, np.asarray(weights)))
+    if not any(weights.any() for *_, weights in parts):
+        raise ValueError("no row has every target" + (" and a weight" if weight else ""))
+    y, found, weights = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    y = y.astype(np.intp) if model.classes else y
+    card = mean_scorecard(model, bool(model.classes), y, weights)
+    scores, baseline = card.scores(y, found, weights), card.baseline(y, weights)
+    heading = f"Score on {counted(len(y), 'row')} (mean of {len(names)} targets):"
+    lines = [heading, *score_lines({"model": scores, "baseline": baseline})]
+    printer.add(lines, rows=len(y), target=names, scores=scores, baseline=baseline)
+    printer.add_notes(source.notes + [_FLATTERED] * is_training_file(model, file))
+
+
 def evaluate(
     printer: Printer,
     model: Path,
@@ -144,11 +213,18 @@ def evaluate(
     event: str | None,
 ) -> None:
     fitted = read_model(model)
+    is_for_one = (target, threshold, positive_label, query, event) != (None,) * 5
+    if has_several_targets(fitted) and not is_for_one:
+        return _evaluate_several(printer, fitted, file, options, weight)
+    fitted = one_target(fitted, target)
     classes = classes_of(fitted)
     decision = decision_for(classes, positive_label, threshold)
     if fitted.task.name == "anomaly":
         rows = anomalies.read_for(printer, fitted, file, options, target)
         return anomalies.describe_scores(printer, fitted, *rows)
+    has_intervals = fitted.has_quantiles and is_booster(fitted)
+    form = Scorecard(SQUARED_ERROR)  # Only for the columns that are predicted.
+    form = with_intervals(form, fitted.recipe) if has_intervals else form
     parts, contexts = [], []
     with open_for(fitted, file, options) as conventions:
         target = find_target(fitted, conventions, target)
@@ -160,7 +236,12 @@ def evaluate(
             features = source.features(block)
             contexts += [source.context(block, context, target, labels)] if context else []
             parts.append(
-                (labels, outputs(fitted, features), weights, exposures_of(fitted, features))
+                (
+                    labels,
+                    scored_outputs(form, fitted, features),
+                    weights,
+                    exposures_of(fitted, features),
+                )
             )
     y, found, weights, exposures = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     if contexts:
@@ -168,11 +249,12 @@ def evaluate(
     if not weights.any():
         raise ValueError("every row has a weight of 0")
     card = scorecard_for(fitted, classes, decision, y, weights)
+    card = with_intervals(card, fitted.recipe) if has_intervals else card
     scores = card.scores(y, found, weights)
     baseline = card.baseline(y, weights, None, exposures if np.ptp(exposures) else None)
     notes = source.notes
     if is_training_file(fitted, file):
-        notes.append("the model was trained on this file, so these scores flatter it; try cv")
+        notes.append(_FLATTERED)
     heading = f"Score on {counted(len(y), 'row')}{positive_remark(classes, card)}:"
     lines = [heading, *score_lines({"model": scores, "baseline": baseline})]
     printer.add(lines, rows=len(y), target=target, scores=scores, baseline=baseline)

@@ -12,7 +12,7 @@ TOP_COLUMNS = 10
 def classes_of(model: FittedModel) -> list[Any]:
     """Plain values; none for a regressor."""
     if model.n_targets > 1:
-        raise ValueError("this model has several targets, which only the Python library handles")
+        raise ValueError("of models with several targets, the commands handle only boosters")
     return model.classes[0].tolist() if model.classes else []
 
 
@@ -42,8 +42,9 @@ def describe_columns(printer: Printer, kinds: Mapping[str, str]) -> None:
     printer.add(lines, columns=kinds)
 
 
-def describe_task(printer: Printer, task: str, target: str | None, classes: Sequence[Any]) -> None:
-    line = f"Task: {task}" + (f" of {target}" if target else "")
+def describe_task(printer: Printer, task: str, target: Any, classes: Sequence[Any]) -> None:
+    names = listed(target) if isinstance(target, list) else target
+    line = f"Task: {task}" + (f" of {names}" if target else "")
     if classes:
         line += f", {counted(len(classes), 'class', 'classes')}: {listed(classes)}"
     printer.add([line], task=task, target=target, classes=classes or None)

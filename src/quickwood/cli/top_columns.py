@@ -26,9 +26,9 @@ class LossRises(NamedTuple):
 
 def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = False) -> LossRises:
     """On rows that the model did not see or, with `out_of_bag`, on a forest's training table."""
-    if classes := classes_of(
-        fitted_model(model)
-    ):  # A class that only these rows have tells nothing of columns.
+    fitted = fitted_model(model)
+    # A class that only these rows have tells nothing of columns.
+    if fitted.n_targets == 1 and (classes := classes_of(fitted)):
         weights = weights * np.isin(np.asarray(y), classes)
     if not weights.any():
         return LossRises(0, {})
@@ -45,7 +45,8 @@ def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = F
         np.clip(1000 // len(data.targets), 3 if isinstance(metric, OrderMetric) else 1, 5)
     )
     # R² would measure each fold in a unit of its own.
-    scoring = "neg_mean_squared_error" if metric is SQUARED_ERROR else None
+    is_in_units = metric is SQUARED_ERROR and fitted.n_targets == 1
+    scoring = "neg_mean_squared_error" if is_in_units else None
     table = split_table(subject, named)
     table = permuted(subject, data, named, out_of_bag, scoring, n_repeats, 0, table)
     figures = table["oob_permutation" if out_of_bag else "permutation"], table["standard_error"]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quickwood.cli.dataset import Dataset, Roles, read_dataset
+from quickwood.cli.decisions import with_intervals
 from quickwood.cli.families import (
     COMPARED,
     default_family,
@@ -130,6 +131,8 @@ def _prepare(
 
     has_offsets = data.exposure or data.offset
     families = families or ["boosting" if has_offsets else default_family(data.task, parameters)]
+    if roles.more_targets and list(families) != ["boosting"]:
+        raise ValueError("only --model boosting takes several targets")
     if list(families) == COMPARED:
         families = families_for(data.task, families)
     models = make_models(families, data.task, parameters, seed)
@@ -147,6 +150,8 @@ def _prepare(
         models[families[0]],
     )
     validator = Validator(data, leader, positive_label, validation, seed)
+    if list(models) == ["boosting"]:
+        validator.card = with_intervals(validator.card, leader)
     name = "standard input" if file == "-" else file
     lines = [f"Read {counted(len(data.labels), 'row')} from {name}"]
     if data.n_unlabelled:
@@ -154,7 +159,7 @@ def _prepare(
     printer.add(lines, rows=len(data.labels), skipped_rows=data.n_unlabelled)
     describe_columns(printer, data.kinds)
     printer.add_notes(data.notes)
-    describe_task(printer, data.task, data.labels.name, validator.classes)
+    describe_task(printer, data.task, data.reading["target"], validator.classes)
     return _Job(data, models, parameters, validator)
 
 

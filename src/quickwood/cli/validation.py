@@ -10,8 +10,14 @@ import polars as pl
 from sklearn import clone
 
 from quickwood.cli.dataset import Dataset, paired_targets
-from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
+from quickwood.cli.decisions import (
+    decision_for,
+    positive_remark,
+    scorecard_for,
+    scored_outputs,
+)
 from quickwood.cli.families import set_known
+from quickwood.cli.several import mean_scorecard
 from quickwood.cli.summaries import classes_of
 from quickwood.cli.top_columns import LossRises, loss_rises, shares_of_rise
 from quickwood.data.training import training_table
@@ -83,14 +89,23 @@ class Validator:
         self._groups = None if data.groups is None else data.groups.rank("dense").to_numpy()
         self._splitter: Splitter | None = None
         self.n_trained = n_rows = len(data.labels)
-        self.classes = data.labels.unique().sort().to_list() if data.classify else []
+        has_classes = data.classify and data.all_labels is None
+        self.classes = data.labels.unique().sort().to_list() if has_classes else []
         self._y = (data.labels.rank("dense") - 1 if data.classify else data.labels).to_numpy()
         if data.context is not None:
             self._y = paired_targets(data.task, data.labels, data.context)
         self._weights = np.ones(n_rows) if data.weights is None else data.weights.to_numpy()
+        if data.all_labels is not None and positive_label is not None:
+            raise ValueError("--positive-label is for one target")
         decision = decision_for(self.classes, positive_label, None)
         self.card = scorecard_for(model, self.classes, decision, self._y, self._weights)
         self.remark = positive_remark(self.classes, self.card)
+        if (several := data.all_labels) is not None:
+            self._y = several.select(
+                pl.all().rank("dense") - 1 if data.classify else pl.all()
+            ).to_numpy()
+            self.card = mean_scorecard(model, data.classify, self._y, self._weights)
+            self.remark = f" (mean of {several.width} targets)"
         self._exposures = exposures_for(self.card, data.features, data.exposure, data.offset)
 
     @property
@@ -140,13 +155,15 @@ class Validator:
 
     def _given_targets(self, rows: Ints | slice) -> Any:
         """As `fit` takes them."""
+        if self._data.all_labels is not None:
+            return self._data.all_labels[rows]
         return self._data.labels[rows] if self._data.context is None else self._y[rows]
 
     def predict(self, model: Any, rows: Ints) -> Floats:
         """The model's output, with a share of 0 for any class that it never met."""
         model = fitted_model(model)
-        found = outputs(model, self._data.features[rows])
-        if found.ndim == 1 or found.shape[1] == len(self.classes):
+        found = scored_outputs(self.card, model, self._data.features[rows])
+        if not self.classes or found.shape[1] == len(self.classes):
             return found
         shares = np.zeros((len(rows), len(self.classes)))
         shares[:, [self.classes.index(label) for label in classes_of(model)]] = found

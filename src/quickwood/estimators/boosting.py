@@ -52,6 +52,7 @@ from quickwood.model.files.container import require
 from quickwood.model.files.ensemble import within
 from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, squeezed
+from quickwood.model.targets import target_model
 from quickwood.model.trees import slice_trees
 from quickwood.objectives.joint import JointObjective
 from quickwood.objectives.log_loss import SoftLogistic, log_loss
@@ -213,6 +214,17 @@ class GradientBoosting(BoostingParameters):
             plain = {"n_estimators": self.n_iter_, "warm_start": False, "early_stopping": False}
             return clone(self).set_params(**plain)
         return clone(self).set_params(settings=copy.deepcopy(self.params_), effort="normal")
+
+    @described(target=("int", "The position of a column of y, from 0."))
+    def for_target(self, target: int) -> Self:
+        """Take one of several targets or labels as a fitted model of its own, as for a report.
+
+        Returns
+        -------
+        estimator : of this class, which predicts that target exactly as this one does
+        """
+        model = target_model(self._current_model(), target)
+        return type(self)(**model.recipe.parameters)._hold(model)
 
     @property
     def n_iter_(self) -> int:

@@ -33,6 +33,9 @@ LABELS = {
     "r2": "R²",
     "pinball_loss": "pinball loss",
     "coverage": "share at or below",
+    "quantiles_loss": "quantiles' pinball loss",
+    "interval_coverage": "share in the interval",
+    "interval_width": "interval width",
     "poisson_deviance": "Poisson deviance",
     "gamma_deviance": "gamma deviance",
     "tweedie_deviance": "Tweedie deviance",
@@ -148,6 +151,16 @@ def true_shares(shares: Floats, targets: Floats) -> Floats:
 LOG_LOSS = Metric("log_loss", lambda p, y: -np.log(true_shares(p, y).clip(_TINY, 1 - _TINY)))
 
 
+def log_loss(n_classes: Sequence[int]) -> Metric:
+    """`LOG_LOSS`, averaged over targets that have so many classes each."""
+
+    def row_losses(shares: Floats, targets: Floats) -> Floats:
+        parts = enumerate(by_target(shares, n_classes))
+        return np.mean([LOG_LOSS.row_losses(own, targets[..., [i]]) for i, own in parts], axis=0)
+
+    return Metric("log_loss", row_losses) if len(n_classes) > 1 else LOG_LOSS
+
+
 def brier_score(n_classes: Sequence[int]) -> Metric:
     """The squared error of the shares, averaged over targets that have so many classes each."""
 
@@ -201,7 +214,7 @@ def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
     if len(n_classes):
         # A tree or a forest may give a class a share of 0, and one such row would decide log loss.
         is_boosted = ensemble.combiner == "sum" if ensemble else "loss" in parameters
-        return LOG_LOSS if is_boosted else brier_score(n_classes)
+        return log_loss(n_classes) if is_boosted else brier_score(n_classes)
     loss = str(parameters.get("loss") or parameters.get("criterion"))
     if loss in _METRIC_OF_LOSS:
         return _METRIC_OF_LOSS[loss](parameters)
