@@ -176,7 +176,7 @@ def test_a_date_or_a_text_is_known_as_a_whole():
 def test_a_derived_sum_is_not_taken_for_an_interaction():
     rows = np.random.default_rng(0).normal(size=(2000, 4))
     total = rows[:, 0] + rows[:, 1]
-    model = qw.GradientBoostingRegressor(n_estimators=100)
+    model = qw.GradientBoostingRegressor(n_estimators=100, random_state=1)
     model.fit(np.c_[rows, total], 3 * total + rows[:, 2] * rows[:, 3])
     derived = (WeightedSum((0, 1), 1.0, (0.0, 0.0)),)
     ensemble = dataclasses.replace(model.ensemble_, n_columns=4, derived=derived)
