@@ -25,6 +25,7 @@ from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection.backend import Backend
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import Request
+from quickwood.selection.drift import Clock
 from quickwood.selection.procedure import BoosterFit, fit_booster
 
 Result = TypeVar("Result")
@@ -46,6 +47,10 @@ class PartedBackend(Backend, Protocol):
 
     @property
     def given_rules(self) -> Rules: ...
+
+    @property
+    def clocks(self) -> list[int]:
+        """The columns that rise or fall with time."""
 
     @property
     def offset(self) -> Floats | None:
@@ -129,17 +134,25 @@ def _ordinary(backend: PartedBackend) -> _Ordinary | None:
     return None if bounds is None else ordinary._replace(bounds=bounds)
 
 
-def _without_monotone_columns(rules: Rules, n_columns: int) -> Rules:
-    """A tree that splits on none of them keeps every constraint, whatever its leaves hold."""
-    if not len(rules.direction):
+def _without_columns(rules: Rules, barred: list[int], n_columns: int) -> Rules:
+    if not barred:
         return rules
     groups = rules.groups() or [np.arange(n_columns)]
-    return rules.with_groups([group[rules.direction[group] == 0].tolist() for group in groups])
+    return rules.with_groups([group[~np.isin(group, barred)] for group in groups])
 
 
 def _leaves_of_large(ordinary: _Ordinary, tree: Ensemble, part: Part) -> Ints:
     large = np.flatnonzero(ordinary.is_large(part))
     return apply(tree, part.take(large).matrix, 1)[:, 0] if len(large) else large
+
+
+def _leaves_in_future(ordinary: _Ordinary, tree: Ensemble, clock: Clock, part: Part) -> Ints:
+    """The leaves that the large rows would reach if they came again after the last row."""
+    if not len(large := np.flatnonzero(ordinary.is_large(part))):
+        return large
+    matrix = part.take(large).matrix.copy()
+    matrix[:, clock.column] = clock.last
+    return apply(tree, matrix, 1)[:, 0]
 
 
 def _left_over(
@@ -169,9 +182,22 @@ def _with_excess(
         min_samples_leaf=request.given.get("min_samples_leaf", 1),
     )
     rules = config.rules(backend.given_rules, 0)._replace(l1=0.0, column_share_by_tree=1.0)
-    tree = backend.tree_on(ordinary.marked, _without_monotone_columns(rules, n_columns))
-    alone, values = Ensemble(tree, n_columns, np.zeros(1)), np.zeros_like(tree.values)
-    leaves = np.unique(np.concatenate(backend.gather(partial(_leaves_of_large, ordinary, alone))))
+
+    def tree_without(barred: list[int]) -> tuple[Ensemble, Ints]:
+        trees = backend.tree_on(ordinary.marked, _without_columns(rules, barred, n_columns))
+        alone = Ensemble(trees, n_columns, np.zeros(1))
+        leaves = backend.gather(partial(_leaves_of_large, ordinary, alone))
+        return alone, np.unique(np.concatenate(leaves))
+
+    # A tree that splits on no monotone column keeps every constraint, whatever its leaves hold.
+    monotone = np.flatnonzero(rules.direction).tolist()
+    alone, leaves = tree_without(monotone)
+    if clock := backend.clock:
+        # A leaf that is narrow only in time, and has no end, would catch every future row.
+        later = backend.gather(partial(_leaves_in_future, ordinary, alone, clock))
+        if np.isin(np.concatenate(later), leaves).any():
+            alone, leaves = tree_without([*monotone, clock.column, *backend.clocks])
+    tree, values = alone.trees, np.zeros_like(alone.trees.values)
     parts = backend.gather(partial(_left_over, objective, ensemble, alone, leaves))
     for leaf, *summaries in zip(leaves, *parts, strict=True):
         values[leaf] = joined(summaries).best_constant(objective, backend.unit) * backend.unit
@@ -183,7 +209,8 @@ def fit_with_large_targets(
     backend: PartedBackend, request: Request, config: Config, started: float
 ) -> BoosterFit:
     """`fit_booster`, with the excess of any huge targets set aside until the last tree."""
-    is_exposed = request.is_tuned and bool(config.early_stopping or request.frozen)
+    repeats_search = request.frozen and request.given.get("early_stopping", True)
+    is_exposed = request.is_tuned and bool(config.early_stopping or repeats_search)
     is_exposed &= backend.objective.predicts_mean
     if not is_exposed or (ordinary := _ordinary(backend)) is None:
         return fit_booster(backend, request, config, backend.seed, started)

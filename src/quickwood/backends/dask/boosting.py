@@ -103,6 +103,10 @@ class ClusterBackend:
         return clock and Clock(clock.column, *self.study.time_range.tolist())
 
     @property
+    def clocks(self) -> list[int]:
+        return self.local.clocks
+
+    @property
     def offset(self) -> Floats | None:
         return self.local.offset
 
