@@ -196,6 +196,10 @@ class Stacking(Committee):
                 if len(judged) == len(y):
                     return folds, None
                 rest = Fold(folds[0].train, np.setdiff1d(np.arange(len(y)), judged))
+                if splitter.essential is not None:
+                    # The final estimator must meet every class, even one that no fold holds out.
+                    is_unmet = ~np.isin(splitter.essential, splitter.essential[judged])
+                    judged = np.union1d(judged, np.flatnonzero(is_unmet))
                 return [*folds, rest], judged
         return list(check_cv(self.cv, y, classifier=self._task.has_classes).split(X, y)), None
 
