@@ -25,7 +25,7 @@ from quickwood.selection.config import Config
 from quickwood.selection.defaults import TRIAL_ROWS, Request
 from quickwood.selection.procedure import BoosterFit
 from quickwood.selection.sharing import sharing_pays
-from quickwood.selection.splits import Splitter, plan_task_splits
+from quickwood.selection.splits import NoFoldsError, Splitter, plan_task_splits
 
 if TYPE_CHECKING:
     from quickwood.estimators.boosting_parameters import BoostingParameters
@@ -55,7 +55,7 @@ def needs_splits(
     config = request.config(n_rows)
     holds_out = config.early_stopping and not request.has_validation_rows
     holds_out = holds_out or model._wants_quantiles
-    if has_groups and not holds_out:
+    if has_groups and not holds_out and request.frozen is None:
         is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
         if request.has_validation_rows or not is_too_small:
             raise ValueError("groups only guide the internal split for early stopping")
@@ -139,7 +139,16 @@ def fit_locally(
         choice = {"shared_trees": sharing_pays(backend, request, seed, deadline)}
         request = dataclasses.replace(request, given={**request.given, **choice})
         config = request.config(backend.n_rows, backend.is_ordered)
-    fit = fit_on_splittable_columns(backend, request, config, started)
+    try:
+        fit = fit_on_splittable_columns(backend, request, config, started)
+    except NoFoldsError:
+        # Each class has one row, or one span of time. Only a split that was asked for must exist.
+        asks = request.given.keys() & {"early_stopping", "validation_fraction"}
+        if asks or groups is not None or model.validation != "auto":
+            raise
+        request = dataclasses.replace(request, given={**request.given, "early_stopping": False})
+        config = request.config(backend.n_rows, backend.is_ordered)
+        fit = fit_on_splittable_columns(backend, request, config, started)
     if isinstance(objective, Several) and request.is_tuned and objective.losses[0].predicts_mean:
         base_score = fit.ensemble.base_score + backend.shortfalls(fit.ensemble)
         fit = fit._replace(ensemble=dataclasses.replace(fit.ensemble, base_score=base_score))

@@ -15,6 +15,10 @@ Validation = Literal["auto", "random", "latest"]
 VALIDATIONS = ("auto", "random", "latest")
 
 
+class NoFoldsError(ValueError):
+    """No rows can be held out."""
+
+
 class Fold(NamedTuple):
     """Ascending row numbers. In time order, the rows after the held-out ones are in neither."""
 
@@ -50,10 +54,10 @@ class Splitter:
             text += "the original" if count == 1 else "the originals"
         return text
 
-    def no_folds(self, n_rows: int) -> ValueError:
+    def no_folds(self, n_rows: int) -> NoFoldsError:
         """The error for when early stopping gets none from a table of so many rows."""
         kind = "sample(s)" if self.groups is None else "samples in too few groups"
-        return ValueError(f"Early stopping cannot split {n_rows} {kind} for validation")
+        return NoFoldsError(f"Early stopping cannot split {n_rows} {kind} for validation")
 
     def take(self, rows: Ints) -> Self:
         """The same rules for some of the rows, which are given in ascending order."""

@@ -1,0 +1,51 @@
+"""Rows in time order, where they meet huge targets, rare classes and frozen settings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import quickwood as qw
+
+RNG, STEPS = np.random.default_rng(0), np.arange(200)
+DAYS = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=300), "a": RNG.normal(size=300)})
+PAST, FUTURE = DAYS[:200], DAYS[200:]
+SALES = 10 + PAST["a"].to_numpy() + STEPS / 20 + RNG.normal(size=200) / 10
+
+
+@pytest.mark.parametrize("row", [50, 199])
+def test_a_huge_target_is_not_carried_into_the_future(row):
+    y = np.where(row == STEPS, 1e7, SALES)
+    model = qw.GradientBoostingRegressor(random_state=0).fit(PAST, y)
+    assert np.mean(model.predict(FUTURE) < 30) > 0.9
+    assert_allclose(model.predict(PAST).sum(), y.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_rare", [STEPS < 10, STEPS > 190], ids=["early", "late"])
+@pytest.mark.parametrize("n_common", [1, 2])
+def test_a_stack_has_a_class_that_no_fold_holds_out(is_rare, n_common):
+    y = np.where(is_rare, 0, 1 + (PAST["a"] > 0) % n_common)
+    members = [("tree", qw.DecisionTreeClassifier(max_depth=3))]
+    stack = qw.StackingClassifier(members, random_state=0).fit(PAST, y)
+    shares = stack.predict_proba(PAST)
+    assert shares.shape == (200, 1 + n_common)
+    assert np.mean(shares.argmax(axis=1) == y) > 0.9
+
+
+@pytest.mark.parametrize("y", [STEPS // 10, STEPS[:10]], ids=["spans", "single rows"])
+def test_a_default_booster_fits_classes_that_cannot_be_held_out(y):
+    X = PAST[: len(y)]
+    model = qw.GradientBoostingClassifier(random_state=0).fit(X, y)
+    assert model.params_["validation"] is None
+    assert model.score(X, y) > 0.9
+    with pytest.raises(ValueError, match="cannot split"):
+        qw.GradientBoostingClassifier(early_stopping=True).fit(X, y)
+
+
+@pytest.mark.parametrize(("stops", "groups"), [(True, STEPS // 5), (False, None)])
+def test_frozen_settings_repeat_a_fit_whose_early_stopping_was_given(stops, groups):
+    y = np.where(STEPS == 50, 1e7, SALES)
+    model = qw.GradientBoostingRegressor(early_stopping=stops, random_state=0)
+    model.fit(PAST, y, groups=groups)
+    again = model.frozen().fit(PAST, y, groups=groups)
+    assert_array_equal(again.predict(DAYS), model.predict(DAYS))
