@@ -112,8 +112,12 @@ def _knots(levels: Floats) -> Floats:
     if len(levels) <= _MOST_KNOTS:
         return levels
     scores = normal_scores(levels)
-    ends = scores[[0, -1]].clip(*normal_scores(np.array([_OUTERMOST_KNOT, 1 - _OUTERMOST_KNOT])))
-    return levels[np.unique(np.abs(np.linspace(*ends, _MOST_KNOTS)[:, None] - scores).argmin(1))]
+    low, high = scores[[0, -1]].clip(
+        *normal_scores(np.array([_OUTERMOST_KNOT, 1 - _OUTERMOST_KNOT]))
+    )
+    return levels[
+        np.unique(np.abs(np.linspace(low, high, _MOST_KNOTS)[:, None] - scores).argmin(1))
+    ]
 
 
 def _best_slopes(knots: Floats, targets: Floats, weights: Floats, predictions: Floats) -> Floats:

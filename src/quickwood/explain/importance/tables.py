@@ -193,7 +193,7 @@ def _row_loss(scoring: Any, subject: Subject, data: TrainingTable) -> RowLoss | 
             {} if subject.decision.threshold is not None else {"accuracy": metrics.mistakes(sizes)}
         )
         if len(sizes) == 1:
-            known["neg_log_loss"] = metrics.log_loss(list(map(len, subject.classes))).row_losses
+            known["neg_log_loss"] = metrics.LOG_LOSS.row_losses
             known["neg_brier_score"] = metrics.brier_score(sizes).row_losses
     else:
         known = {

@@ -100,7 +100,9 @@ def _evidence(
     validation: str,
 ) -> Evidence:
     if subject.core.model.n_targets > 1 or len(data.targets) < 2:
-        raise ValueError("A report needs one target and at least two rows")
+        raise ValueError(
+            "A report needs one target and at least two rows. A booster's for_target gives one"
+        )
     if rows == "new" and origin == "out_of_bag":
         raise ValueError("rows is 'new', but X is the table that the model was fitted on")
     if rows != "auto" and origin != "out_of_bag":
