@@ -147,3 +147,17 @@ def test_bad_targets_are_refused_by_name():
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(X, y, **more)
+
+
+def test_dask_refuses_them_by_name():
+    pytest.importorskip("distributed")
+    from quickwood import dask
+
+    X, Y = table(60)
+    for model, y, name in [
+        (dask.GradientBoostingRegressor(), Y, "several targets or labels"),
+        (dask.GradientBoostingRegressor(quantiles=[0.5]), Y[:, 0], "quantiles"),
+        (dask.GradientBoostingClassifier(loss="cross_entropy"), Y[:, 0], "'cross_entropy'"),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} is not supported on Dask"):
+            model.fit(X, y)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from quickwood.runtime.watcher import Watcher
 from quickwood.selection.backend import Backend
 from quickwood.selection.defaults import Request
 from quickwood.selection.trials import Search
@@ -15,7 +16,9 @@ def sharing_pays(backend: Backend, request: Request, seed: int, deadline: float)
     sample, losses = backend.sample(_SAMPLED_ROWS), []
     for shares_trees in (True, False):
         given = {"learning_rate": _RATE, **request.given, "shared_trees": shares_trees}
-        quick = dataclasses.replace(request, given=given, may_derive=False, verbose=0)
+        quick = dataclasses.replace(
+            request, given=given, may_derive=False, verbose=0, watcher=Watcher()
+        )
         config = quick.config(sample.n_rows, sample.is_ordered)
         config = config.replace(n_folds=min(config.n_folds, 2), refit=True)
         if config.validation_fraction >= 1:
