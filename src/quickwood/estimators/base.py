@@ -60,7 +60,7 @@ class Estimator(BaseEstimator):
     def _defer(self, make_model: Callable[[], FittedModel]) -> None:
         """Make this copy of an estimator in mid-fit hold a model that is built at its first use."""
         for name in ("_model", "_watcher"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._make_model = make_model
 
     _deferred_model = property(fset=_defer)  # A callback's copy is made by setting attributes.
@@ -71,7 +71,7 @@ class Estimator(BaseEstimator):
             list(map(saving.estimator_of, model.members)) if members is None else members
         )
         self._model = model.replace(recipe=self._recipe())
-        vars(self).pop("_make_model", None)
+        self.__dict__.pop("_make_model", None)
         if "metadata_" in vars(self):
             del self.metadata_
         return self

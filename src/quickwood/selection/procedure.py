@@ -135,7 +135,8 @@ def fit_booster(
 ) -> BoosterFit:
     """Grow up to `config.n_estimators` rounds. `started` is when the fit began, for `max_time`."""
     seconds, objective = request.max_time or math.inf, backend.objective
-    choices, history, ensemble = request.frozen or Choices([config]), (np.zeros(0),) * 2, None
+    choices, ensemble = request.frozen or Choices([config]), None
+    history: tuple[Floats, ...] = (np.zeros(0),) * 2
     score = None
     if config.early_stopping:
         deadline = started + seconds * (_SEARCH_SHARE if config.refit else 1)
