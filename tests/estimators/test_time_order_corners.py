@@ -9,16 +9,17 @@ import quickwood as qw
 
 RNG, STEPS = np.random.default_rng(0), np.arange(200)
 DAYS = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=300), "a": RNG.normal(size=300)})
-PAST, FUTURE = DAYS[:200], DAYS[200:]
+PAST = DAYS[:200]
 SALES = 10 + PAST["a"].to_numpy() + STEPS / 20 + RNG.normal(size=200) / 10
 
 
 @pytest.mark.parametrize("row", [50, 199])
-def test_a_huge_target_is_not_carried_into_the_future(row):
+@pytest.mark.parametrize("X", [DAYS, np.c_[np.arange(300), DAYS["a"]]], ids=["date", "row id"])
+def test_a_huge_target_is_not_carried_into_the_future(X, row):
     y = np.where(row == STEPS, 1e7, SALES)
-    model = qw.GradientBoostingRegressor(random_state=0).fit(PAST, y)
-    assert np.mean(model.predict(FUTURE) < 30) > 0.9
-    assert_allclose(model.predict(PAST).sum(), y.sum(), rtol=1e-6)
+    model = qw.GradientBoostingRegressor(random_state=0).fit(X[:200], y)
+    assert np.mean(model.predict(X[200:]) < 30) > 0.9
+    assert_allclose(model.predict(X[:200]).sum(), y.sum(), rtol=1e-6)
 
 
 @pytest.mark.parametrize("is_rare", [STEPS < 10, STEPS > 190], ids=["early", "late"])

@@ -25,7 +25,6 @@ from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection.backend import Backend
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import Request
-from quickwood.selection.drift import Clock
 from quickwood.selection.procedure import BoosterFit, fit_booster
 
 Result = TypeVar("Result")
@@ -146,12 +145,12 @@ def _leaves_of_large(ordinary: _Ordinary, tree: Ensemble, part: Part) -> Ints:
     return apply(tree, part.take(large).matrix, 1)[:, 0] if len(large) else large
 
 
-def _leaves_in_future(ordinary: _Ordinary, tree: Ensemble, clock: Clock, part: Part) -> Ints:
+def _leaves_in_future(ordinary: _Ordinary, tree: Ensemble, clocks: list[int], part: Part) -> Ints:
     """The leaves that the large rows would reach if they came again after the last row."""
     if not len(large := np.flatnonzero(ordinary.is_large(part))):
         return large
-    matrix = part.take(large).matrix.copy()
-    matrix[:, clock.column] = clock.last
+    matrix = part.take(large).matrix.astype(np.float64)
+    matrix[:, clocks] = np.finfo(np.float64).max
     return apply(tree, matrix, 1)[:, 0]
 
 
@@ -192,11 +191,11 @@ def _with_excess(
     # A tree that splits on no monotone column keeps every constraint, whatever its leaves hold.
     monotone = np.flatnonzero(rules.direction).tolist()
     alone, leaves = tree_without(monotone)
-    if clock := backend.clock:
+    if clocks := backend.clocks + ([backend.clock.column] if backend.clock else []):
         # A leaf that is narrow only in time, and has no end, would catch every future row.
-        later = backend.gather(partial(_leaves_in_future, ordinary, alone, clock))
+        later = backend.gather(partial(_leaves_in_future, ordinary, alone, clocks))
         if np.isin(np.concatenate(later), leaves).any():
-            alone, leaves = tree_without([*monotone, clock.column, *backend.clocks])
+            alone, leaves = tree_without(monotone + clocks)
     tree, values = alone.trees, np.zeros_like(alone.trees.values)
     parts = backend.gather(partial(_left_over, objective, ensemble, alone, leaves))
     for leaf, *summaries in zip(leaves, *parts, strict=True):
