@@ -12,6 +12,7 @@ from terminal import PENGUINS, ROOT, SMALL, noisy_table
 
 import quickwood as qw
 from quickwood.cli import validation
+from quickwood.cli.families import families_for
 from quickwood.estimators.registry import FAMILIES
 
 
@@ -28,7 +29,7 @@ def test_fit_says_what_it_read_and_matches_the_library(run):
     np.testing.assert_array_equal(written["probability_male"], model.predict_proba(X)[:, 1])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", families_for("regression", FAMILIES))
 @pytest.mark.parametrize(("target", "metric"), [("species", "accuracy"), ("body_mass_g", "r2")])
 def test_every_family_trains_saves_and_predicts(run, monkeypatch, family, target, metric):
     monkeypatch.setattr(validation, "CROSS_VALIDATED_BELOW", 0)
