@@ -103,7 +103,7 @@ class IsolationForest(OutlierMixin, Estimator):
             arguments = table.matrix, table.schema.n_levels, table.weights, sampling
             parts.append(grow_isolation_trees(*arguments, seeds, n_done, thread_count(self.n_jobs)))
         trees, width, threshold = join_trees(parts), table.schema.width, 0.5
-        if self.contamination != "auto":
+        if not isinstance(self.contamination, str):
             scores = predict(isolation_ensemble(trees, width, 1.0), table.matrix, self.n_jobs)[:, 0]
             # Just above that score, so that rounding cannot tip the rows that have it.
             threshold = weighted_quantile(scores, table.weights, 1 - self.contamination) + 1e-12

@@ -24,7 +24,9 @@ class _Grower:
         self._work, self._by_time = work, by_time
         n_leaves = len(by_time) // work.min_leaf_rows + 1
         self._pending = reserve(n_leaves + 1, PENDING)
-        room = {name: np.zeros(2 * n_leaves, dtype) for name, dtype in FIELD_TYPES.items()}
+        room: dict[str, Array] = {
+            name: np.zeros(2 * n_leaves, dtype) for name, dtype in FIELD_TYPES.items()
+        }
         self._room = Trees(**room)
         n_steps = int(work.events.sum())
         self._curves = LeafCurves(
