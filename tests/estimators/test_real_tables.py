@@ -220,3 +220,11 @@ def test_a_default_is_never_clearly_worse_than_a_constant(
         assert model.predict(X[rows]).sum() == pytest.approx(y[rows].sum(), rel=0.01)
         losses = [np.mean((truth - p) ** 2) ** 0.5 for p in (model.predict(new), constant)]
     assert losses[0] <= losses[1] * (1.05 if n_rows >= 1000 else 1.15)
+
+
+def test_a_score_is_not_taken_on_a_span_of_time_that_holds_one_class():
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    y = X[:, 0] > 0.5
+    y[380:520] = False
+    model = qw.GradientBoostingClassifier(scoring="roc_auc", validation="latest", random_state=0)
+    assert model.fit(X, y).score(X[:380], y[:380]) > 0.85

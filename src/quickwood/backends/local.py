@@ -205,7 +205,11 @@ class LocalBackend:
             is_given = np.arange(len(self.problem.targets)) >= self.n_rows
             return [LocalSet(self, is_given, 1.0, configs, deadline)]
         share, sets = configs[0].held_out_share(self.n_rows), list[TrainingSet]()
-        for train, held_out in self.splitter.folds(configs[0].n_folds, self.seed, share):
+        folds = self.splitter.folds(configs[0].n_folds, self.seed, share)
+        if self.scoring is not None and (kinds := self.splitter.essential) is not None:
+            # A score such as AUC has no value on a span of time that holds one class.
+            folds = [fold for fold in folds if np.ptp(kinds[fold.held_out])] or folds
+        for train, held_out in folds:
             is_held_out = np.bincount(held_out, minlength=self.n_rows) > 0
             rows = np.flatnonzero(is_held_out | (np.bincount(train, minlength=self.n_rows) > 0))
             seen = len(train) / self.n_rows
