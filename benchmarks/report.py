@@ -59,6 +59,19 @@ def verdicts(target: Target, rows: list[Row]) -> list[str]:
     return found
 
 
+def summary(target: Target, rows: list[Row]) -> list[str]:
+    """The figures of `verdicts`, with no word of the target."""
+    if is_bound(target):
+        return []
+    ratios, digits = [row.ratio for row in rows], 3 if rows[0].figure == "loss" else 2
+    found = [
+        f"Geometric mean {geometric_mean(ratios):.{digits}f}x, worst {min(ratios):.{digits}f}x."
+    ]
+    if losses := [row.loss_ratio for row in rows if row.loss_ratio]:
+        found.append(f"Loss {geometric_mean(losses) - 1:+.1%} in geometric mean.")
+    return found
+
+
 def _table(target: Target, rows: list[Row]) -> list[str]:
     if "|" in target.figures and target.share:
         rows = sorted(rows, key=lambda row: row.ratio)
@@ -78,7 +91,7 @@ def _table(target: Target, rows: list[Row]) -> list[str]:
     return [f"| {' | '.join(cells)} |" for cells in lines]
 
 
-def markdown(run: dict[str, Any]) -> str:
+def markdown(run: dict[str, Any], with_targets: bool = True) -> str:
     machine = run["machine"]
     versions = ", ".join(f"{name} {v}" for name, v in machine["versions"].items() if v)
     lines = [
@@ -94,7 +107,8 @@ def markdown(run: dict[str, Any]) -> str:
         shown: set[str] = set()
         for target in targets:
             if rows := rows_for(target, records):
-                lines += ["", f"**{target.title}.** {' '.join(verdicts(target, rows))}"]
+                remarks = (verdicts if with_targets else summary)(target, rows)
+                lines += ["", " ".join([f"**{target.title}.**", *remarks])]
                 keys = {f"{row.name}: {row.figure}" for row in rows}
                 if not keys <= shown:  # A second target on the same figures needs no second table.
                     lines += ["", *_table(target, rows)]
@@ -130,10 +144,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, help="later results replace earlier ones")
     parser.add_argument("--charts", type=Path, metavar="DIR", help="for speed.png, defaults.png")
+    parser.add_argument("--no-targets", action="store_true", help="as results.md has them")
     arguments = parser.parse_args()
     runs = [json.loads(path.read_text()) for path in arguments.files]
     records = {(case["suite"], case["name"]): case for run in runs for case in run["cases"]}
-    print(markdown({**runs[-1], "cases": list(records.values())}))
+    print(markdown({**runs[-1], "cases": list(records.values())}, not arguments.no_targets))
     if arguments.charts:
         from benchmarks import charts
 

@@ -32,6 +32,10 @@ def test_verdicts_use_the_fastest_peer_and_the_first_peers_loss():
         "Worst 2.00x, target 3x: **missed**.",
         "Loss +10.0% in geometric mean, target level: **missed**.",
     ]
+    assert report.summary(target, report.rows_for(target, records)) == [
+        "Geometric mean 4.00x, worst 2.00x.",
+        "Loss +10.0% in geometric mean.",
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the harness reads memory from /proc")
