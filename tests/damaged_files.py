@@ -92,7 +92,9 @@ def rows_for(model):
 def use(model):
     """Everything that trusts the file."""
     table = rows_for(fitted_model(model))
-    assert len(model.predict(table)) == len(scores(model, table)) == 70
+    found = scores(model, table)
+    parts = found if isinstance(found, list) else [found]  # Several labels have a table each.
+    assert {len(model.predict(table)), *map(len, parts)} == {70}
     if fitted_model(model).has_trees:
         model.apply(table)
         if not model.ensemble_.combiner.endswith("median"):
