@@ -35,7 +35,8 @@ def _compile(libraries: Path, scratch: Path) -> None:
     environment["PYTHONPATH"] = os.pathsep.join([SOURCES, os.environ.get("PYTHONPATH", SOURCES)])
     command = [sys.executable, "-m", "quickwood.runtime.compiler", "--libraries", str(libraries)]
     command += ["--platform", PLATFORM] if PLATFORM else []
-    subprocess.run(command, env=environment, check=True)
+    # pip drops SOURCES from that path if an editable install has it, but not the working folder.
+    subprocess.run(command, cwd=SOURCES, env=environment, check=True)
 
 
 class KernelHook(BuildHookInterface):
