@@ -125,7 +125,9 @@ def _remarks(records: list[Record]) -> list[str]:
         if "error" in figures
     ]
     if recorded := sum("recorded" in figures for _, _, figures in entries):
-        lines.append(f"- {recorded} peer results are from `peer_defaults.json`, not from this run.")
+        lines.append(
+            f"- {recorded} peer results were recorded on another machine, not in this run."
+        )
     return ["", *lines] if lines else []
 
 
