@@ -6,15 +6,15 @@ from statistics import geometric_mean
 from matplotlib.figure import Figure
 
 from benchmarks.comparison import Record, rows_for
-from benchmarks.targets import Target
+from benchmarks.targets import DENSE, Target
 
 GREEN, GREY = "#2a7f62", "#8a8f98"
 HEADLINES = [
     ("Forest fit", "forest", Target("fit")),
     ("Forest predict", "forest", Target("predict")),
     ("Single tree fit", "tree", Target("fit")),
-    ("Boosting fit", "boosting", Target("fit")),
-    ("Boosting predict", "boosting", Target("predict")),
+    ("Boosting fit", "boosting", Target("fit", DENSE)),
+    ("Boosting predict", "boosting", Target("predict", DENSE)),
     ("SHAP, 10,000 rows", "explain", Target("SHAP, 10,000 rows")),
 ]
 

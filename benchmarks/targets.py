@@ -42,6 +42,7 @@ def _defaults(tables: str, subject: str) -> list[Target]:
     ]
 
 
+DENSE = "^(?!.*sparse)"  # One sparse case's large lead would lift a mean.
 SOURCES = ("scikit-learn", "LightGBM", "XGBoost")
 TIMES = "fit|predict|SHAP, 1 row|SHAP, 10,000 rows|permutation|save|load|command"
 
@@ -55,10 +56,10 @@ TARGETS: dict[str, list[Target]] = {
     ],
     "tree": [Target("fit", each=5)],
     "boosting": [
-        Target("fit", against=BOOSTERS, mean=4, each=2),
+        Target("fit", DENSE, BOOSTERS, mean=4, each=2, subject="dense tables"),
         Target("fit", "depth 6", ("CatBoost",)),
-        Target("predict", against=(*BOOSTERS, "daal4py"), mean=4),
-        Target("memory", against=BOOSTERS, each=1),
+        Target("predict", DENSE, mean=4, subject="dense tables"),
+        Target("memory", DENSE, BOOSTERS, each=1, subject="dense tables"),
         Target("memory", "sparse", most=1e9),
         Target("fit", "hashed", ("LightGBM",), each=3),
         Target("slowdown from empty columns", most=1.5),
