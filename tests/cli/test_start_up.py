@@ -54,6 +54,14 @@ def test_training_imports_only_the_base_of_scikit_learn(run):
         "show m.qw",
     )
     assert not imported & {"sklearn.metrics", "sklearn.ensemble", "sklearn.model_selection"}
+    assert not imported & {"pandas", "scipy.stats", "scipy.special", "numpy.f2py"}
+
+
+def test_a_fit_that_needs_the_postponed_libraries_gets_them(run):
+    line = "fit p.csv -t species -m stacking --no-score --set cv=2 --set boosting__n_estimators=3"
+    assert {"scipy.stats", "scipy.special"} <= imported_by(f"{line} -o new.qw")
+    run(f"{line} -o here.qw")
+    assert run("predict new.qw p.csv") == run("predict here.qw p.csv")
 
 
 def test_warmup_says_which_build_works(run):

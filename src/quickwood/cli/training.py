@@ -1,11 +1,9 @@
 """The commands that train: fit, cv and compare."""
 
-import contextlib
 import dataclasses
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +20,12 @@ from quickwood.cli.families import (
     parse_settings,
     set_known,
 )
+from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.printing import Printer, aligned, counted, score_lines
 from quickwood.cli.spelling import with_spellings
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
 from quickwood.cli.tables.formats import fingerprint
 from quickwood.cli.tables.table import ReadOptions
-from quickwood.estimators.registry import estimator_class
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import feature_notes
 from quickwood.model.fitted import fitted_model
@@ -35,19 +33,6 @@ from quickwood.selection.metrics import LABELS, SQUARED_ERROR, OrderMetric, lead
 
 if TYPE_CHECKING:
     from quickwood.cli.validation import Validator
-
-
-@contextlib.contextmanager
-def _importing(family: str) -> Iterator[None]:
-    """Import the estimators meanwhile, which takes as long as reading a large file."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)  # Or the reader waits 5 ms after each call into Polars.
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(estimator_class, family, "classification")
-            yield
-    finally:
-        sys.setswitchinterval(interval)
 
 
 @dataclasses.dataclass
@@ -125,8 +110,8 @@ def _prepare(
         if first != "boosting":
             raise ValueError(f"--device {device} trains only --model boosting")
         parameters["device"] = device
-    with _importing(first):
-        data = read_dataset(file, options, roles)
+    data = read_dataset(file, options, roles)
+    import_scikit_learn()
     from quickwood.cli.validation import Validator
 
     has_offsets = data.exposure or data.offset
