@@ -26,6 +26,16 @@ def show(figure: str, value: float) -> str:
     return f"{value / size:.3g} {unit}"
 
 
+def _means(rows: list[Row]) -> tuple[float, float, float | None]:
+    """The ratios' geometric mean and their worst, and the mean ratio of any losses."""
+    ratios, losses = [row.ratio for row in rows], [row.loss_ratio for row in rows if row.loss_ratio]
+    return geometric_mean(ratios), min(ratios), geometric_mean(losses) if losses else None
+
+
+def _times(figure: str, ratio: float) -> str:
+    return f"{ratio:.{3 if figure == 'loss' else 2}f}x"
+
+
 def verdicts(target: Target, rows: list[Row]) -> list[str]:
     def verdict(text: str, met: bool) -> str:
         return f"{text}: {'met' if met else '**missed**'}."
@@ -40,10 +50,9 @@ def verdicts(target: Target, rows: list[Row]) -> list[str]:
             text = f"Target at most {show(figure, target.most)}"
             found.append(verdict(text, max(ours) <= target.most))
         return found
-    ratios = [row.ratio for row in rows]
-    summaries = [("Geometric mean", geometric_mean(ratios), target.mean)]
-    for name, ratio, goal in [*summaries, ("Worst", min(ratios), target.each)]:
-        text = f"{name} {ratio:.3f}x" if figure == "loss" else f"{name} {ratio:.2f}x"
+    mean, worst, loss = _means(rows)
+    for name, ratio, goal in [("Geometric mean", mean, target.mean), ("Worst", worst, target.each)]:
+        text = f"{name} {_times(figure, ratio)}"
         found.append(verdict(f"{text}, target {goal:.3g}x", ratio >= goal) if goal else f"{text}.")
     if target.share:
         share, floor = target.share
@@ -51,11 +60,9 @@ def verdicts(target: Target, rows: list[Row]) -> list[str]:
         level = f" ({n} more level)" if (n := sum(row.level for row in rows)) else ""
         text = f"{above} of {len(rows)} above {floor:g}x{level}, target {share:.0%}"
         found.append(verdict(text, above >= share * len(rows) - 1e-9))
-    if losses := [row.loss_ratio for row in rows if row.loss_ratio]:
-        mean = geometric_mean(losses)
-        found.append(
-            verdict(f"Loss {mean - 1:+.1%} in geometric mean, target level", mean <= LEVEL)
-        )
+    if loss:
+        text = f"Loss {loss - 1:+.1%} in geometric mean, target level"
+        found.append(verdict(text, loss <= LEVEL))
     return found
 
 
@@ -63,13 +70,9 @@ def summary(target: Target, rows: list[Row]) -> list[str]:
     """The figures of `verdicts`, with no word of the target."""
     if is_bound(target):
         return []
-    ratios, digits = [row.ratio for row in rows], 3 if rows[0].figure == "loss" else 2
-    found = [
-        f"Geometric mean {geometric_mean(ratios):.{digits}f}x, worst {min(ratios):.{digits}f}x."
-    ]
-    if losses := [row.loss_ratio for row in rows if row.loss_ratio]:
-        found.append(f"Loss {geometric_mean(losses) - 1:+.1%} in geometric mean.")
-    return found
+    figure, (mean, worst, loss) = rows[0].figure, _means(rows)
+    found = [f"Geometric mean {_times(figure, mean)}, worst {_times(figure, worst)}."]
+    return found + ([f"Loss {loss - 1:+.1%} in geometric mean."] if loss else [])
 
 
 def _table(target: Target, rows: list[Row]) -> list[str]:
