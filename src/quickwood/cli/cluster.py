@@ -15,7 +15,8 @@ import polars as pl
 
 import quickwood.dask
 from quickwood.backends.dask.cluster import Cluster
-from quickwood.cli.dataset import MOST_WHOLE_CLASSES, Roles
+from quickwood.cli.columns import MOST_WHOLE_CLASSES
+from quickwood.cli.dataset import Roles
 from quickwood.cli.decisions import decision_for, outputs, positive_remark, scorecard_for
 from quickwood.cli.families import (
     default_family,

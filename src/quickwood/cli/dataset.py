@@ -1,25 +1,35 @@
-"""Decides which rows of a file, and which kind of each column, make the training table."""
+"""Reads a file into what a command trains on: its labelled rows, and each column in its role."""
 
-import collections
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from quickwood.cli.tables.cells import Cells, Conventions, Reading
+from quickwood.cli.columns import (
+    as_categories,
+    complete,
+    finite,
+    kind_of,
+    read_amounts,
+    read_context,
+    read_exposures,
+    read_labels,
+    read_several_labels,
+    read_times,
+    read_weights,
+    typed,
+)
+from quickwood.cli.tables.cells import Cells, Conventions
 from quickwood.cli.tables.formats import is_file, open_table
-from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile, spelling
+from quickwood.cli.tables.table import ReadOptions, RowBlock, TableFile
 from quickwood.data import spellings
 from quickwood.data.row_labels import are_row_numbers, may_number_rows
 from quickwood.model.tasks import supervised_task
 from quickwood.runtime.arrays import Floats
 
-MOST_WHOLE_CLASSES = 20
-SAMPLE_CELLS = 1000
 CONTEXT_OPTIONS = {"ranking": "query", "survival": "event"}  # By task.
-_AS_TEXT = ", or --categorical {} if the column is text"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,150 +129,6 @@ def _read_whole(source: str, options: ReadOptions, roles: Roles) -> tuple[RowBlo
         quick = False
 
 
-def _best_reading(cells: Cells) -> Reading | None:
-    """The column as the kind that at least half of it is, if there is one."""
-    sample = cells
-    if len(cells.raw) > SAMPLE_CELLS:  # Spares a long column of text three full parses.
-        filled = cells.text.is_not_null().arg_true()
-        rows = filled.sample(min(len(filled), SAMPLE_CELLS), seed=0)
-        sample = Cells(cells.name, cells.raw[rows], cells.lines[rows], cells.conventions)
-    kinds: list[Callable[[Cells], Reading]] = [Cells.dates]
-    if not cells.conventions.table.declares_text:
-        kinds = [Cells.numbers, Cells.dates, Cells.booleans]
-    elif cells.raw.dtype == pl.Categorical:
-        return None
-    for read in kinds:
-        trial = read(sample)
-        if trial.share >= 0.5 or not len(trial.unread):
-            reading = trial if sample is cells else read(cells)
-            if reading.share >= 0.5:
-                return reading
-    return None
-
-
-def _as_text(cells: Cells, notes: list[str]) -> pl.Series:
-    """The column as categories, with a word on any that look like slips."""
-    distinct = cells.distinct
-    if len(distinct) > 5 and distinct.str.contains(r"^[-+]?[\d.,]+ ?[\p{L}°/]+$").all():
-        notes.append(f"{cells.name} is text, as its numbers have units, such as {distinct.min()!r}")
-    alike = collections.defaultdict(list)
-    for level in sorted(distinct) if len(distinct) <= SAMPLE_CELLS else []:
-        if len(level) > 1 and not any(map(str.isdigit, level)):
-            alike[spelling(level.rstrip("."))].append(level)
-    if pair := next((levels for key, levels in alike.items() if key and len(levels) > 1), None):
-        rarest = min(pair, key=lambda level: (cells.text == level).sum())
-        pair.remove(rarest)
-        where = cells.cite((cells.text == rarest).arg_true()[0])
-        notes.append(f"in {cells.name}, {where} and {pair[0]!r} count as different values")
-    return cells.text
-
-
-def _typed(cells: Cells, notes: list[str]) -> pl.Series:
-    """The column as numbers, dates, booleans or text."""
-    dtype = cells.raw.dtype
-    if dtype.is_numeric():
-        return cells.numbers().values
-    if dtype.is_temporal() or dtype == pl.Boolean:
-        return cells.raw
-    if dtype == pl.Enum:
-        return cells.raw.set(cells.text.is_null(), None)  # Keeps the order of its levels.
-    reading = _best_reading(cells)
-    if reading and reading.share >= spellings.MOSTLY:
-        return cells.accept(reading, _AS_TEXT.format(repr(cells.name)))
-    if reading:
-        notes.append(
-            f"{cells.name} is text: only {int(100 * reading.share)}% of its cells are "
-            f"{reading.kind}, and {cells.cite(reading.unread[0])} is not"
-        )
-    # The library leaves a categorical column alone, where it would read text as dates.
-    is_categorical = reading or dtype == pl.Categorical
-    return _as_text(cells, notes).cast(pl.Categorical if is_categorical else pl.String)
-
-
-def _kind(values: pl.Series) -> str:
-    if values.dtype == pl.Boolean:
-        return "boolean"
-    return (
-        "number" if values.dtype.is_numeric() else "date" if values.dtype.is_temporal() else "text"
-    )
-
-
-def _labels(cells: Cells, task: str | None, as_text: bool, notes: list[str]) -> pl.Series:
-    """The target, which is Float64 just when the task is regression."""
-    if task == "regression":
-        if as_text:
-            raise ValueError(f"the target {cells.name!r} cannot be --categorical in a regression")
-        return cells.accept(cells.numbers())
-    values = cells.text if as_text else _typed(cells, notes)
-    if values.dtype.is_temporal() and task is None:
-        raise ValueError(
-            f"the target {cells.name!r} holds dates; pass --task classification if they are classes"
-        )
-    if values.dtype == pl.Float64:
-        distinct = values.drop_nulls().unique()
-        is_whole = ((distinct == distinct.round()) & (distinct.abs() < 2**53)).all()
-        if task is None and not (is_whole and len(distinct) <= MOST_WHOLE_CLASSES):
-            return values
-        if is_whole and not cells.distinct.str.contains(r"^0\d").any():
-            return values.cast(pl.Int64)
-        return cells.text.set(values.is_null(), None)
-    if values.dtype == pl.Boolean:
-        return values
-    distinct = cells.distinct
-    absent = distinct.filter(distinct.str.contains(rf"(?i)^(?:{spellings.ABSENT})$"))
-    if len(absent) and not as_text and not cells.conventions.table.declares_text:
-        cells.refuse(
-            cells.text.is_in(absent.to_list()).arg_true()[0],
-            "may be a class or a gap; pass --na with that text to skip such rows, "
-            f"or --categorical {cells.name!r} to keep them",
-        )
-    if task is None and len(distinct) > max(MOST_WHOLE_CLASSES, cells.text.count() / 2):
-        raise ValueError(
-            f"the target {cells.name!r} is text with {len(distinct):,} different values; "
-            "pass --task regression to see which are not numbers, or --task classification"
-        )
-    return cells.text
-
-
-def complete(cells: Cells, values: pl.Series, role: str) -> pl.Series:
-    if values.has_nulls():
-        cells.refuse(values.is_null().arg_true()[0], f"is missing, but each row needs its {role}")
-    return values
-
-
-def finite(cells: Cells, values: pl.Series) -> pl.Series:
-    if values.dtype.is_float() and values.is_infinite().any():
-        cells.refuse(values.is_infinite().arg_true()[0], "is not a finite number")
-    return values
-
-
-def read_amounts(cells: Cells, role: str) -> pl.Series:
-    """A number for every row, as its "weight", "exposure" or "offset"."""
-    amounts = finite(cells, complete(cells, cells.accept(cells.numbers()), role))
-    if role != "offset" and (amounts < 0).any():
-        cells.refuse((amounts < 0).arg_true()[0], f"is a negative {role}")
-    return amounts
-
-
-def read_weights(cells: Cells) -> pl.Series:
-    return read_amounts(cells, "weight")
-
-
-def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> pl.Series:
-    """Each row's query as text, or its event as 0 or 1. The `labels` are grades or durations."""
-    if (labels < 0).any():
-        what = "grade" if task == "ranking" else "duration"
-        target.refuse((labels < 0).arg_true()[0], f"is a negative {what}")
-    if task == "ranking":
-        return complete(cells, cells.text, "query")
-    is_numeric = cells.raw.dtype != pl.Boolean and cells.numbers().share >= 0.5
-    events = cells.accept(cells.numbers() if is_numeric else cells.booleans())
-    events = complete(cells, events, "event").cast(pl.Float64)
-    if len(others := (~events.is_in([0.0, 1.0])).arg_true()):
-        cells.refuse(others[0], "is not an event: give 1 where it was seen, and 0 where censored")
-    return events
-
-
 def paired_targets(task: str, labels: pl.Series, context: pl.Series) -> Floats:
     """The two columns of `y` that a ranker or a survival model takes."""
     if task == "survival":
@@ -283,27 +149,13 @@ def _context_column(roles: Roles, table: TableFile) -> str | None:
     return table.column(name)
 
 
-def _exposures(cells: Cells, labels: pl.Series) -> pl.Series:
-    exposures = read_amounts(cells, "exposure")
-    if len(impossible := ((exposures == 0) & (labels > 0)).arg_true()):
-        cells.refuse(impossible[0], "is no exposure, yet the row's target is above 0")
-    return exposures
-
-
-def _times(cells: Cells) -> pl.Series:
-    values = _typed(cells, [])
-    if _kind(values) == "text":
-        values = cells.accept(cells.dates())
-    return complete(cells, values, "time").to_physical()
-
-
 def _is_row_numbers(values: pl.Series) -> bool:
     return values.dtype == pl.Float64 and are_row_numbers(values.to_numpy())
 
 
 def _is_rewritten(cells: Cells, values: pl.Series, is_declared: bool) -> bool:
     """Whether a column of text or booleans may differ from what another reader makes of it."""
-    if _kind(values) not in ("text", "boolean") or cells.raw.dtype == pl.Boolean:
+    if kind_of(values) not in ("text", "boolean") or cells.raw.dtype == pl.Boolean:
         return False
     is_tidied = cells.text is not cells.raw and not cells.text.equals(cells.raw.cast(pl.String))
     return is_declared or is_tidied or values.dtype in (pl.Boolean, pl.Categorical)
@@ -323,7 +175,9 @@ def _features(
                 f"column {name!r} holds lists, records or bytes; leave it out with --ignore"
             )
         values = (
-            _as_text(cells, notes).cast(pl.Categorical) if name in as_text else _typed(cells, notes)
+            as_categories(cells, notes).cast(pl.Categorical)
+            if name in as_text
+            else typed(cells, notes)
         )
         is_unnamed = conventions.table.has_header and name in conventions.table.unnamed
         is_first = name == conventions.table.names[0]
@@ -342,22 +196,6 @@ def _features(
         advice = "; the file was read as one column, so check --separator" if is_uncut else ""
         raise ValueError(f"no column is left to learn from{advice}")
     return features
-
-
-def _several_labels(
-    columns: list[Cells], task: str | None, as_text: Collection[str], notes: list[str]
-) -> pl.DataFrame:
-    """Several targets: labels if each has two classes, and otherwise numbers."""
-    found = [_labels(cells, task, cells.name in as_text, notes) for cells in columns]
-    counts = [values.drop_nulls().n_unique() for values in found]
-    if all(values.dtype != pl.Float64 for values in found) and set(counts) == {2}:
-        return pl.DataFrame({cells.name: own for cells, own in zip(columns, found, strict=True)})
-    if task == "classification" or not all(values.dtype.is_numeric() for values in found):
-        sizes = ", ".join(f"{c.name!r} has {n:,}" for c, n in zip(columns, counts, strict=True))
-        raise ValueError(
-            f"several targets must all be numbers, or labels of two classes each; {sizes} values"
-        )
-    return pl.DataFrame({c.name: finite(c, c.accept(c.numbers())) for c in columns})
 
 
 def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
@@ -384,9 +222,9 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         return Cells.of(rows, name, conventions)
 
     if targets[1:]:
-        all_labels = _several_labels(list(map(cells, targets)), task, as_text, table.notes)
+        all_labels = read_several_labels(list(map(cells, targets)), task, as_text, table.notes)
     else:
-        labels = _labels(cells(target), task, target in as_text, table.notes)
+        labels = read_labels(cells(target), task, target in as_text, table.notes)
         all_labels = finite(cells(target), labels).alias(target).to_frame()
     is_labelled = all_labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
     n_unlabelled = int((~is_labelled).sum())
@@ -403,9 +241,9 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
     no_features = (*targets, weight, group, exposure, offset, context, *ignored)
     names = [name for name in table.names if name not in no_features]
     features = _features(rows, names, as_text, conventions)
-    kinds = {name: _kind(values) for name, values in features.items()}
+    kinds = {name: kind_of(values) for name, values in features.items()}
     if exposure:
-        features[exposure], kinds[exposure] = _exposures(cells(exposure), labels), "exposure"
+        features[exposure], kinds[exposure] = read_exposures(cells(exposure), labels), "exposure"
     if offset:
         features[offset], kinds[offset] = read_amounts(cells(offset), "offset"), "offset"
     task = roles.task or supervised_task(labels.dtype != pl.Float64).name
@@ -416,7 +254,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         context=read_context(task, cells(context), cells(target), labels) if context else None,
         weights=weights,
         groups=complete(cells(group), cells(group).text, "group") if group else None,
-        times=_times(cells(time)) if time else None,
+        times=read_times(cells(time)) if time else None,
         exposure=exposure,
         offset=offset,
         kinds=kinds,
@@ -464,7 +302,7 @@ def read_unlabelled(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         times=None,
         exposure=None,
         offset=None,
-        kinds={name: _kind(values) for name, values in features.items()},
+        kinds={name: kind_of(values) for name, values in features.items()},
         n_unlabelled=0,
         notes=table.notes,
         reading=_reading(conventions, options, target, features),

@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from quickwood.cli.dataset import CONTEXT_OPTIONS, finite, read_amounts, read_context
+from quickwood.cli.columns import finite, read_amounts, read_context
+from quickwood.cli.dataset import CONTEXT_OPTIONS
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.cells import Cells, Conventions

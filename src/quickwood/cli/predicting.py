@@ -11,7 +11,8 @@ import polars as pl
 
 import quickwood
 from quickwood.cli import anomalies
-from quickwood.cli.dataset import paired_targets, read_weights
+from quickwood.cli.columns import read_weights
+from quickwood.cli.dataset import paired_targets
 from quickwood.cli.decisions import (
     decision_for,
     outputs,
