@@ -20,8 +20,9 @@ this page from the docstrings.
 
 Parameters are given by keyword unless a signature shows otherwise. [The guide](guide.md#input) says
 what `X`, `y` and weights may be. Estimators also have scikit-learn's `get_params`, `set_params` and
-metadata routing, and those with `transform` its `fit_transform` and `set_output`. An attribute that
-is not listed here is internal.
+metadata routing, those with `transform` its `fit_transform` and `set_output`, and boosters and
+AdaBoost its [`set_callbacks`](watching.md#callbacks). An attribute that is not listed here is
+internal.
 """
 SERVING = """\
 These [need only NumPy](serving.md#with-numpy-alone). A served model has `predict`, `predict_one`,
@@ -33,7 +34,7 @@ Dask frames and arrays, and predict on them lazily. Their `to_local()` gives the
 [scaling out](scaling-out.md).
 """
 SCIKIT_LEARNS = re.compile(
-    r"[gs]et_params|get_metadata_routing|set_\w+_request|set_output|fit_transform"
+    r"[gs]et_params|get_metadata_routing|set_\w+_request|set_output|set_callbacks|fit_transform"
 )
 
 

@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 import quickwood as qw
-from quickwood.estimators import boosting
+from quickwood.estimators import boosting_base
 from quickwood.grow.boost import rounds
 from quickwood.model.nodes import node_table
 from quickwood.selection import splits, trials
@@ -302,7 +302,7 @@ def test_defaults_are_refitted_on_all_rows_and_repeat_on_any_threads():
 def test_max_time_ends_the_rounds(n_estimators, monkeypatch):
     ticks = itertools.count()
     clock = type("Clock", (), {"monotonic": lambda: next(ticks)})
-    for module in (boosting, trials, rounds):
+    for module in (boosting_base, trials, rounds):
         monkeypatch.setattr(module, "time", clock)
     model = booster(VALUES, n_estimators=n_estimators, learning_rate=0.001, max_time=60)
     assert 1 < model.fit(X, VALUES).n_iter_ <= 60

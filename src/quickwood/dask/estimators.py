@@ -17,6 +17,7 @@ from quickwood.dask import lazy
 from quickwood.dask.boosting_fit import fit_on_cluster
 from quickwood.estimators import boosting, forest, members
 from quickwood.estimators.base import Estimator, draw_seeds
+from quickwood.estimators.boosting_base import GradientBoosting, check_validation_rows
 from quickwood.estimators.declarations import Recorded, check_parameters
 from quickwood.estimators.tree_parameters import wanted_features
 from quickwood.runtime.docstrings import described
@@ -126,7 +127,7 @@ class _Forest(_OnDask):
 
 
 class _Boosting(_OnDask):
-    frozen = boosting.GradientBoosting.frozen
+    frozen = GradientBoosting.frozen
 
     def fit(
         self,
@@ -155,7 +156,7 @@ class _Boosting(_OnDask):
             f"device={self.device!r}": self.device != "cpu",
             "validation='latest' with groups": self.validation == "latest" and groups is not None,
         })  # fmt: skip
-        boosting.check_validation_rows(X_val, y_val, sample_weight_val, offset, offset_val)
+        check_validation_rows(X_val, y_val, sample_weight_val, offset, offset_val)
         cluster = Cluster(self.n_jobs)
         partitions = Partitions(cluster, X, y, sample_weight, offset, groups)
         tables = [(partitions, reader := agree(partitions, self))]

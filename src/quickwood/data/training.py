@@ -52,6 +52,11 @@ class TrainingTable(NamedTuple):
     def output_sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.classes))
 
+    @property
+    def given_rows(self) -> Ints:
+        """Where each row is in the caller's table."""
+        return np.arange(len(self.weights)) if self.kept is None else self.kept
+
 
 def training_table(
     X: Any,

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
+from sklearn.callback import CallbackSupportMixin
 
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.any_estimator import OfAnyEstimator
 from quickwood.estimators.base import Classifier, Regressor, draw_seeds
-from quickwood.estimators.callbacks import set_callbacks, store_callbacks, watched, watcher_of
+from quickwood.estimators.callbacks import watched, watcher_of
 from quickwood.estimators.declarations import (
     BOOL,
     COUNT,
@@ -38,7 +39,7 @@ EXACT_ROWS = 20_000
 
 
 @estimator
-class AdaBoost(OfAnyEstimator):
+class AdaBoost(CallbackSupportMixin, OfAnyEstimator):
     """Members that are fitted in turn, each weighting the rows that the last one got wrong."""
 
     _bodies = (Ensemble, WeightedRounds)
@@ -59,8 +60,6 @@ class AdaBoost(OfAnyEstimator):
 
     estimator_weights_ = Recorded("The weight of each of `n_estimators` rounds; 0 if not reached.")
     estimator_errors_ = Recorded("The weighted error of each round; 1 if it was not reached.")
-
-    set_callbacks, _set_callbacks = set_callbacks, store_callbacks
 
     @watched
     @described()

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.metaestimators import available_if
 
 from quickwood.data.pairing import refuse_reordered
@@ -113,13 +115,20 @@ class Estimator(BaseEstimator):
         """The estimator to clone for a fit on a local table."""
         return self
 
-    def _html_repr(self) -> str:
+    def _repr_html_(self) -> str | None:
         """What a notebook shows: once fitted, a summary in place of scikit-learn's diagram."""
+        if get_config()["display"] != "diagram":
+            return None
         if not self.__sklearn_is_fitted__():
-            return super()._html_repr()
+            return estimator_html_repr(self)
         from quickwood.explain.notebook import summary_html
 
         return summary_html(self._model, repr(self))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """Jupyter asks for this first, and scikit-learn's would always hold the diagram."""
+        html = self._repr_html_()
+        return {"text/plain": repr(self)} | ({"text/html": html} if html else {})
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self) or "_make_model" in vars(self)

@@ -11,7 +11,7 @@ from quickwood.data.pairing import refuse_reordered
 from quickwood.data.queries import Queries, query_position, read_graded
 from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.estimators.boosting import VALIDATION_ARGUMENTS, GradientBoosting
+from quickwood.estimators.boosting_base import VALIDATION_ARGUMENTS, GradientBoosting
 from quickwood.estimators.boosting_offsets import blanked
 from quickwood.estimators.callbacks import watched
 from quickwood.estimators.declarations import (
@@ -26,7 +26,7 @@ from quickwood.model.outputs import squeezed
 from quickwood.model.tasks import TASKS
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.ranking import LambdaMart, ListSoftmax
-from quickwood.runtime.arrays import Floats
+from quickwood.runtime.arrays import Array, Floats
 from quickwood.runtime.docstrings import described
 from quickwood.selection.ranking_metrics import Ranking
 
@@ -149,12 +149,10 @@ class GradientBoostingRanker(GradientBoosting):
             table = table._replace(matrix=blanked(table.matrix, positions), source=None)
         return table
 
-    def _expand(self, table: TrainingTable, groups: Any) -> TrainingTable:
+    def _expand(self, table: TrainingTable, groups: Array | None) -> TrainingTable:
         """Text features learn the grades alone, and from other queries than a row's own."""
-        numbers = np.zeros(table.n_given_rows)
-        numbers[slice(None) if table.kept is None else table.kept] = table.targets[:, 1]
         graded = table._replace(targets=table.targets[:, :1].copy())
-        return super()._expand(graded, numbers)._replace(targets=table.targets)
+        return super()._expand(graded, table.targets[:, 1])._replace(targets=table.targets)
 
     def _objective(self, table: TrainingTable) -> Objective:
         kind = ListSoftmax if self.loss == "softmax" else LambdaMart

@@ -8,7 +8,7 @@ import numpy as np
 from quickwood.backends.local import Part
 from quickwood.data.outcomes import EVENT, TIME, survival_table
 from quickwood.data.training import TrainingTable
-from quickwood.estimators.boosting import GROUPS, VALIDATION_ARGUMENTS, GradientBoosting
+from quickwood.estimators.boosting_base import GROUPS, VALIDATION_ARGUMENTS, GradientBoosting
 from quickwood.estimators.boosting_offsets import trees_alone
 from quickwood.estimators.declarations import POSITIVE, Recorded, estimator, parameter
 from quickwood.estimators.survival import OUTCOMES, SurvivalModel

@@ -61,7 +61,7 @@ def with_two_classes_each(table: TrainingTable) -> TrainingTable:
 def check_soft_labels(table: TrainingTable) -> None:
     is_outside = ((table.targets < 0) | (table.targets > 1)).any(axis=1)
     marks: Array = np.zeros(table.n_given_rows, bool)
-    marks[slice(None) if table.kept is None else table.kept] = is_outside
+    marks[table.given_rows] = is_outside
     refuse_rows(marks, "loss='cross_entropy' takes probabilities, but y is outside 0 to 1")
 
 

@@ -1,37 +1,16 @@
-"""scikit-learn's callback protocol. Its module is slow to import, so that waits for a callback."""
+"""Runs a fit under scikit-learn's callbacks, for an estimator with its `CallbackSupportMixin`."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from sklearn import get_config
+from sklearn.callback import with_callbacks
 
-from quickwood.runtime.docstrings import described
 from quickwood.runtime.watcher import Watcher
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
-Holder = TypeVar("Holder")
 _SCORED_WITH = ("sample_weight", "offset", "qid")  # Arguments of `fit` that `score` needs too.
-
-
-@described(callbacks=("callback objects", "Such as those of `sklearn.callback`; none clears them."))
-def set_callbacks(self: Holder, *callbacks: Any) -> Holder:
-    """Have these callbacks watch later fits, and those of clones. They may stop a fit.
-
-    Returns
-    -------
-    self
-    """
-    from sklearn.callback import CallbackSupportMixin
-
-    return CallbackSupportMixin.set_callbacks(self, *callbacks)
-
-
-def store_callbacks(self: Holder, callbacks: Any) -> Holder:
-    """An estimator's `_set_callbacks`, which scikit-learn calls from version 1.10."""
-    from sklearn.callback import CallbackSupportMixin
-
-    return CallbackSupportMixin._set_callbacks(self, callbacks)
 
 
 def _metadata(callbacks: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -55,13 +34,11 @@ def watched(fit: Fit) -> Fit:
     def with_root_task(self: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
         if not vars(self).get("_skl_callbacks") or watcher_of(self):
             return fit(self, X, y, sample_weight, **options)
-        from sklearn.callback import CallbackSupportMixin, with_callbacks
-
         metadata = _metadata(self._skl_callbacks, {"sample_weight": sample_weight, **options})
         arguments = {"estimator": self, "X": X, "y": y}
 
         def run(_: Any) -> None:
-            context = CallbackSupportMixin._init_callback_context(self, max_subtasks=None)
+            context = self._init_callback_context(max_subtasks=None)
             context.call_on_fit_task_begin(**arguments)
             self._watcher = Watcher(context, arguments, metadata)
             try:

@@ -58,11 +58,6 @@ def some_trees(subject: Subject, most: int) -> list[int]:
     return np.unique(np.linspace(0, subject.ensemble.n_trees - 1, most, dtype=int)).tolist()
 
 
-def given_rows(data: TrainingTable) -> Ints:
-    """Where the rows are in the caller's table."""
-    return np.arange(data.n_given_rows) if data.kept is None else data.kept
-
-
 def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
     """Why out-of-bag figures cannot be had from this table, or None if they can."""
     model = subject.model
@@ -70,7 +65,7 @@ def out_of_bag_problem(subject: Subject, data: TrainingTable) -> str | None:
         return f"this {subject.kind} has no bags of rows; use permutation_importance on new rows"
     if learned_columns(subject.schema) and not is_training_table(data):
         return _NOT_TRAINING_TABLE
-    given = given_rows(data)
+    given = data.given_rows
     for tree in some_trees(subject, 3):
         drawn, left_out = np.unique(drawn_rows(model, tree)), left_out_rows(model, tree)
         n_fitted = len(drawn) + len(left_out)
@@ -142,7 +137,7 @@ def read_with_origin(
 
 def bagged_rows(subject: Subject, data: TrainingTable) -> tuple[TrainingTable, Array]:
     """The rows that some tree left out and, for each tree, a bit for each of those that it saw."""
-    given, seen = given_rows(data), []
+    given, seen = data.given_rows, []
     for tree in range(subject.ensemble.n_trees):
         saw = np.ones(data.n_given_rows, bool)
         saw[left_out_rows(subject.model, tree)] = False

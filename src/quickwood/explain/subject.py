@@ -321,7 +321,7 @@ def keep_rows(data: TrainingTable, rows: Ints) -> TrainingTable:
         matrix=by_rows(data.matrix)[rows],
         targets=data.targets[rows],
         weights=data.weights[rows],
-        kept=rows if data.kept is None else data.kept[rows],
+        kept=data.given_rows[rows],
     )
 
 

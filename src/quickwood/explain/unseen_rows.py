@@ -11,7 +11,7 @@ import numpy as np
 
 from quickwood.data.tables import Table, open_table
 from quickwood.data.training import TrainingTable
-from quickwood.explain.provenance import Origin, given_rows, given_targets
+from quickwood.explain.provenance import Origin, given_targets
 from quickwood.explain.subject import Subject, subject_of
 from quickwood.runtime.arrays import Ints
 from quickwood.selection.splits import VALIDATIONS, plan_task_splits
@@ -84,7 +84,7 @@ def evidence_for(
     folds = splitter.folds(1, 0, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / n_rows))
     if not folds or len(folds[0].held_out) < 2:
         return as_given
-    table, positions = open_table(X), given_rows(data)
+    table, positions = open_table(X), data.given_rows
     y = given_targets(data)
 
     def part(rows: Ints) -> tuple[Any, Any, Any]:

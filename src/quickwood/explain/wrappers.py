@@ -1,10 +1,12 @@
 """Finds the Quickwood model inside scikit-learn's pipelines, searches and classifiers' wrappers."""
 
+import copy
 import dataclasses
 from typing import Any
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
@@ -40,12 +42,18 @@ class Wrapping:
         return any(isinstance(part, TargetEncoder) for part in parts)
 
 
+def _positive_class(model: Any) -> int:
+    """A threshold classifier does not name it, but predicts it whenever the threshold is met."""
+    probe = copy.copy(model)
+    probe.estimator_ = DummyClassifier().fit([[0], [0]], model.classes_)
+    probe.threshold = probe.best_threshold_ = -np.inf
+    return int(np.flatnonzero(model.classes_ == probe.predict([[0]])[0])[0])
+
+
 def _decision(model: Any) -> Decision:
     """A threshold classifier's rule, as a threshold of a probability."""
-    if isinstance(model, TunedThresholdClassifierCV):
-        threshold, label = model.best_threshold_, model._curve_scorer._get_pos_label()
-    else:
-        threshold, label = model.threshold, model.pos_label
+    is_tuned = isinstance(model, TunedThresholdClassifierCV)
+    threshold = model.best_threshold_ if is_tuned else model.threshold
     if threshold == "auto":
         return Decision()
     if model.response_method == "decision_function":
@@ -53,8 +61,7 @@ def _decision(model: Any) -> Decision:
             f"This {type(model).__name__} has a threshold of the decision function. "
             'To explain it, fit it with response_method="predict_proba"'
         )
-    positive = 1 if label is None else int(np.flatnonzero(model.classes_ == label)[0])
-    return Decision(positive, float(threshold))
+    return Decision(_positive_class(model), float(threshold))
 
 
 def unwrapped(model: Any) -> Wrapping:

@@ -112,11 +112,6 @@ def read_texts(table: TrainingTable, columns: list[int], must_look_so: bool) -> 
     return {index: texts for index, texts in found.items() if texts.distinct}
 
 
-def given_rows(table: TrainingTable) -> Ints:
-    """Each row's number in the caller's table."""
-    return np.arange(len(table.weights)) if table.kept is None else table.kept
-
-
 class TextLearner:
     """Learns the features of a table's text columns, on all its rows or on some."""
 
@@ -132,7 +127,7 @@ class TextLearner:
             cells[index] = numbers[own.of_row] + 0.5
         whole = table._replace(matrix=stack_columns(cells, n_threads))
         self._folds = plan_splits(whole, groups=groups).fold_numbers(N_FOLDS, 0)
-        self._weights, self._rows = table.weights, given_rows(table)
+        self._weights, self._rows = table.weights, table.given_rows
         self._aims = aims_of(table.targets, table.classes, table.weights)
         self._texts, self._targets, self._n_threads = texts, table.targets, n_threads
         self._studies: dict[int, TextStudy] = {}

@@ -18,7 +18,6 @@ from quickwood.backends.dask.cluster import Cluster
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable
 from quickwood.runtime.arrays import Floats, Ints
-from quickwood.selection.expansion import given_rows
 
 
 class Partition(NamedTuple):
@@ -50,7 +49,7 @@ def group_numbers(partition: Partition, table: TrainingTable) -> Ints | None:
         raise ValueError(f"groups must have one value for each of {table.n_given_rows} rows")
     # A gap makes floats of one partition's integers.
     groups = groups.astype(np.float64) if groups.dtype.kind in "biuf" else groups.astype(object)
-    return (pd.util.hash_array(groups[given_rows(table)]) >> np.uint64(12)).astype(np.int64)
+    return (pd.util.hash_array(groups[table.given_rows]) >> np.uint64(12)).astype(np.int64)
 
 
 def by_rows(collection: Any, name: str) -> Any:

@@ -52,7 +52,7 @@ def _most_unusual(subject: Subject, data: TrainingTable, scores: Floats) -> Sect
             f"{one_line(name, 30)} = {subject.cell_text(subject.position(name), cells[place], 30)}"
             for name in reasons["column"][reasons["row"] == place]
         ]
-        number = row if data.kept is None else data.kept[row]
+        number = data.given_rows[row]
         lines.append([f"{number:,}", f"{scores[row]:.3f}", "; ".join(why)])
     words = "Rows are counted from 0, and shown with the columns that do most to make them unusual."
     return Section("Most unusual rows", [words], listings=[Listing(["Row", "Score", "Why"], lines)])

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from quickwood.explain.plots.figures import BLUE, finished
-from quickwood.explain.provenance import given_rows
 from quickwood.explain.report.bands import draw_lines
 from quickwood.explain.report.parts import Chart, Listing, Score, Section, percent
 from quickwood.explain.report.scores import score_section
@@ -73,7 +72,7 @@ def worst(study: Study) -> Section:
         rows = ranking.queries.rows[slice(*ranking.queries.start[query : query + 2])]
         orders = study.truth[rows], np.sort(study.truth[rows])[::-1]
         shown = (", ".join(map(exact, grades[:_SHOWN_GRADES])) for grades in orders)
-        first = given_rows(study.scored)[rows].min()
+        first = study.scored.given_rows[rows].min()
         lines.append([f"{first:,}", f"{len(rows):,}", f"{each[query]:.3f}", *shown])
     header = ["First row", "Rows", "NDCG", "First grades, as ranked", "At best"]
     words = "Each query is named by its first row, counted from 0."

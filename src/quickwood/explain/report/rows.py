@@ -45,7 +45,7 @@ def worst(study: Study) -> Section:
             ]
         cells = take_rows(data.matrix, slice(row, row + 1))[0]
         values = [subject.cell_text(column, cells, 30) for column in columns]
-        lines.append([f"{row if data.kept is None else data.kept[row]:,}", *outcome, *values])
+        lines.append([f"{data.given_rows[row]:,}", *outcome, *values])
     words = "Rows are counted from 0, and shown with the most important columns."
     return Section("Worst-predicted rows", [words], listings=[Listing(lines[0], lines[1:])])
 
