@@ -274,6 +274,22 @@ def test_lightgbm_s_categories_are_not_given_to_a_declared_integer_column():
         assert_agree(qw.convert(source, frame.head()), source, frame)
 
 
+@pytest.mark.parametrize("levels", [[5, 7, 300], [1, 2, 3], [2, 1, 0]])
+@pytest.mark.parametrize("n_used", [1, 2])
+def test_an_ordered_column_that_uses_few_levels_does_not_lose_them(levels, n_used, tmp_path):
+    rng = np.random.default_rng(0)
+    shop, size = rng.integers(0, 3, 400), rng.integers(0, n_used, 400)
+    frame = pd.DataFrame({"shop": shop, "size": pd.Categorical.from_codes(size, levels, True)})
+    y, values = 3.0 * (shop == 1) + size, frame.astype(int)
+    source = lgb.LGBMRegressor(**LGB).fit(frame, y, categorical_feature=["shop"])
+    record = {"shop": 0, "size": levels[0]}
+    for method, rows in [("predict", frame), ("predict", values), ("predict_one", record)]:
+        with pytest.raises(ValueError, match="training frame"):
+            qw.convert(source).save(tmp_path / "model.qw")
+            getattr(qw.load(tmp_path / "model.qw"), method)(rows)
+    assert_allclose(qw.convert(source, frame.head()).predict(values), source.predict(frame))
+
+
 @pytest.mark.parametrize(
     ("source", "task"),
     [

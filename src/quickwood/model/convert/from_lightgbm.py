@@ -14,7 +14,7 @@ from quickwood.model.convert.common import (
     category_column,
     frame_categories,
 )
-from quickwood.model.convert.schema import ForeignSchema, code_column
+from quickwood.model.convert.schema import LOST_OWNERS, ForeignSchema, code_column, unlisted_codes
 from quickwood.model.ensemble import Ensemble, Link
 from quickwood.model.nodes import trees_from_nodes
 from quickwood.model.trees import Trees, join_trees
@@ -68,9 +68,7 @@ def from_lightgbm_text(text: str, X: Any) -> Converted:
     weight = float(dict(option.split(":") for option in options).get("sigmoid", 1))
     if "\naverage_output\n" in head:
         weight /= len(trees) // n_outputs
-    names = header["feature_names"].split(" ")
-    has_names = names != [f"Column_{index}" for index in range(len(names))]
-    columns = _columns(names if has_names else default_names(len(names)), header, footer, X)
+    schema = _schema(header, footer, X)
     parts = [
         _tree(tree, weight=weight, output=number % n_outputs, round=number // n_outputs)
         for number, tree in enumerate(trees)
@@ -78,12 +76,12 @@ def from_lightgbm_text(text: str, X: Any) -> Converted:
     return Converted(
         Ensemble(
             join_trees(parts),
-            len(columns),
+            len(schema.columns),
             np.zeros(n_outputs),
             link=_LINKS[objective],
             margin_unit=1 / weight,
         ),
-        ForeignSchema(columns, has_names, spaces_are_underscores=True),
+        schema,
         np.arange(max(2, n_outputs)) if objective in ("binary", "multiclass") else None,
         task="ranking" if objective in ("lambdarank", "rank_xendcg") else None,
     )
@@ -99,38 +97,46 @@ def _sets_going_left(tree: dict[str, str]) -> dict[int, Array]:
     }
 
 
-def _has_no_rival(
-    categories: dict[int, list[Any]], highest: dict[int, int], infos: list[str]
+def _has_rival(
+    categories: dict[int, list[Any]], highest: dict[int, int], infos: list[str], is_strict: bool
 ) -> bool:
-    """Whether no list of numbers could as well belong to another column than in `categories`.
+    """Whether a list could belong to another column than in `categories`, and change predictions.
 
     The declared columns need not be the frame's categorical ones: one may hold plain integers,
     while an ordered categorical counts as a number column of its codes. A misplaced list of text
     needs no care here, as its true column is refused at the first prediction.
+
+    Any column of 0 and 1 could be a categorical that used only its first levels. Unless
+    `is_strict`, such a rival does not count where the values to predict can expose it.
     """
 
     def could_own(index: int, owner: int) -> bool:
-        n_levels = len(categories[owner])
-        if index in categories:
-            return highest.get(index, -1) < n_levels
-        if not infos[index].startswith("["):
+        levels, info = categories[owner], infos[index]
+        if any(isinstance(level, str) for level in levels):
+            return index == owner
+        if index in highest:
+            return highest[index] < len(levels)
+        low, high = (0.0, 0.0) if info == "none" else map(float, info.strip("[]").split(":"))
+        if not (low.is_integer() and high.is_integer() and 0 <= low <= high < len(levels)):
             return False
-        low, high = map(float, infos[index].strip("[]").split(":"))
-        if not (low.is_integer() and high.is_integer() and 0 <= low <= high < n_levels):
-            return False
-        return high == n_levels - 1 or highest.get(owner) != n_levels - 1
+        if is_strict or index in categories or not unlisted_codes(levels):
+            return True
+        return info != "none" and (high == len(levels) - 1 or highest.get(owner) != len(levels) - 1)
 
     # Lists and columns are in the same order, so the earliest and latest matches bound all others.
     for step in (1, -1):
         columns = iter(range(len(infos))[::step])
         for owner in list(categories)[::step]:
             found = next(index for index in columns if could_own(index, owner))
-            if found != owner and not any(isinstance(level, str) for level in categories[owner]):
-                return False
-    return True
+            if found != owner and categories[owner] != list(range(len(categories[owner]))):
+                return True
+    return False
 
 
-def _columns(names: list[str], header: dict[str, str], footer: str, X: Any) -> tuple[Column, ...]:
+def _schema(header: dict[str, str], footer: str, X: Any) -> ForeignSchema:
+    names = header["feature_names"].split(" ")
+    has_names = names != [f"Column_{index}" for index in range(len(names))]
+    names = names if has_names else default_names(len(names))
     # A column's info is "[lowest:highest]", its category codes, or "none" if it is never used.
     infos = header["feature_infos"].split()
     highest = {
@@ -148,11 +154,8 @@ def _columns(names: list[str], header: dict[str, str], footer: str, X: Any) -> t
     categories = dict(zip(owners, lists, strict=False))
     fits = all(highest.get(index, -1) < len(levels) for index, levels in categories.items())
     is_known = len(owners) == len(lists) and fits
-    if lists and not (is_known and (X is not None or _has_no_rival(categories, highest, infos))):
-        raise ConversionError(
-            "this LightGBM model: it has not kept which columns its categories belong to. "
-            "Pass the training frame too, as in convert(model, X)"
-        )
+    if lists and (not is_known or (X is None and _has_rival(categories, highest, infos, False))):
+        raise ConversionError(f"this LightGBM model: {LOST_OWNERS}")
     columns = list(map(Column, names))
     for index, code in highest.items():
         if index not in categories:
@@ -163,7 +166,10 @@ def _columns(names: list[str], header: dict[str, str], footer: str, X: Any) -> t
         columns[index] = category_column(
             names[index], kept, "ordered" if is_ordered else "category"
         )
-    return tuple(columns)
+    is_guess = X is None and _has_rival(categories, highest, infos, True)
+    return ForeignSchema(
+        tuple(columns), has_names, spaces_are_underscores=True, has_guessed_categories=is_guess
+    )
 
 
 def _tree(tree: dict[str, str], **placement: Any) -> Trees:

@@ -1,7 +1,7 @@
 """How XGBoost and LightGBM read a table, where that differs from Quickwood's way."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ from quickwood.runtime.cached import cached_property
 OTHER_CODE = "(any other)"
 MAX_CODE = 2**20
 MAX_FILLED_CELLS = 2**28
+LOST_OWNERS = (
+    "it has not kept which columns its categories belong to. "
+    "Pass the training frame too, as in convert(model, X)"
+)
 
 
 def code_column(name: str, highest_code: int) -> Column:
@@ -28,10 +32,18 @@ def holds_codes(column: Column) -> bool:
     return column.kind == "category" and column.levels[-1:] == (OTHER_CODE,)
 
 
+def unlisted_codes(levels: Sequence[Any]) -> list[int]:
+    """The codes of these categories that are not also among them, if they are numbers."""
+    if any(isinstance(level, str) for level in levels):
+        return []
+    return sorted(set(range(len(levels))) - set(levels))
+
+
 @dataclasses.dataclass(frozen=True)
 class ForeignSchema(Schema):
     absent_is_missing: bool = False  # In sparse matrices, as in XGBoost.
     spaces_are_underscores: bool = False  # In names, as in LightGBM.
+    has_guessed_categories: bool = False  # They may belong to other columns.
 
     @property
     def _is_lightgbm(self) -> bool:
@@ -42,9 +54,19 @@ class ForeignSchema(Schema):
         return [index for index, column in enumerate(self.columns) if holds_codes(column)]
 
     @cached_property
+    def _telling_codes(self) -> dict[int, list[int]]:
+        """By column, values that would show it to hold plain integers, against the guess."""
+        columns = enumerate(self.columns if self.has_guessed_categories else ())
+        return {i: codes for i, column in columns if (codes := unlisted_codes(column.levels))}
+
+    @cached_property
     def _codes_as_numbers(self) -> "ForeignSchema":
-        columns = tuple(Column(c.name) if holds_codes(c) else c for c in self.columns)
-        return dataclasses.replace(self, columns=columns)
+        """The schema that reads the input. It knows the telling codes as further levels."""
+        columns = [Column(c.name) if holds_codes(c) else c for c in self.columns]
+        for index, codes in self._telling_codes.items():
+            column = columns[index]
+            columns[index] = Column(column.name, column.kind, (*column.levels, *codes))
+        return dataclasses.replace(self, columns=tuple(columns))
 
     def encode(self, X: Any, n_jobs: int | None = None) -> Matrix:
         if type(X) is Encoded:
@@ -91,6 +113,12 @@ class ForeignSchema(Schema):
                     )
 
     def _with_known_codes(self, matrix: Matrix) -> Matrix:
+        for index in self._telling_codes:
+            if (matrix[:, [index]] >= len(self.columns[index].levels)).sum():
+                raise ValueError(
+                    f"Column {self.names[index]!r} may hold codes rather than the categories that "
+                    f"it was given from the LightGBM model: {LOST_OWNERS}"
+                )
         if not self._code_columns:
             return matrix
         matrix = matrix.astype(np.promote_types(matrix.dtype, np.float32))
@@ -112,9 +140,8 @@ class ForeignSchema(Schema):
         return super()._find(names)
 
     def _rules(self) -> dict[str, bool]:
-        return {
-            name: getattr(self, name) for name in ("absent_is_missing", "spaces_are_underscores")
-        }
+        names = ("absent_is_missing", "spaces_are_underscores", "has_guessed_categories")
+        return {name: getattr(self, name) for name in names}
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "foreign": self._rules()}
