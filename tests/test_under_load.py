@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import quickwood as qw
-from quickwood.grow.boost.booster import ThreadBooster
+from quickwood.grow.boost.threaded import ThreadBooster
 from quickwood.runtime import threads
 
 X = np.random.default_rng(0).normal(size=(3000, 8))
@@ -65,7 +65,7 @@ def heeding_ctrl_c():
 @pytest.mark.parametrize("y", [Y > 0, np.digitize(Y, [-1, 1])], ids=["two", "three"])
 def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeypatch):
     model = qw.GradientBoostingClassifier(n_estimators=2, n_jobs=3, random_state=0)
-    expected, add_tree, once = model.fit(X, y).predict_proba(X), ThreadBooster._add_tree, [1]
+    expected, add_tree, once = model.fit(X, y).predict_proba(X), ThreadBooster._add_trees, [1]
 
     def interrupting(*arguments):
         notes = add_tree(*arguments)
@@ -73,7 +73,7 @@ def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeyp
             _thread.interrupt_main()
         return notes
 
-    monkeypatch.setattr(ThreadBooster, "_add_tree", interrupting)
+    monkeypatch.setattr(ThreadBooster, "_add_trees", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_estimators=n_estimators).fit(X, y)
     n_threads = len(threads._idle_threads()) + 1

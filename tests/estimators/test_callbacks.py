@@ -75,8 +75,7 @@ def test_a_callback_changes_no_model_and_every_task_ends(model, y, options):
     assert sorted(begun) == sorted(ended) and len(begun) > 2 and begun.count(("fit", 0)) == 1
 
 
-def test_a_default_fit_tells_the_same_story_from_its_own_thread_with_any_threads(monkeypatch):
-    monkeypatch.setattr("quickwood.selection.tasks._FEWEST_CELLS", 0)
+def test_a_default_fit_tells_the_same_story_from_its_own_thread_with_any_threads():
     expected, recorders = Regressor(random_state=0).fit(X, Y), [Recorder(), Recorder()]
     for n_jobs, recorder in zip((1, 4), recorders, strict=True):
         model = Regressor(random_state=0, n_jobs=n_jobs).set_callbacks(recorder).fit(X, Y)

@@ -125,7 +125,7 @@ def test_the_root_histogram_holds_exact_running_sums(n_rows, heaviest, container
     table, loss = bin_table(binning, [container(X)], 1), SquaredError()
     problem = loss_rows.make_loss_rows(loss, y, weights, None, np.zeros((1, n_rows)), 1.0)
     work = allocation.make_engine(table, problem, Rules(min_leaf_rows=n_rows), n_threads)
-    engine.work_on_tree(work, engine.START, 0, 1, False)
+    engine.work_on_trees(work, 0, np.ones(1, np.int64), 0, engine.TREES_ONLY)
 
     progress, planes = work.tree.progress[0], work.rows.packed.reshape(3, -1)[:, :n_rows]
     assert progress["is_precise"] == (heaviest > 1)

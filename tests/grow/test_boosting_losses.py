@@ -8,9 +8,9 @@ from sklearn import metrics
 
 from quickwood.data.binning import choose_bins
 from quickwood.data.bins import bin_table
-from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.loss_rows import make_loss_rows
 from quickwood.grow.boost.state import Rules
+from quickwood.grow.boost.threaded import ThreadBooster
 from quickwood.objectives.log_loss import log_loss
 from quickwood.objectives.registry import REGRESSION_LOSSES, row_losses
 

@@ -9,7 +9,7 @@ import numpy as np
 from quickwood.backends.recency import find_clocks, recent_weights, span_edges
 from quickwood.data.binning import Binning
 from quickwood.features.lookup_choice import FOLDS
-from quickwood.grow.boost.booster import Booster, MakeBooster, ThreadBooster, tree_keys
+from quickwood.grow.boost.booster import Booster, MakeBooster, Score, score_by_loss, tree_keys
 from quickwood.grow.boost.derivation import derive
 from quickwood.grow.boost.extension import KINDS, Extension
 from quickwood.grow.boost.kinds import booster_kind
@@ -17,6 +17,7 @@ from quickwood.grow.boost.problem import Problem
 from quickwood.grow.boost.record import model_trees
 from quickwood.grow.boost.rounds import Run
 from quickwood.grow.boost.state import Rules
+from quickwood.grow.boost.threaded import ThreadBooster
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees
 from quickwood.objectives.averages import weight_unit
@@ -296,12 +297,12 @@ class LocalSet:
         return scores
 
     @cached_property
-    def _score(self) -> Callable[[Booster, bool], float] | None:
+    def _score(self) -> Score | None:
         backend, is_held_out = self._backend, self._is_held_out
         if is_held_out is None:
             return None
         if backend.scoring is None:
-            return lambda booster, side: -booster.mean_loss(side)
+            return score_by_loss
         sides = backend.parts
         if not sides[1:]:
             sides = [sides[0].take(np.flatnonzero(is_held_out == side)) for side in (False, True)]
@@ -371,13 +372,12 @@ class LocalSet:
             progress = backend.splitter.progress() * self._share_of_table
             weights = problem.weights * recent_weights(progress, self._is_trained, config.half_life)
         booster, binning = self._booster(config, extension, weights, n_threads)
-        if hasattr(booster, "skip_rounds") and self._n_done:
-            booster.skip_rounds([tree_keys(seed, number, 1)[0] for number in range(self._n_done)])
+        if self._n_done and config.shared_trees:
+            booster.skip_rounds(tree_keys(seed, 0, self._n_done, 1).ravel().tolist())
         n_trees = 1 if config.shared_trees else problem.objective.n_outputs
-        run = Run(booster, n_trees, seed, self._score, self._n_done)
-        if config.has_trials and self._score and hasattr(booster, "keep_held_out_scores"):
-            run.keep_scores = booster.keep_held_out_scores
-        notes, n_columns = run.notes, len(problem.n_levels)
+        keeps_scores = config.has_trials and self._score is not None
+        run = Run(booster, n_trees, seed, self._score, self._n_done, keeps_scores)
+        notes, n_columns = run.history.notes, len(problem.n_levels)
 
         def trees(n_rounds: int, share: float) -> Trees:
             found = model_trees(notes[: n_rounds * n_trees], binning, n_trees, backend.unit * share)

@@ -23,7 +23,6 @@ from quickwood.selection.watching import boost_by_rounds
 
 _LUCKY_ROWS, _HANDFUL = 300, 16
 _LEAST_GAIN = 0.05
-_CELLS_A_TURN = 2_000_000
 
 
 class Trial(NamedTuple):
@@ -191,13 +190,11 @@ class Search:
         self, config: Config, variants: tuple[Variant, ...], stopping: Stopping, n_threads: int,
         advance: Advance,
     ) -> Trial:  # fmt: skip
-        backend, folds = self._backend, self.folds
+        folds = self.folds
         learners = [
             fold.start(config, self._seed, max(1, n_threads // len(folds))) for fold in folds
         ]
         runs = [learner.run for learner in learners]
-        n_cells = backend.n_rows * self._request.n_columns * runs[0].n_outputs
-        turn = int(np.clip(_CELLS_A_TURN // n_cells, 1, 10)) if runs[1:] else 1
 
         def model_after(number: int) -> Ensemble:
             return folds[0].ensemble(learners[0].trees(number, 1.0))
@@ -207,18 +204,18 @@ class Search:
                 watcher, "validating", runs, stopping, n_threads, advance, model_after
             )
         else:
-            n_rounds = boost(runs, stopping, n_threads, advance, turn)
+            n_rounds = boost(runs, stopping, n_threads, advance)
 
         def raw_after(number: int) -> Floats | None:
-            parts = [run.kept_scores[number]() for run in runs if run.kept_scores]
+            parts = [raw for run in runs if (raw := run.held_out_scores(number)) is not None]
             return np.concatenate(parts) if parts else None
 
         return Trial(
             config,
             variants,
             n_rounds,
-            np.mean([run.train_scores for run in runs], axis=0),
-            np.mean([run.validation_scores for run in runs], axis=0),
+            np.mean([run.history.train_scores for run in runs], axis=0),
+            np.mean([run.history.validation_scores for run in runs], axis=0),
             raw_after(n_rounds),
             raw_after(0),
             None if config.refit else model_after(n_rounds),

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from quickwood.grow.boost.rounds import Run, Stopping, boost
+from quickwood.grow.boost.rounds import Run, Stopping, boost, grow_in_turns
 from quickwood.model.ensemble import Ensemble
 from quickwood.runtime.progress import Advance
 from quickwood.runtime.watcher import Watcher
@@ -31,7 +31,7 @@ def boost_by_rounds(
             stage.end(task, lambda: model_after(n_rounds))
 
         stopping = dataclasses.replace(stopping, is_halted=lambda: stage.is_stopped)
-        return boost(runs, stopping, n_threads, advance, 1, as_task)
+        return boost(runs, stopping, n_threads, advance, as_task)
 
 
 def boost_by_steps(
@@ -45,10 +45,7 @@ def boost_by_steps(
     n_steps = min(_MOST_STEPS, max(one.max_rounds for one in stoppings))
 
     def grow(index: int, stopping: Stopping, _: int) -> None:
-        run = runs[index]
-        while run.n_rounds < stopping.max_rounds and not (run.n_rounds and stopping.is_over()):
-            run.grow_to(run.n_rounds + 1)
-            advance()
+        grow_in_turns([runs[index]], stopping, 1, advance)
 
     with watcher.stage("boosting", n_steps) as stage, contextlib.ExitStack() as stack:
         for run in runs:

@@ -1,6 +1,5 @@
 """The `Booster` of `device="cuda"`: a launch for each tree, and one copy back for each round."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,8 @@ from quickwood.backends.cuda.state import DIGIT_BITS, JOB, DeviceTable, Report, 
 from quickwood.backends.cuda.threads import WARP_SIZE
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import allocation, state
+from quickwood.grow.boost.booster import Booster
+from quickwood.grow.boost.losses import side_weights
 from quickwood.grow.boost.planner import make_planner, useful_lookahead
 from quickwood.grow.boost.record import Notes
 from quickwood.grow.boost.state import LossRows, Rules, Search
@@ -75,7 +76,7 @@ def _report_in(memory: device.DeviceArray, layout: Any) -> Report:
     return Report(losses, lengths, Notes(splits, leaves, in_set, vectors))
 
 
-class GPUBooster:
+class GPUBooster(Booster):
     """It stays on the GPU that was current when it was made, whichever thread then calls it.
 
     A `width` is for shared trees: it makes room in the report for so many values a leaf.
@@ -86,7 +87,7 @@ class GPUBooster:
         n_threads: int, width: int = 0,
     ) -> None:  # fmt: skip
         self._gpu = gpu = device.current_gpu()
-        self._held_out, self._weights = loss_rows.held_out, _total_weights(loss_rows)
+        self._held_out, self._weights = loss_rows.held_out, side_weights(loss_rows)
         n_leaves = allocation.most_leaves(rules, loss_rows.total_rows)
         notes = allocation.make_notes(table.columns, n_leaves)
         self._layout = _report_layout(notes, len(loss_rows.scores), gpu.n_processors, width)
@@ -109,9 +110,6 @@ class GPUBooster:
             kernel, *arguments, n_blocks=self._gpu.n_processors, block_size=BLOCK_SIZE,
             shared_bytes=device.SCRATCH_BYTES + n_bins * BIN_BYTES,
         )  # fmt: skip
-
-    def running(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
 
     def _fetch_report(self, with_losses: bool) -> Array:
         if with_losses:
@@ -172,16 +170,8 @@ class GPUBooster:
         return fetch
 
     def keep_held_out_scores(self) -> Callable[[], Floats]:
-        """A function that gives `scores(True)` as they are now. Few are ever called."""
         scores, n_rows = self._work.loss_rows.scores, self._work.table.n_rows
         return self._keep_held_out(scores, scores.size // n_rows, 1, n_rows)
-
-
-def _total_weights(loss_rows: LossRows) -> Floats:
-    """Of the training rows and the held-out ones."""
-    weights = loss_rows.row_weights()
-    held_out = weights[np.flatnonzero(loss_rows.held_out)].sum()
-    return np.array([weights.sum() - held_out, held_out])
 
 
 def _workspace(

@@ -1,7 +1,7 @@
 """Shared trees for many classes on the GPU. `grow/boost/shared.py` explains them.
 
 The leaves' sums are floats, so they are added in the CPU's order: row by row within each block of
-`BLOCK_ROWS`, and then block by block.
+rows, and then block by block.
 """
 
 from collections.abc import Callable
@@ -22,9 +22,9 @@ from quickwood.backends.cuda.threads import (
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.shared import (
-    BLOCK_ROWS,
     Classes,
     classes_of,
+    count_blocks,
     draw_halves,
     fill_steps,
     halves_of,
@@ -86,7 +86,7 @@ def _class_sums(
 
 @inline
 def _block_count(classes: Classes, leaves: Leaves, first_block: int) -> int:
-    n_left = (len(classes.labels) + BLOCK_ROWS - 1) // BLOCK_ROWS - first_block
+    n_left = count_blocks(classes) - first_block
     return smaller(n_left, len(leaves.block_sums) // len(leaves.sums))
 
 
@@ -100,8 +100,8 @@ def sum_blocks(thread: Thread, classes: Classes, leaves: Leaves, first_block: in
     for task in range(first_task, n_tasks, grid_size(thread) // thread.warp_size):
         block, leaf = task // (n_parts * n_leaves), task // n_parts % n_leaves
         label = task % n_parts * thread.warp_size + thread.lane
-        start = (first_block + block) * BLOCK_ROWS
-        stop = smaller(start + BLOCK_ROWS, len(classes.labels))
+        start = (first_block + block) * classes.block_rows
+        stop = smaller(start + classes.block_rows, len(classes.labels))
         gradient, hessian = _class_sums(
             thread, classes, leaf, smaller(label, width - 1), start, stop
         )
@@ -154,7 +154,7 @@ class GPUSharedBooster(GPUBooster):
         self._classes = classes = upload(
             on_host._replace(half_targets=halves.targets, half_scores=halves.scores)
         )
-        size, self._n_blocks = report.notes.vectors.size, -(-table.n_rows // BLOCK_ROWS)
+        size, self._n_blocks = report.notes.vectors.size, count_blocks(on_host)
         self._n_at_once = max(1, min(self._n_blocks, _SUM_BYTES // (16 * size)))
         self._leaves = leaves = Leaves(
             report.lengths, allocate(2 * size * self._n_at_once, np.float64),
@@ -176,7 +176,6 @@ class GPUSharedBooster(GPUBooster):
         self._move_rows()
 
     def skip_rounds(self, keys: list[int]) -> None:
-        """As `SharedBooster.skip_rounds`."""
         with self._gpu.active():
             for key in keys:
                 self._take_steps(key)

@@ -145,7 +145,7 @@ def _bin_block(
         has_wide_weights=recipe.weight_format[1],
     )
     parts = [_extended(piece, recipe, learned) for piece in pieces]
-    classes = shared_trees.first_classes(loss_rows) if recipe.shares_trees else None
+    classes = shared.first_classes(loss_rows) if recipe.shares_trees else None
     loss_rows = loss_rows if classes is None else shared.halves_of(loss_rows, classes)
     binned = Binned(bin_table(recipe.binning, parts, 1), loss_rows, classes)
     if recipe.trees is not None:

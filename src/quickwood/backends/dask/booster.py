@@ -12,6 +12,7 @@ import numpy as np
 from quickwood.backends.dask import holder
 from quickwood.backends.dask.cluster import POLL_SECONDS, Cluster, ClusterError, WorkerLostError
 from quickwood.backends.dask.holder import FAN_OUT, Holder, Setup
+from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.record import Notes
 from quickwood.runtime.arrays import Floats
 
@@ -104,7 +105,7 @@ class Holders:
         self._futures, self._actors = [], []
 
 
-class ClusterBooster:
+class ClusterBooster(Booster):
     """A `Booster` whose rows are with the workers while it is running.
 
     If a worker is lost, the rows are binned again for the workers that there are by then, and the

@@ -8,17 +8,11 @@ import numpy as np
 
 from quickwood.grow.boost import shared
 from quickwood.grow.boost.batched import BatchedBooster, Grown
-from quickwood.grow.boost.blocks import BinnedBlock, BlockRows
+from quickwood.grow.boost.blocks import BinnedBlock, BlockRows, sums_by_side
 from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.shared import Classes
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.runtime.arrays import Array, Floats, Ints, binary_scale
-
-
-def first_classes(loss_rows: LossRows) -> Classes:
-    classes = shared.classes_of(loss_rows)
-    shared.move_rows(classes, 0, len(classes.labels), np.ones(classes.width, np.float32))
-    return classes
 
 
 def take_steps(classes: Classes, steps: Floats, key: int) -> None:
@@ -58,13 +52,10 @@ class SharedRows(BlockRows):
         self._for_classes(lambda classes: take_steps(classes, steps, key))
 
     def losses(self) -> Floats:
-        def of_block(block: BinnedBlock, _: int) -> list[Array]:
-            loss_rows, losses = block.loss_rows, self._classes[id(block)].losses
-            weights = loss_rows.row_weights()
-            sides = loss_rows.held_out if len(loss_rows.held_out) else np.zeros(len(losses), int)
-            return [np.bincount(sides, values, 2) for values in (losses * weights, weights)]
-
-        return np.apply_along_axis(math.fsum, 0, self._for_each(of_block)).T.copy()
+        parts = self._for_each(
+            lambda block, _: sums_by_side(block.loss_rows, self._classes[id(block)].losses)
+        )
+        return np.apply_along_axis(math.fsum, 0, parts)
 
 
 class SharedLeader(BatchedBooster):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -141,8 +140,5 @@ class ClusterSet(LocalSet):
                 raw = predict_raw(self.ensemble(learner.trees(n_rounds, 1.0)), held_out.matrix)
             return (raw if held_out.offset is None else raw + held_out.offset) / whole.unit
 
-        def keep_scores() -> Callable[[], Floats]:
-            return partial(scores_after, run.n_rounds)
-
-        run.keep_scores = keep_scores
+        run.keeps_scores, run.replay = False, scores_after
         return learner

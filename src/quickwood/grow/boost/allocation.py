@@ -1,4 +1,4 @@
-"""Sizes the arrays of `state.py` and `engine.py`. Pages that are never touched cost nothing."""
+"""Sizes the arrays of `state.py` and `steps.py`. Pages that are never touched cost nothing."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,21 @@ import numpy as np
 
 from quickwood.data.bins import BinTable
 from quickwood.grow.boost import state
-from quickwood.grow.boost.engine import JOB, Engine
 from quickwood.grow.boost.gradients import WIDTH
 from quickwood.grow.boost.histogram import BYTE_STRIDE, STRIP
+from quickwood.grow.boost.journal import Journal
 from quickwood.grow.boost.leaf_quantiles import make_leaf_quantiles
+from quickwood.grow.boost.losses import count_blocks
 from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
+from quickwood.grow.boost.shared import NO_CLASSES, Classes, make_leaf_steps, numbering_rules
 from quickwood.grow.boost.state import LossRows, Rows, Rules, Search, Tree
+from quickwood.grow.boost.steps import JOB, Engine
 from quickwood.runtime.arrays import Array, reserve
 from quickwood.runtime.board import make_board
 
 _HISTOGRAM_BYTES = 384 << 20  # Beyond this, some histograms are rebuilt rather than kept.
+_JOURNAL_BYTES, _MOST_ROUNDS = 1 << 20, 128  # One round may need more bytes.
 
 
 def histogram_size(columns: Array) -> int:
@@ -95,12 +99,34 @@ def make_rows(table: BinTable, n_nodes: int, n_threads: int) -> Rows:
     )
 
 
+def _make_journal(columns: Array, loss_rows: LossRows, classes: Classes, n_leaves: int) -> Journal:
+    n_outputs, held_out = len(loss_rows.scores), np.flatnonzero(loss_rows.held_out).astype(np.int32)
+    n_kept = len(held_out) * (classes.width // 2 or n_outputs)
+    leaf_bytes = SPLIT.itemsize + LEAF.itemsize + _category_slots(columns) + 8 * classes.n_classes
+    round_bytes = 8 * n_kept + n_outputs * n_leaves * leaf_bytes
+    n_rounds = max(1, min(_JOURNAL_BYTES // round_bytes, _MOST_ROUNDS))
+    n_trees = n_rounds * n_outputs
+    vectors = np.empty(n_trees * n_leaves * classes.n_classes)
+    return Journal(
+        n_trees=np.zeros(1, np.int64),
+        starts=np.zeros((n_trees + 1, 2), np.int64),
+        notes=make_notes(columns, n_trees * n_leaves)._replace(vectors=vectors),
+        stack=np.empty(2 * n_leaves + 2, np.int64),
+        block_losses=np.empty((count_blocks(len(loss_rows.targets)), 2)),
+        losses=np.empty((n_rounds, 2)),
+        held_out=held_out,
+        kept=np.empty((n_rounds, n_kept)),
+    )
+
+
 def make_engine(
     table: BinTable,
     loss_rows: LossRows,
     rules: Rules,
     n_threads: int,
     quantile_levels: Sequence[float] = (),
+    numbers_leaves: bool = False,
+    classes: Classes = NO_CLASSES,
 ) -> Engine:
     """With `quantile_levels`, leaves take a quantile of their residuals and not a Newton step."""
     columns, n_leaves = table.columns, most_leaves(rules, table.n_rows)
@@ -112,7 +138,7 @@ def make_engine(
     n_kept = max(3, min(n_useful, _HISTOGRAM_BYTES // (8 * size)))
     n_groups = n_threads * (4 if len(columns) > 64 * n_threads > 64 else 1)
     return Engine(
-        tree=make_tree(rules, columns, 2 * n_leaves),
+        tree=make_tree(numbering_rules(rules) if numbers_leaves else rules, columns, 2 * n_leaves),
         search=make_search(columns, n_groups),
         loss_rows=loss_rows,
         rows=rows,
@@ -124,7 +150,9 @@ def make_engine(
         free=np.empty(n_kept, np.int32),
         quantiles=make_leaf_quantiles(quantile_levels, loss_rows, 2 * n_leaves),
         leaf_weights=np.empty(n_shards * 2 * n_leaves, np.int64),
-        stack=np.empty(2 * n_leaves + 2, np.int64),
-        notes=make_notes(columns, n_leaves),
+        numbers_leaves=numbers_leaves,
+        classes=classes,
+        leaf_steps=make_leaf_steps(classes, rules, n_leaves),
+        journal=_make_journal(columns, loss_rows, classes, n_leaves),
         board=make_board(n_groups),
     )

@@ -3,12 +3,12 @@
 The trees are those of `engine.py`, bit for bit. `planner.py` chooses the batches.
 """
 
-import contextlib
 from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
 from quickwood.grow.boost import allocation, state
+from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.planner import (
     Planner,
@@ -163,7 +163,7 @@ def copy_records(records: Array, chosen: Ints | slice) -> Array:
     return records.view(np.uint8).reshape(len(records), -1)[chosen].flatten().view(records.dtype)
 
 
-class BatchedBooster:
+class BatchedBooster(Booster):
     """A `Booster`. Of `loss_rows` it needs only the scalars. `plan_batch` explains `lookahead`."""
 
     def __init__(
@@ -176,9 +176,6 @@ class BatchedBooster:
         self._notes = allocation.make_notes(columns, len(self._planner.tree.nodes) // 4)
         self._scales = np.zeros(len(loss_rows.scores), state.SCALE)
         self._losses: Floats | None = None
-
-    def running(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
 
     def _left_bins(self, chosen: Ints | slice) -> Array:
         tree = self._planner.tree

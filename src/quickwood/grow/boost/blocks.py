@@ -7,10 +7,11 @@ from typing import Annotated, NamedTuple, TypeVar
 import numpy as np
 
 from quickwood.data.bins import BinTable
-from quickwood.grow.boost import allocation, gradients, state
+from quickwood.grow.boost import allocation, state
 from quickwood.grow.boost.batched import Batch, Grown
 from quickwood.grow.boost.gradients import round_gradients, subsample
 from quickwood.grow.boost.histogram import add_histogram, build_histogram
+from quickwood.grow.boost.losses import NOTHING, side_losses, side_weights, update_totals
 from quickwood.grow.boost.partition import range_of, split_rows
 from quickwood.grow.boost.planner import node_capacity
 from quickwood.grow.boost.scores import add_tree, weigh_leaves
@@ -93,11 +94,7 @@ class BlockRows:
 
     def _total_exponents(self) -> None:
         if self._is_softmax and not self._has_totals:
-            self._for_each(
-                lambda block, _: gradients.total_exponents(
-                    block.loss_rows, 0, block.rows.table.n_rows
-                )
-            )
+            self._for_each(lambda block, _: update_totals(block.loss_rows))
         self._has_totals = True
 
     def start_tree(self, output: int, key: int, scale: Array) -> tuple[Ints, Ints]:
@@ -146,8 +143,8 @@ class BlockRows:
         self._has_totals = False
 
     def losses(self) -> Floats:
-        self._total_exponents()
-        parts = self._for_each(lambda block, _: _losses(block.loss_rows))
+        parts = self._for_each(lambda block, _: sums_by_side(block.loss_rows))
+        self._has_totals = True
         return np.apply_along_axis(math.fsum, 0, parts)
 
     def scores(self, held_out: bool) -> Floats:
@@ -160,12 +157,6 @@ def _side(loss_rows: LossRows, held_out: bool) -> Ints:
     return np.flatnonzero(loss_rows.held_out == held_out).astype(np.int32)
 
 
-def _losses(loss_rows: LossRows) -> Floats:
-    result = np.empty((2, 2))
-    for held_out in (False, True):
-        rows = _side(loss_rows, held_out)
-        sums = np.empty(-(-len(rows) // gradients.LOSS_BLOCK))
-        gradients.sum_losses(loss_rows, rows, 0, len(sums), sums)
-        weight = loss_rows.weights[rows].sum() if loss_rows.weight_quantum else len(rows)
-        result[int(held_out)] = sums.sum(), weight
-    return result
+def sums_by_side(loss_rows: LossRows, known: Floats = NOTHING) -> Floats:
+    """The loss and the weight, of the training rows and then of the held-out rows."""
+    return np.column_stack([side_losses(loss_rows, 1, known), side_weights(loss_rows)])

@@ -79,7 +79,7 @@ def _scout(
     kind, first = booster_kind(problem.objective, is_shared), scores.take(rows, 1)
     run = Run(small.booster(kind, features, rules, 1.0, None, first, small.n_threads), 1, seed)
     boost([run], Stopping(_SCOUT_ROUNDS * (1 + is_shared), deadline=deadline), 1)
-    splits = np.concatenate([tree.splits for tree in run.notes]).view(SPLIT)
+    splits = np.concatenate([tree.splits for tree in run.history.notes]).view(SPLIT)
     gains: Array = np.bincount(splits["column"], splits["gain"], len(n_levels))
     return gains
 

@@ -10,10 +10,9 @@ import numpy as np
 from quickwood.grow.boost import state
 from quickwood.grow.boost.state import LossRows, Rows
 from quickwood.grow.boost.sums import NARROW_ROWS, SUM_BITS, WIDE_BITS, nearest_integer, pack
-from quickwood.objectives.registry import derivatives, loss_value
-from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Record
-from quickwood.runtime.elementary import exp, log
-from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.objectives.registry import derivatives
+from quickwood.runtime.arrays import Array, Floats, Ints, Record
+from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import bit_length, rarely
 from quickwood.runtime.random import draw
 from quickwood.runtime.span import on_stack
@@ -35,7 +34,6 @@ from quickwood.runtime.vectors import (
 WIDTH = 8
 _BIAS = 1023
 BLOCK = 256
-LOSS_BLOCK = 4096  # Losses are summed in fixed blocks, so that threads do not change the total.
 
 
 @inline
@@ -205,41 +203,3 @@ def subsample(loss_rows: LossRows, rows: Rows, shard: int, key: int) -> int:
             order[n_sampled + where(chosen & 1 != 0, start, stop - 1 - (row - start))] = row
             n_sampled, chosen = n_sampled + (chosen & 1), chosen >> 1
     return n_sampled
-
-
-@kernel
-def total_exponents(loss_rows: LossRows, start: int, stop: int) -> None:
-    """Fill `log_totals` with the log of each row's softmax denominator. Writes whole vectors."""
-    n_rows, scores = len(loss_rows.targets), loss_rows.scores
-    for row in range(start, stop, WIDTH):
-        top, total = splat(-np.inf, WIDTH), splat(0.0, WIDTH)
-        for first in range(0, len(scores), n_rows):
-            top = larger(top, load_rows(scores[first:], row, stop))
-        for first in range(0, len(scores), n_rows):
-            total += exp(load_rows(scores[first:], row, stop) - top)
-        store(loss_rows.log_totals, row, top + log(total))
-
-
-@kernel
-def sum_losses(loss_rows: LossRows, rows: Int32s, first: int, stop: int, sums: Floats) -> None:
-    """The weighted loss of each of these blocks of `rows`."""
-    n_rows, chunk = len(loss_rows.targets), on_stack(24, np.float64)
-    for block in range(first, stop):
-        total = splat(0.0, WIDTH)
-        own = rows[block * LOSS_BLOCK : smaller((block + 1) * LOSS_BLOCK, len(rows))]
-        for start in range(0, len(own), WIDTH):
-            for lane in range(WIDTH):
-                row = own[smaller(start + lane, len(own) - 1)]
-                target, score = loss_rows.targets[row], loss_rows.scores[row]
-                if len(loss_rows.log_totals) > 0:
-                    score = loss_rows.scores[int(target) * n_rows + row] - loss_rows.log_totals[row]
-                chunk[lane], chunk[WIDTH + lane] = target, score
-                weight = loss_rows.weights[row] if len(loss_rows.weights) > 0 else 1.0
-                chunk[2 * WIDTH + lane] = weight * (start + lane < len(own))
-            targets, scores = load(chunk, 0, WIDTH), load(chunk, WIDTH, WIDTH)
-            total += load(chunk, 2 * WIDTH, WIDTH) * loss_value(
-                loss_rows.loss, loss_rows.parameter, targets, scores
-            )
-        sums[block] = 0.0
-        for lane in range(WIDTH):
-            sums[block] += total[lane]

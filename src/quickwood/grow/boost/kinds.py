@@ -1,8 +1,8 @@
 """Chooses the kind of booster for a loss, on this machine's threads."""
 
-from quickwood.grow.boost.booster import MakeBooster, ThreadBooster
+from quickwood.grow.boost.booster import MakeBooster
 from quickwood.grow.boost.several import MixBooster, SeparateBooster
-from quickwood.grow.boost.shared import SharedBooster
+from quickwood.grow.boost.threaded import SharedBooster, ThreadBooster
 from quickwood.objectives.objective import Objective
 from quickwood.objectives.several import Several
 

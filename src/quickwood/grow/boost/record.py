@@ -26,11 +26,11 @@ class Notes(NamedTuple):
     in_set: UInt8s  # For each category split, which bins go the opposite way to missing values.
     vectors: Floats = np.zeros(0)  # (leaves, outputs), where a leaf has a value for each output.
 
-    def copy(self, n_splits: int, n_set_bins: int) -> "Notes":
+    def copy(self, n_splits: int, n_set_bins: int, n_trees: int = 1) -> "Notes":
         # As bytes, since NumPy is slow to copy and join arrays of records.
         return Notes(
             self.splits.view(np.uint8)[: n_splits * SPLIT.itemsize].copy(),
-            self.leaves.view(np.uint8)[: (n_splits + 1) * LEAF.itemsize].copy(),
+            self.leaves.view(np.uint8)[: (n_splits + n_trees) * LEAF.itemsize].copy(),
             self.in_set[:n_set_bins].copy(),
         )
 

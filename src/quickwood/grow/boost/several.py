@@ -4,29 +4,29 @@ A shared tree is grown on a random mix of the outputs' gradients, and its leaves
 for every output. So a round costs little more than one tree, and related outputs learn together.
 """
 
-import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
 from quickwood.data.bins import BinTable
-from quickwood.grow.boost.booster import CELLS_A_THREAD, ThreadBooster
+from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.gains import best_value
-from quickwood.grow.boost.gradients import BLOCK, WIDTH, derive_block, load_rows
+from quickwood.grow.boost.gradients import BLOCK, derive_block
 from quickwood.grow.boost.leaf_quantiles import find_quantiles
+from quickwood.grow.boost.losses import side_losses
 from quickwood.grow.boost.record import LEAF, Notes
-from quickwood.grow.boost.shared import BLOCK_ROWS, numbering_rules
+from quickwood.grow.boost.shared import BLOCK_ROWS
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.grow.boost.sums import nearest_integer
+from quickwood.grow.boost.threaded import CELLS_A_THREAD, ThreadBooster
 from quickwood.objectives.objective import Objective
-from quickwood.objectives.registry import loss_value
 from quickwood.objectives.several import Several
 from quickwood.objectives.squared_error import SquaredError
 from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, for_kernel
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.threads import run_tasks
-from quickwood.runtime.vectors import larger, smaller, splat, vector, where
+from quickwood.runtime.vectors import larger, smaller
 
 
 def _rows_of_each(objective: Several, loss_rows: LossRows) -> list[LossRows]:
@@ -41,7 +41,7 @@ def _rows_of_each(objective: Several, loss_rows: LossRows) -> list[LossRows]:
     ]
 
 
-class SeparateBooster:
+class SeparateBooster(Booster):
     """A `Booster` that grows a tree for each output, each on one thread."""
 
     def __init__(
@@ -55,9 +55,6 @@ class SeparateBooster:
         pairs = zip(objective.losses, _rows_of_each(objective, loss_rows), strict=True)
         self._boosters = [ThreadBooster(table, loss, rows, rules, 1) for loss, rows in pairs]
 
-    def running(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
     def add_round(self, keys: list[int]) -> list[Notes]:
         return run_tasks(
             lambda i, _: self._boosters[i].add_round([keys[i]])[0], len(keys), self._n_threads
@@ -69,10 +66,6 @@ class SeparateBooster:
 
     def scores(self, held_out: bool) -> Floats:
         return np.hstack([booster.scores(held_out) for booster in self._boosters])
-
-    def keep_held_out_scores(self) -> Callable[[], Floats]:
-        kept = self.scores(True)
-        return lambda: kept
 
 
 @kernel
@@ -138,28 +131,6 @@ def _add_steps(leaves: Int32s, steps: Floats, scores: Floats) -> None:
         scores[row] += steps[leaves[row]]
 
 
-@kernel
-def sum_each_side(loss_rows: LossRows, sums: Floats) -> None:
-    """The weighted loss of the training rows, and that of the held-out rows, in one pass."""
-    n_rows, trained, held_out = len(loss_rows.targets), splat(0.0, WIDTH), splat(0.0, WIDTH)
-    for row in range(0, n_rows, WIDTH):
-        targets = load_rows(loss_rows.targets, row, n_rows)
-        scores = load_rows(loss_rows.scores, row, n_rows)
-        losses = loss_value(loss_rows.loss, loss_rows.parameter, targets, scores)
-        losses = where(vector(0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0) < n_rows - row, losses, 0.0)
-        if len(loss_rows.weights) > 0:
-            losses *= load_rows(loss_rows.weights, row, n_rows)
-        if len(loss_rows.held_out) > 0:
-            is_held_out = load_rows(loss_rows.held_out, row, n_rows) > 0
-            held_out += where(is_held_out, losses, 0.0)
-            losses = where(is_held_out, 0.0, losses)
-        trained += losses
-    sums[0] = sums[1] = 0.0
-    for lane in range(WIDTH):
-        sums[0] += trained[lane]
-        sums[1] += held_out[lane]
-
-
 def _unweighted(loss_rows: LossRows) -> LossRows:
     return loss_rows._replace(weights=np.zeros(0), held_out=np.zeros(0, np.uint8))
 
@@ -177,24 +148,24 @@ def _typical_derivatives(loss_rows: LossRows, trained: Array) -> tuple[float, fl
 class MixBooster(ThreadBooster):
     """A `Booster` that grows one tree a round for all outputs."""
 
+    _numbers_leaves = True
+
     def __init__(
         self, table: BinTable, objective: Objective, loss_rows: LossRows, rules: Rules,
         n_threads: int,
     ) -> None:  # fmt: skip
         assert isinstance(objective, Several)
-        self._several, self._rules, self._scores = objective, rules, loss_rows.scores
+        self._several, self._step_rules, self._scores = objective, rules, loss_rows.scores
         self._outputs = _rows_of_each(objective, loss_rows)
         # The engine weighs the mix. Once its tree is grown, a score is the number of a leaf.
         self._mix_inputs = list(map(_unweighted, self._outputs))
         mixed = self._outputs[0]._replace(
             scores=np.zeros((1, table.n_rows)), given=np.zeros((2, 1, table.n_rows))
         )
-        mix_rules = numbering_rules(rules)._replace(l1=0.0)
-        super().__init__(table, SquaredError(), mixed, mix_rules, n_threads)
-        self._trained = self._rows_and_weight(False)[0]
+        super().__init__(table, SquaredError(), mixed, rules._replace(l1=0.0), n_threads)
+        self._trained = self._sides[False]
         typical = [_typical_derivatives(rows, self._trained) for rows in self._outputs]
         self._gradient_sizes, self._hessian_sizes = np.array(typical).T
-        self._losses: Floats | None = None  # Of each side, until the next round.
 
     def _mix_gradients(self, key: int) -> None:
         rng = np.random.default_rng(key % 2**64)
@@ -211,15 +182,11 @@ class MixBooster(ThreadBooster):
 
         run_tasks(mix_block, -(-n_rows // BLOCK_ROWS), self._task_threads())
 
-    def _number_leaves(self, nodes: Array) -> Floats:
-        self._loss_rows.scores.fill(0)
-        return np.cumsum(~nodes["is_chosen"]) - 1.0
-
     def _step_finder(self, leaves: Int32s, n_leaves: int) -> Callable[[LossRows, Floats], None]:
         """What fills one output's steps, before the learning rate, given each row's leaf."""
         if self._several.losses[0].leaf_quantile is None:
             return lambda rows, steps: newton_steps(
-                rows, self._rules, leaves, np.zeros((n_leaves, 2)), steps
+                rows, self._step_rules, leaves, np.zeros((n_leaves, 2)), steps
             )
         own = leaves[self._trained].astype(np.min_scalar_type(n_leaves))  # Which sorts faster.
         by_leaf, sizes = (
@@ -232,9 +199,8 @@ class MixBooster(ThreadBooster):
         )
 
     def add_round(self, keys: list[int]) -> list[Notes]:
-        (key,), self._losses = keys, None
-        self._mix_gradients(key)
-        notes = self._add_tree(0, 0, key, self._number_leaves)
+        self._mix_gradients(*keys)
+        (notes,) = super().add_round(keys)
         numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
         leaves = self._loss_rows.scores[0].astype(np.int32)
         find_steps = self._step_finder(leaves, len(numbers))
@@ -242,26 +208,16 @@ class MixBooster(ThreadBooster):
 
         def move(output: int, _: int) -> None:
             find_steps(self._outputs[output], steps[output])
-            steps[output] *= self._rules.learning_rate
+            steps[output] *= self._step_rules.learning_rate
             _add_steps(leaves, steps[output], self._scores[output])
 
         run_tasks(move, len(self._outputs), self._task_threads())
         return [notes._replace(vectors=steps.T[numbers])]
 
-    def mean_loss(self, held_out: bool) -> float:
-        if self._losses is None:
-            sums = np.empty((len(self._outputs), 2))
-            run_tasks(
-                lambda i, _: sum_each_side(self._outputs[i], sums[i]),
-                len(sums),
-                self._task_threads(),
-            )
-            self._losses = (sums.T * self._several.loss_weights).sum(axis=1)
-        return float(self._losses[int(held_out)]) / self._rows_and_weight(held_out)[1]
+    def _side_losses(self) -> Floats:
+        outputs = self._outputs
+        sums = run_tasks(lambda i, _: side_losses(outputs[i]), len(outputs), self._task_threads())
+        return np.dot(self._several.loss_weights, sums)
 
     def scores(self, held_out: bool) -> Floats:
-        return self._scores.T[self._rows_and_weight(held_out)[0]]
-
-    def keep_held_out_scores(self) -> Callable[[], Floats]:
-        kept = self._scores.take(self._rows_and_weight(True)[0], axis=1)
-        return lambda: kept.T
+        return self._scores.take(self._sides[held_out], axis=1).T

@@ -5,31 +5,25 @@ two would. Its leaves then take a Newton step for each class. So all classes lea
 and a round costs little more than one tree of a single class.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.bins import BinTable
-from quickwood.grow.boost.booster import ThreadBooster
 from quickwood.grow.boost.gains import best_value
-from quickwood.grow.boost.record import LEAF, Notes
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.objectives.log_loss import Logistic
-from quickwood.objectives.objective import Objective
 from quickwood.objectives.registry import formula_number
-from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s
+from quickwood.runtime.arrays import Float32s, Floats, Int32s
 from quickwood.runtime.elementary import exp, log
-from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw_below
-from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import Vector, convert, larger, load, shuffle, smaller, splat, store
 
 _LANES = 8
 _LEAST_SHARE = 1e-25  # So that no class is lost for good to underflow.
 _LARGEST_STEP = 20.0  # With the least share, it keeps float32 in range.
-BLOCK_ROWS = 1 << 16  # Fixed, so that sums do not depend on the threads.
+BLOCK_ROWS = 1 << 16  # The most that are summed apart.
+_FEWEST_BLOCK_ROWS, _BLOCKS = 2048, 32
 
 
 class Classes(NamedTuple):
@@ -37,6 +31,7 @@ class Classes(NamedTuple):
 
     n_classes: int
     width: int
+    block_rows: int  # Summed apart. It depends on the table alone, and so do the sums.
     labels: Int32s
     weights: Floats  # 0 where held out.
     shares: Float32s  # (rows, width) float32: each row's probabilities.
@@ -48,6 +43,15 @@ class Classes(NamedTuple):
     half_scores: Floats
 
 
+class LeafSteps(NamedTuple):
+    """Scratch from which the leaves get their steps. All is empty if the classes share no tree."""
+
+    rules: Rules
+    sums: Floats  # (blocks of rows, leaves, 2, width).
+    steps: Floats  # (leaves, width).
+    factors: Float32s  # Their exponentials.
+
+
 @inline
 def _total(lanes: Vector) -> float:
     lanes += shuffle(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3)
@@ -55,8 +59,8 @@ def _total(lanes: Vector) -> float:
     return lanes[0] + lanes[1]
 
 
-@kernel
-def _sum_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
+@subroutine
+def _add_to_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
     """Add to each leaf's gradients, which its hessians follow."""
     width = classes.width
     for row in range(start, stop):
@@ -69,6 +73,28 @@ def _sum_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
     for row in range(start, stop):
         cell = 2 * width * int(classes.half_scores[row]) + classes.labels[row]
         sums[cell] -= classes.weights[row]
+
+
+@kernel
+def _sum_leaves(classes: Classes, start: int, stop: int, sums: Floats) -> None:
+    _add_to_leaves(classes, start, stop, sums)
+
+
+@inline
+def count_blocks(classes: Classes) -> int:
+    return (len(classes.labels) + classes.block_rows - 1) // classes.block_rows
+
+
+@inline
+def sum_share(classes: Classes, leaves: LeafSteps, n_leaves: int, task: int, n_tasks: int) -> None:
+    """Fill the sums of a task's share of the blocks."""
+    n_blocks, size = count_blocks(classes), 2 * n_leaves * classes.width
+    for block in range(task * n_blocks // n_tasks, (task + 1) * n_blocks // n_tasks):
+        sums, start = leaves.sums[block * size :], block * classes.block_rows
+        for cell in range(size):
+            sums[cell] = 0.0
+        stop = smaller(start + classes.block_rows, len(classes.labels))
+        _add_to_leaves(classes, start, stop, sums)
 
 
 @inline
@@ -95,11 +121,29 @@ def draw_halves(classes: Classes, key: int) -> None:
         in_half[label], in_half[pick] = in_half[pick], in_half[label]
 
 
-@kernel
-def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
+@inline
+def _prepare_move(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
     for cell in range(len(steps)):
         factors[cell] = exp(steps[cell])
     draw_halves(classes, key)
+
+
+@kernel
+def _take_steps(classes: Classes, key: int, steps: Floats, factors: Float32s) -> None:
+    _prepare_move(classes, key, steps, factors)
+
+
+@subroutine
+def settle_steps(classes: Classes, leaves: LeafSteps, n_leaves: int, key: int) -> None:
+    """From the blocks' sums, fill the steps and factors, and draw the next round's halves."""
+    size, totals = 2 * n_leaves * classes.width, leaves.sums
+    for block in range(1, count_blocks(classes)):
+        sums = totals[block * size :]
+        for cell in range(0, size, _LANES):
+            store(totals, cell, load(totals, cell, _LANES) + load(sums, cell, _LANES))
+    steps = leaves.steps[: n_leaves * classes.width]
+    fill_steps(leaves.rules, classes.width, totals, steps)
+    _prepare_move(classes, key, steps, leaves.factors)
 
 
 @inline
@@ -169,80 +213,40 @@ def numbering_rules(rules: Rules) -> Rules:
 
 
 def classes_of(loss_rows: LossRows) -> Classes:
-    """They are ready once `move_rows` has moved them by factors of 1."""
+    """They are ready after `pose_halves`."""
     n_classes, n_rows = loss_rows.scores.shape
     width = n_classes + -n_classes % _LANES
     shares = np.zeros((n_rows, width), np.float32)
     shares[:, :n_classes] = np.exp(loss_rows.scores - loss_rows.scores.max(axis=0)).T
     is_class = (np.arange(width) < n_classes).astype(np.float32)
     weights = loss_rows.row_weights() * (loss_rows.held_out == 0 if len(loss_rows.held_out) else 1)
+    block_rows = min(max(-(-n_rows // _BLOCKS), _FEWEST_BLOCK_ROWS), BLOCK_ROWS)
     return Classes(
-        n_classes, width, loss_rows.targets.astype(np.int32), weights, shares, is_class,
+        n_classes, width, block_rows, loss_rows.targets.astype(np.int32), weights, shares, is_class,
         is_class * (np.arange(width, dtype=np.float32) % 2), np.zeros(n_rows), np.zeros(n_rows),
         np.zeros((1, n_rows)),
     )  # fmt: skip
 
 
-class SharedBooster(ThreadBooster):
-    """For log loss over three or more classes. `loss_rows.scores` is only read, at the start."""
+def pose_halves(classes: Classes) -> None:
+    """Pose the problem of two halves, with every row in one leaf that changes nothing."""
+    classes.half_scores.fill(0)
+    move_rows(classes, 0, len(classes.labels), np.ones(classes.width, np.float32))
 
-    def __init__(
-        self,
-        table: BinTable,
-        objective: Objective,
-        loss_rows: LossRows,
-        rules: Rules,
-        n_threads: int,
-    ) -> None:
-        self._classes = classes = classes_of(loss_rows)
-        self._rules, halves = rules, halves_of(loss_rows, classes)
-        super().__init__(table, Logistic(), halves, numbering_rules(rules), n_threads)
-        self._move(np.ones(classes.width, np.float32))
 
-    def _by_block(self, task: Callable[[int, int], Any]) -> list[Any]:
-        n_rows = len(self._classes.labels)
-        return run_tasks(
-            lambda i, _: task(i * BLOCK_ROWS, min(n_rows, (i + 1) * BLOCK_ROWS)),
-            -(-n_rows // BLOCK_ROWS),
-            self._task_threads(),
-        )
+def first_classes(loss_rows: LossRows) -> Classes:
+    classes = classes_of(loss_rows)
+    pose_halves(classes)
+    return classes
 
-    def _move(self, factors: Array) -> None:
-        self._by_block(lambda start, stop: move_rows(self._classes, start, stop, factors))
 
-    def skip_rounds(self, keys: list[int]) -> None:
-        """Draw the halves as these earlier rounds did. Otherwise a model that is continued a
-        round at a time would only ever part the odd classes from the even."""
-        for key in keys:
-            next_factors(self._classes, np.zeros(0), key)
-        self._classes.half_scores.fill(0)
-        self._move(np.ones(self._classes.width, np.float32))
+def make_leaf_steps(classes: Classes, rules: Rules, n_leaves: int) -> LeafSteps:
+    size = n_leaves * classes.width
+    sums = np.empty(2 * size * count_blocks(classes))
+    return LeafSteps(rules, sums, np.empty(size), np.empty(size, np.float32))
 
-    def _number_leaves(self, nodes: Array) -> Floats:
-        self._classes.half_scores.fill(0)
-        return np.cumsum(~nodes["is_chosen"]) - 1.0
 
-    def add_round(self, keys: list[int]) -> list[Notes]:
-        classes, (key,) = self._classes, keys
-        notes = self._add_tree(0, 0, key, self._number_leaves)
-        numbers = notes.leaves.view(LEAF)["value"].astype(np.intp)
-        sums, *others = self._by_block(functools.partial(leaf_sums, classes, len(numbers)))
-        steps = leaf_steps(self._rules, sum(others, sums))
-        self._move(next_factors(classes, steps, key))
-        return [notes._replace(vectors=steps[numbers, : classes.n_classes])]
-
-    def mean_loss(self, held_out: bool) -> float:
-        (rows, weight), losses = self._rows_and_weight(held_out), self._classes.losses
-        if self._loss_rows.weight_quantum:
-            losses = losses * self._loss_rows.weights
-        return float(losses.take(rows).sum()) / weight
-
-    def scores(self, held_out: bool) -> Floats:
-        """Up to a constant in each row."""
-        rows = self._rows_and_weight(held_out)[0]
-        return np.log(self._classes.shares[rows, : self._classes.n_classes], dtype=np.float64)
-
-    def keep_held_out_scores(self) -> Callable[[], Floats]:
-        shares = self._classes.shares.take(self._rows_and_weight(True)[0], axis=0)
-        n_classes = self._classes.n_classes
-        return lambda: np.log(shares[:, :n_classes], dtype=np.float64)
+_NO_FLOATS, _NO_SINGLES = np.zeros(0), np.zeros(0, np.float32)
+NO_CLASSES = Classes(
+    0, 0, 1, np.zeros(0, np.int32), _NO_FLOATS, *[_NO_SINGLES] * 3, *[_NO_FLOATS] * 3
+)
