@@ -64,9 +64,6 @@ def test_there_is_no_import_circle():
         module: {name if name in trees else name.rpartition(".")[0] for name in imported(tree)}
         for module, tree in trees.items()
     }
-    # A kernel's first call loads it, with code that is itself a kernel and may need the compiler.
-    needs["quickwood.runtime.jit"] -= {"quickwood.runtime.entries"}
-    needs["quickwood.runtime.libraries"] -= {name for name in trees if ".compiler" in name}
     assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(trees)
 
 

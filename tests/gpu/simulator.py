@@ -20,7 +20,8 @@ from numba.cuda.cudadrv import driver as numba_driver
 from quickwood.backends.cuda import device, instructions, threads  # noqa: F401
 from quickwood.backends.cuda.rebinding import rebound
 from quickwood.runtime.compiler.lowering import native
-from quickwood.runtime.jit import HELPERS, inline, kernel, operation
+from quickwood.runtime.helpers import HELPERS, operation
+from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import atomic_load, prefetch, yield_core
 
 binding, LIBC = numba_driver.binding, ctypes.CDLL(None)

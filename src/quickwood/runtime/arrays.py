@@ -17,13 +17,10 @@ Floats: TypeAlias = Annotated[NDArray[np.float64], np.float64]
 Float32s: TypeAlias = Annotated[Array, np.float32]
 Bools: TypeAlias = Annotated[Array, np.bool_]
 Int8s: TypeAlias = Annotated[Ints, np.int8]
-Int16s: TypeAlias = Annotated[Ints, np.int16]
 Int32s: TypeAlias = Annotated[Ints, np.int32]
 Int64s: TypeAlias = Annotated[Ints, np.int64]
 UInt8s: TypeAlias = Annotated[Ints, np.uint8]
 UInt16s: TypeAlias = Annotated[Ints, np.uint16]
-UInt32s: TypeAlias = Annotated[Ints, np.uint32]
-UInt64s: TypeAlias = Annotated[Ints, np.uint64]
 
 # An encoded table: an array of one of `CELL_TYPES` and any strides, or a SciPy CSR or CSC matrix of
 # floats with sorted indices and no duplicates. NaN is missing and a category is its code.

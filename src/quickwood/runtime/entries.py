@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from quickwood.runtime import gateway
-from quickwood.runtime.jit import ArgumentMismatch
-from quickwood.runtime.libraries import GATEWAY, Export, library_with
+from quickwood.runtime.libraries import GATEWAY, Export, installed_library
 from quickwood.runtime.pointers import TABLE_LENGTH, TABLE_SYMBOL
 from quickwood.runtime.signatures import (
     SCALARS,
@@ -28,6 +27,19 @@ _METH_FASTCALL = 0x80
 _NAME = ctypes.c_char_p(b"kernel")
 
 
+class ArgumentMismatch(Exception):
+    """A compiled entry refused its arguments, and ran nothing. It holds the value's number."""
+
+
+def _library_with(export: Export) -> ctypes.CDLL:
+    function, library = export.function, installed_library()
+    if library and function.__module__.startswith("quickwood.") and function.__annotations__:
+        return library
+    from quickwood.runtime.compiler.store import own_library  # Only a checkout needs it.
+
+    return ctypes.CDLL(str(own_library(export)))
+
+
 def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
@@ -38,7 +50,7 @@ def _method_definition() -> int:
     probe, header = np.zeros(1), object.__basicsize__
     if ctypes.c_int64.from_address(id(probe) + header + gateway.DTYPE).value != id(probe.dtype):
         raise ImportError(f"This Quickwood cannot read the arrays of NumPy {np.__version__}")
-    library = library_with(GATEWAY)
+    library = _library_with(GATEWAY)
     words: list[Any] = [_address(ctypes.pythonapi[name]) for name in gateway.FUNCTIONS]
     words += map(
         id, (None, False, True, np.False_, np.True_, np.ndarray, ArgumentMismatch, IndexError)
@@ -92,7 +104,7 @@ class _Variant:
 
     def entry(self) -> Callable[..., Any]:
         if self._entry is None:
-            address = _address(library_with(self._export)[self._export.symbol])
+            address = _address(_library_with(self._export)[self._export.symbol])
             self._entry = _built_in(self.signature, address)
         return self._entry
 

@@ -11,7 +11,7 @@ objects, come in a table that `entries.py` fills, so one library serves every ve
 import numpy as np
 
 from quickwood.runtime.arrays import Ints
-from quickwood.runtime.jit import inline
+from quickwood.runtime.helpers import inline
 from quickwood.runtime.pointers import address_of, call_address, python_table, span_at
 from quickwood.runtime.span import on_stack, view
 

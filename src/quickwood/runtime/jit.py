@@ -6,38 +6,12 @@ flat span (see `span.py`), also inside named tuples.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Role: TypeAlias = Literal["inline", "subroutine"]
+from quickwood.runtime.entries import ArgumentMismatch, entry_for
+from quickwood.runtime.helpers import Function, inline, subroutine
 
-HELPERS: dict[Callable[..., Any], Role] = {}
-
-
-def inline(function: Function) -> Function:
-    """Let kernels call `function`, with positional arguments. Python can still call it too."""
-    HELPERS[function] = "inline"
-    return function
-
-
-def subroutine(function: Function) -> Function:
-    """Like `inline`, for a long function: it stays a call, so its code is generated once."""
-    HELPERS[function] = "subroutine"
-    return function
-
-
-def operation(declaration: Function) -> Function:
-    """Declare a function that exists only in kernels. `compiler/` holds its instructions."""
-
-    @functools.wraps(declaration)
-    def refuse(*arguments: Any) -> Any:
-        raise TypeError(f"{declaration.__name__} can only be called from a kernel")
-
-    return cast(Function, refuse)
-
-
-class ArgumentMismatch(Exception):
-    """A compiled entry refused its arguments, and ran nothing. It holds the value's number."""
+__all__ = ["Kernel", "inline", "kernel", "subroutine"]
 
 
 class Kernel:
@@ -53,8 +27,6 @@ class Kernel:
             return self._entry(*arguments)
         except ArgumentMismatch:
             pass
-        from quickwood.runtime.entries import entry_for  # It imports this module.
-
         entry = entry_for(self.function, arguments)
         if self.function.__annotations__:
             self._entry = entry

@@ -1,4 +1,4 @@
-"""Finds the shared library that holds a kernel.
+"""Names each kernel in a shared library, and opens the library of an installed package.
 
 An installed package has one library for each build, in `lib/`. A checkout has none, and compiles
 each kernel into a library of its own when it is first needed.
@@ -43,12 +43,3 @@ def installed_library() -> ctypes.CDLL | None:
     if CHECKS_BOUNDS:
         raise ValueError("QUICKWOOD_CHECK_BOUNDS works only in a checkout of Quickwood")
     return ctypes.CDLL(str(FOLDER / (chosen_build().name + this_platform().suffix)))
-
-
-def library_with(export: Export) -> ctypes.CDLL:
-    function, library = export.function, installed_library()
-    if library and function.__module__.startswith("quickwood.") and function.__annotations__:
-        return library
-    from quickwood.runtime.compiler.store import own_library
-
-    return ctypes.CDLL(str(own_library(export)))

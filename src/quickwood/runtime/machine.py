@@ -3,7 +3,7 @@
 from typing import Any
 
 from quickwood.runtime.arrays import Array
-from quickwood.runtime.jit import operation
+from quickwood.runtime.helpers import operation
 
 
 @operation

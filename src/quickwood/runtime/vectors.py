@@ -8,7 +8,7 @@ that value in every lane. `vector[i]` reads a lane. Widths must be constants. `w
 from typing import Any, TypeAlias
 
 from quickwood.runtime.arrays import Array
-from quickwood.runtime.jit import operation
+from quickwood.runtime.helpers import operation
 
 Vector: TypeAlias = Any
 

@@ -25,7 +25,7 @@ from quickwood.runtime.compiler.frontend import widened
 from quickwood.runtime.compiler.lowering import Lowering, native
 from quickwood.runtime.compiler.ranges import with_plain_ranges
 from quickwood.runtime.compiler.span import SpanType, make_span
-from quickwood.runtime.jit import HELPERS, operation
+from quickwood.runtime.helpers import HELPERS, operation
 
 _SCALARS = {"bool": types.boolean, "int": types.int64, "float": types.float64}
 

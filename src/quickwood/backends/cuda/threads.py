@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.runtime.arrays import Array, Int64s
-from quickwood.runtime.jit import inline, operation
+from quickwood.runtime.helpers import inline, operation
 from quickwood.runtime.vectors import Vector, larger, reinterpret
 
 WARP_SIZE = 32

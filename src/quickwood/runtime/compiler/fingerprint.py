@@ -17,7 +17,7 @@ import numpy as np
 
 from quickwood.runtime import gateway
 from quickwood.runtime.builds import CHECKS_BOUNDS
-from quickwood.runtime.jit import HELPERS
+from quickwood.runtime.helpers import HELPERS
 from quickwood.runtime.libraries import Export
 from quickwood.runtime.signatures import describe
 

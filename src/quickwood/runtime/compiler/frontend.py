@@ -16,7 +16,7 @@ from quickwood.runtime.compiler.lowering import Lowering, native
 from quickwood.runtime.compiler.ranges import with_plain_ranges
 from quickwood.runtime.compiler.references import ReferenceType, read_field
 from quickwood.runtime.compiler.span import INDEX
-from quickwood.runtime.jit import HELPERS, Role
+from quickwood.runtime.helpers import HELPERS, Role
 from quickwood.runtime.libraries import Export
 
 

@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, register_model
 
 from quickwood.runtime.compiler.lowering import Lowering, native
 from quickwood.runtime.compiler.span import INDEX
-from quickwood.runtime.jit import operation
+from quickwood.runtime.helpers import operation
 
 
 class _CounterType(types.SimpleIteratorType):
