@@ -11,11 +11,12 @@ import quickwood
 from quickwood.cli.dataset import Roles, read_unlabelled
 from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.model_input import ModelInput, open_for
-from quickwood.cli.printing import Printer, counted
+from quickwood.cli.printing import Printer
 from quickwood.cli.summaries import describe_columns
 from quickwood.cli.tables.table import ReadOptions
 from quickwood.model.fitted import FittedModel
 from quickwood.predict.anomalies import anomaly_scores
+from quickwood.runtime.wording import counted
 from quickwood.selection.anomaly_metrics import anomaly_auc
 
 

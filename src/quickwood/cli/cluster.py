@@ -24,7 +24,7 @@ from quickwood.cli.families import (
     parse_settings,
     set_known,
 )
-from quickwood.cli.printing import Printer, counted, score_lines
+from quickwood.cli.printing import Printer, score_lines
 from quickwood.cli.summaries import (
     classes_of,
     describe_columns,
@@ -46,6 +46,7 @@ from quickwood.cli.training import (
 from quickwood.cli.validation import MOST_HELD_OUT, exposures_for
 from quickwood.model.fitted import fitted_model
 from quickwood.model.tasks import supervised_task
+from quickwood.runtime.wording import counted
 
 _FAMILIES = ("forest", "extra-trees", "boosting")
 Reading = Callable[[str, ReadOptions, list[str]], Iterator[pl.DataFrame]]

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import quickwood
-from quickwood.cli.printing import Printer, counted, listed
+from quickwood.cli.printing import Printer, listed
 from quickwood.estimators.convert import converted_model
 from quickwood.model.files.models import read_model, write_model
 from quickwood.runtime.files import atomic_write
+from quickwood.runtime.wording import counted
 
 
 def export(printer: Printer, model: Path, output: Path) -> None:

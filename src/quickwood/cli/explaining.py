@@ -12,7 +12,7 @@ from quickwood.cli.dataset import paired_targets
 from quickwood.cli.decisions import find_label, outputs
 from quickwood.cli.model_input import ModelInput, find_context, find_target, open_for
 from quickwood.cli.predicting import answer_rows, is_training_file
-from quickwood.cli.printing import Printer, counted, printable
+from quickwood.cli.printing import Printer, printable
 from quickwood.cli.several import has_several_targets, one_target, target_number
 from quickwood.cli.summaries import (
     classes_of,
@@ -22,6 +22,7 @@ from quickwood.explain.shap.tables import base_values, table_shap
 from quickwood.explain.subject import UnexplainableError, subject_of
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel, fitted_model
+from quickwood.runtime.wording import counted
 
 
 def _explain_in_words(model: FittedModel, row: int, file: str, options: ReadOptions) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import quickwood
-from quickwood.cli.printing import Printer, counted, listed
+from quickwood.cli.printing import Printer, listed
 from quickwood.cli.summaries import (
     classes_of,
     describe_columns,
@@ -15,6 +15,7 @@ from quickwood.cli.summaries import (
 from quickwood.model.files.models import read_model
 from quickwood.model.fitted import FittedModel, fitted_model
 from quickwood.runtime.files import atomic_write
+from quickwood.runtime.wording import counted
 
 _PICTURES = (".png", ".svg", ".pdf")
 

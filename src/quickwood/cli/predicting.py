@@ -28,7 +28,7 @@ from quickwood.cli.model_input import (
     open_for,
     positional_names,
 )
-from quickwood.cli.printing import Printer, counted, label_text, note, score_lines
+from quickwood.cli.printing import Printer, label_text, note, score_lines
 from quickwood.cli.several import has_several_targets, mean_scorecard, one_target, target_names
 from quickwood.cli.summaries import classes_of, offset_roles
 from quickwood.cli.tables.formats import fingerprint
@@ -45,6 +45,7 @@ from quickwood.predict.offsets import exposures_in
 from quickwood.predict.quantiles import model_quantiles
 from quickwood.predict.survival import survival_curves
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.wording import counted
 from quickwood.selection.metrics import SQUARED_ERROR, Scorecard
 
 _FLATTERED = "the model was trained on this file, so these scores flatter it; try cv"

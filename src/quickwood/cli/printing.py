@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from quickwood.runtime.wording import first_few
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a file's text cannot drive the terminal."""
@@ -17,18 +19,13 @@ def note(text: str) -> None:
     print("note:", printable(text), file=sys.stderr)
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def label_text(label: Any) -> str:
     """As it is written in the output."""
     return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def listed(items: Iterable[Any], most: int = 12) -> str:
-    words = list(map(label_text, items))
-    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if words[most:] else "")
+    return first_few(items, most, label_text)
 
 
 def figure(value: Any) -> str:

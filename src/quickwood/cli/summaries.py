@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from quickwood.cli.printing import Printer, aligned, counted, listed
+from quickwood.cli.printing import Printer, aligned, listed
 from quickwood.model.fitted import FittedModel
+from quickwood.runtime.wording import counted
 
 TOP_COLUMNS = 10
 

@@ -117,8 +117,7 @@ class _Forest(_OnDask):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on Dask frames or arrays, with the workers of the active client."""
         self._refuse({"oob_score": self.oob_score, "quantiles": self._parameter("quantiles")})
-        if self.max_samples is not None and not self.bootstrap:
-            raise ValueError("max_samples cannot be set if bootstrap=False")
+        self.to_local()._check_parameters()
         partitions = Partitions(Cluster(self.n_jobs), X, y, sample_weight)
         reader = self._completed(partitions, agree(partitions, self))
         seeds = draw_seeds(self.random_state, self.n_estimators)

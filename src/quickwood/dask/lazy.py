@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from quickwood.backends.dask.partitions import by_rows, partitioned_like
+from quickwood.backends.dask.partitions import in_whole_rows, partitioned_like
 from quickwood.data.schema import Encoded
 from quickwood.data.tables import open_table
 from quickwood.runtime.arrays import Array
@@ -67,7 +67,7 @@ def predict(model: Any, X: Any, method: str = "predict", offset: Any = None) -> 
     >>> qw.dask.predict(tree, da.ones((2, 1))).compute(scheduler="sync")
     array([20., 20.])
     """
-    X, model = by_rows(X, "X"), single_threaded(model)
+    X, model = in_whole_rows(X, "X"), single_threaded(model)
     is_array = isinstance(X, da.Array)
     model.schema_.positions(open_table(np.zeros((0, X.shape[-1])) if is_array else X._meta))
     # Numbers are 1, as an exposure cannot be missing.

@@ -1,6 +1,7 @@
 """Replaces each value by the number of its bin."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from quickwood.runtime.arrays import (
 )
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import on_stack
-from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.threads import run_blocks, run_tasks
 from quickwood.runtime.vectors import smaller
 
 _SHARING_ROWS = 4000  # With fewer, taking shared bytes apart again costs more than it saves.
@@ -130,11 +131,7 @@ def _with_rows(table: BinTable, n_threads: int) -> BinTable:
     by_row = np.empty(n_rows * len(starts), table.by_column.dtype)
     table = table._replace(by_row=by_row, place_start=place_start)
     step = max(TILE, 2**20 // len(columns))
-    run_tasks(
-        lambda i, _: _pack_rows(table, i * step, min(n_rows, (i + 1) * step)),
-        -(-n_rows // step),
-        n_threads,
-    )
+    run_blocks(partial(_pack_rows, table), n_rows, step, n_threads)
     return table
 
 

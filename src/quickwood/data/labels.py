@@ -58,9 +58,13 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats:
     return weights
 
 
-def target_columns(y: Any, n_rows: int, multi_output: bool) -> list[Any]:
+def require_y(y: Any) -> None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
+
+
+def target_columns(y: Any, n_rows: int, multi_output: bool) -> list[Any]:
+    require_y(y)
     if is_instance(y, "scipy.sparse", "sparray", "spmatrix"):
         raise ValueError("A sparse y is not supported; pass y.toarray()")
     if not is_instance(y, "pandas", "Series"):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.data.labels import read_weights, refuse_rows
+from quickwood.data.labels import read_weights, refuse_rows, require_y
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.tables import as_array, open_table
 from quickwood.data.training import TrainingTable, training_table
@@ -17,8 +17,7 @@ _FORMS = "a structured array or a frame of two columns, the event and the time"
 
 def two_columns(y: Any) -> list[Array] | None:
     """The columns of a structured array, a frame or a plain array, if it has just two."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None")
+    require_y(y)
     if names := getattr(getattr(y, "dtype", None), "names", None):
         columns = [y[name] for name in names]
     elif hasattr(y, "columns") or isinstance(y, dict):

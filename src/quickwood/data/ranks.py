@@ -1,5 +1,6 @@
 """Replaces each value by its rank in its column, which is all that a CART grower compares."""
 
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from quickwood.runtime.arrays import (
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.machine import atomic_add, bit_length
 from quickwood.runtime.span import view
-from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.threads import run_blocks, run_tasks
 from quickwood.runtime.vectors import (
     Vector,
     convert,
@@ -323,11 +324,7 @@ def _with_rows(table: RankTable, n_threads: int) -> RankTable:
     by_row = np.empty(n_rows * row_width + _VECTOR_BYTES, np.uint8)
     table = table._replace(by_row=by_row, row_width=row_width, rank_width=rank_width)
     step = max(128, 2**19 // len(columns))
-    run_tasks(
-        lambda part, _: _copy_to_rows(table, part * step, min(n_rows, (part + 1) * step)),
-        -(-n_rows // step),
-        n_threads,
-    )
+    run_blocks(partial(_copy_to_rows, table), n_rows, step, n_threads)
     return table
 
 

@@ -19,6 +19,7 @@ from quickwood.data.values import Kind, Level, Values, float_type
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Ints, Matrix
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import run_tasks, thread_count
+from quickwood.runtime.wording import first_few
 
 if TYPE_CHECKING:
     from quickwood.features.feature import ColumnFeature
@@ -280,7 +281,9 @@ class Schema:
     def _find(self, names: list[str]) -> list[int]:
         position = {name: index for index, name in enumerate(names)}
         if absent := [name for name in self.names if name not in position]:
-            raise ValueError(f"The data lacks columns that the model needs: {_listed(absent)}")
+            raise ValueError(
+                f"The data lacks columns that the model needs: {first_few(absent, 10)}"
+            )
         if len(position) < len(names):
             needed = set(self.names)
             refuse_repeated([name for name in names if name in needed])
@@ -331,14 +334,9 @@ def _are_positions(names: Sequence[str]) -> bool:
     return all(name == str(index) for index, name in enumerate(names))
 
 
-def _listed(names: list[str]) -> str:
-    rest = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return ", ".join(map(repr, names[:10])) + rest
-
-
 def refuse_repeated(names: list[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"Several columns have the same name: {_listed(repeated)}")
+        raise ValueError(f"Several columns have the same name: {first_few(repeated, 10)}")
 
 
 @contextlib.contextmanager

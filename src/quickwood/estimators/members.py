@@ -20,8 +20,13 @@ from quickwood.estimators.tree import DecisionTree
 from quickwood.grow.adaboost import resampled
 from quickwood.grow.bags import capped_weights
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.fitted import FittedModel, Foreign, Recipe, class_lists, fitted_model
-from quickwood.model.tasks import Task, supervised_task
+from quickwood.model.fitted import (
+    FittedModel,
+    Recipe,
+    fitted_model,
+    foreign_model,
+)
+from quickwood.model.tasks import Task
 from quickwood.model.trees import slice_trees
 from quickwood.runtime.arrays import Array, Floats
 
@@ -47,9 +52,7 @@ def member_model(member: Any) -> FittedModel:
     """A fitted estimator from any library, as a member of a combination."""
     if is_registered(member):
         return fitted_model(member)
-    classes = class_lists(getattr(member, "classes_", None))
-    recipe = Recipe(type(member).__name__, {}, type(member).__module__)
-    return FittedModel(supervised_task(bool(classes)), None, Foreign(member), classes, recipe)
+    return foreign_model(member, Recipe(type(member).__name__, {}, type(member).__module__))
 
 
 def member_trees(model: FittedModel) -> Ensemble:

@@ -12,13 +12,12 @@ from quickwood.data.values import Values
 from quickwood.explain.subject import (
     WRAPPED_MODEL,
     Subject,
-    by_rows,
     check_count,
     subject_of,
     take_rows,
     thinned_rows,
 )
-from quickwood.runtime.arrays import Array, Floats, Matrix
+from quickwood.runtime.arrays import Array, Floats, Matrix, by_rows
 from quickwood.runtime.docstrings import described
 
 _BLOCK_CELLS = 1 << 22

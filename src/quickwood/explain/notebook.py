@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from quickwood.explain.subject import Subject
-from quickwood.explain.wording import counted, one_line, rounded
+from quickwood.explain.wording import one_line, rounded
 from quickwood.model.fitted import FittedModel
+from quickwood.runtime.wording import counted, first_few
 
 _MOST_LISTED = 6
 _CHOSEN = ("learning_rate", "max_leaf_nodes", "min_samples_leaf", "half_life")
@@ -14,9 +15,7 @@ _CELL = 'style="text-align: left; vertical-align: top; white-space: normal"'
 
 
 def _listed(items: Iterable[object]) -> str:
-    words = list(items)
-    rest = f" and {len(words) - _MOST_LISTED:,} more" * (len(words) > _MOST_LISTED)
-    return ", ".join(one_line(word, 40) for word in words[:_MOST_LISTED]) + rest
+    return first_few(items, _MOST_LISTED, lambda item: one_line(item, 40))
 
 
 def _what_it_read(model: FittedModel) -> Iterator[tuple[str, str]]:

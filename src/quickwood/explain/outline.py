@@ -9,12 +9,13 @@ import numpy as np
 
 from quickwood.data.schema import Column
 from quickwood.explain.subject import Subject, check_count
-from quickwood.explain.wording import counted, date_text, exact, one_line, rounded
+from quickwood.explain.wording import date_text, exact, one_line, rounded
 from quickwood.model.nodes import Nodes, node_table
 from quickwood.model.outputs import by_target
 from quickwood.model.trees import CATEGORICAL, CHAINED
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.cached import cached_property
+from quickwood.runtime.wording import counted
 
 
 class Branch(NamedTuple):

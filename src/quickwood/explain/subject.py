@@ -12,14 +12,15 @@ from quickwood.data.queries import read_graded, whole_queries
 from quickwood.data.schema import Column, Encoded, Schema
 from quickwood.data.tables import open_table
 from quickwood.data.training import TrainingTable, training_table
-from quickwood.explain.wording import cell_text, counted, exact
+from quickwood.explain.wording import cell_text, exact
 from quickwood.features.feature import Feature
 from quickwood.features.text import Text
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.fitted import Average, FittedModel, Foreign, Recipe, fitted_model
 from quickwood.predict.answers import outputs
 from quickwood.predict.offsets import exposures_in
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, by_rows
+from quickwood.runtime.wording import counted
 from quickwood.selection.expansion import as_in_training
 from quickwood.selection.metrics import Decision
 
@@ -300,11 +301,6 @@ def thinned_rows(n_rows: int, most: int) -> Ints:
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
-
-
-def by_rows(matrix: Matrix) -> Matrix:
-    """The table in a form from which rows are quickly taken."""
-    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
 
 
 def take_rows(matrix: Matrix, rows: Ints | slice) -> Floats:

@@ -10,6 +10,7 @@ from quickwood.explain.importance.splits import split_counts
 from quickwood.explain.subject import Subject, by_user_column
 from quickwood.explain.wording import one_line
 from quickwood.runtime.arrays import Bools
+from quickwood.runtime.wording import first_few
 
 _LARGE_SHARE = 0.2
 _MOST_LISTED = 8
@@ -19,8 +20,7 @@ def used_columns(subject: Subject) -> Bools:
     """For each of the user's columns, whether some split depends on it."""
     if not subject.has_trees:
         return np.ones(len(subject.schema.columns), bool)
-    is_used = by_user_column(subject.schema, split_counts(subject.ensemble)) > 0
-    return is_used
+    return by_user_column(subject.schema, split_counts(subject.ensemble)) > 0
 
 
 def unused_notes(subject: Subject) -> list[str]:
@@ -36,11 +36,10 @@ def unused_notes(subject: Subject) -> list[str]:
         )
         reason = "no value is common enough to learn from" if is_blank else "no tree splits there"
         by_reason.setdefault(reason, []).append(one_line(column.name, 40))
-    notes = []
-    for reason, names in by_reason.items():
-        rest = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-        notes.append(f"the model does not use {', '.join(names[:_MOST_LISTED])}{rest}: {reason}")
-    return notes
+    return [
+        f"the model does not use {first_few(names, _MOST_LISTED, str)}: {reason}"
+        for reason, names in by_reason.items()
+    ]
 
 
 def feature_notes(subject: Subject) -> list[str]:

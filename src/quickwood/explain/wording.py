@@ -33,10 +33,6 @@ def running_sum(start: float, steps: Iterable[float]) -> list[str]:
     ]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def one_line(text: object, width: int | None = None) -> str:
     """Control characters are spelled out, so that they cannot move the cursor or break markup."""
     line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text)) or '""'

@@ -8,7 +8,7 @@ import numpy as np
 from quickwood.data.cells import Cells, any_value, cells_of
 from quickwood.model.isolation import score_terms
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees, join_trees, make_trees
-from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, Matrix, UInt8s
+from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, Matrix, UInt8s, by_rows
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw, draw_below, draw_fraction
 from quickwood.runtime.threads import run_tasks
@@ -173,7 +173,7 @@ def grow_isolation_trees(
     first_round: int, n_threads: int,
 ) -> Trees:  # fmt: skip
     """A tree for each seed. Rows of uneven weight are drawn by weight, with replacement."""
-    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+    matrix = by_rows(matrix)
     cells, (n_rows, n_columns) = cells_of(matrix), matrix.shape
     running = np.cumsum(weights) if weights.min() < weights.max() else None
 

@@ -25,7 +25,7 @@ from quickwood.predict.quantiles import (
     leaf_quantiles,
 )
 from quickwood.predict.scores import apply, predict
-from quickwood.runtime.arrays import Floats, Ints, for_kernel
+from quickwood.runtime.arrays import Floats, Ints, by_rows, for_kernel
 from quickwood.runtime.threads import thread_count
 
 _LEVELS = np.linspace(0, 1, 201)
@@ -179,7 +179,7 @@ class QuantileForest(NamedTuple):
 
 
 def _take(table: TrainingTable, rows: Ints) -> TrainingTable:
-    matrix = table.matrix if isinstance(table.matrix, np.ndarray) else table.matrix.tocsr()
+    matrix = by_rows(table.matrix)
     return table._replace(
         matrix=matrix[rows], targets=table.targets[rows], weights=table.weights[rows]
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from quickwood.data.schema import Schema
 from quickwood.model.ensemble import Ensemble
-from quickwood.model.tasks import Task
+from quickwood.model.tasks import Task, supervised_task
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.cached import cached_property
 
@@ -176,6 +176,12 @@ class FittedModel:
 def class_lists(classes: Any) -> tuple[Array, ...]:
     """Each target's classes, from scikit-learn's `classes_`: None, an array or a list of them."""
     return () if classes is None else tuple(classes) if isinstance(classes, list) else (classes,)
+
+
+def foreign_model(estimator: Any, recipe: Recipe) -> FittedModel:
+    """Another library's fitted estimator as a model."""
+    classes = class_lists(getattr(estimator, "classes_", None))
+    return FittedModel(supervised_task(bool(classes)), None, Foreign(estimator), classes, recipe)
 
 
 def classes_attribute(classes: Sequence[Array]) -> Any:

@@ -15,7 +15,7 @@ from quickwood.runtime.arrays import Array, Floats, Int32s, Ints
 from quickwood.runtime.elementary import exp, log
 from quickwood.runtime.jit import inline, kernel
 from quickwood.runtime.span import on_stack
-from quickwood.runtime.threads import run_tasks
+from quickwood.runtime.threads import run_blocks
 from quickwood.runtime.vectors import Vector, larger, load, multiply_add, smaller, where
 
 _NORMAL, _LOGISTIC, _EXTREME = range(3)  # The noise of each of the `DISTRIBUTIONS`.
@@ -77,11 +77,10 @@ class _Durations(NamedTuple):
     weight: float
 
     def _run(self, scores: Floats, out: Floats, wants_terms: bool, n_threads: int) -> None:
-        def fill(block: int, _: int) -> None:
-            stop = min((block + 1) * BLOCK_ROWS, len(self.rows))
-            _fill_block(self, block * BLOCK_ROWS, stop, scores, wants_terms, out)
+        def fill(start: int, stop: int) -> None:
+            _fill_block(self, start, stop, scores, wants_terms, out)
 
-        run_tasks(fill, -(-len(self.rows) // BLOCK_ROWS), n_threads)
+        run_blocks(fill, len(self.rows), BLOCK_ROWS, n_threads)
 
     def derive(self, scores: Floats, out: Floats, n_threads: int) -> None:
         self._run(scores, out, False, n_threads)

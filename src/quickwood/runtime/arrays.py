@@ -35,6 +35,11 @@ def for_kernel(values: object, dtype: type) -> Array:
     return np.require(np.asarray(values), dtype, ["C", "W", "A"])
 
 
+def by_rows(matrix: Matrix) -> Matrix:
+    """The table in a form from which rows are quickly taken."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+
+
 def reserve(length: int, dtype: DTypeLike, n_expected: int = 0) -> Array:
     """Zeros that take memory only where they are touched, and give it back when they are freed.
 

@@ -178,3 +178,12 @@ def run_tasks(
     with assisted(work, min(n_threads, n_tasks), stop, abandons):
         work(0)
     return results
+
+
+def run_blocks(
+    task: Callable[[int, int], Result], n_rows: int, step: int, n_threads: int
+) -> list[Result]:
+    """`task(start, stop)` for each block of `step` rows, shared among threads."""
+    return run_tasks(
+        lambda i, _: task(i * step, min(n_rows, (i + 1) * step)), -(-n_rows // step), n_threads
+    )

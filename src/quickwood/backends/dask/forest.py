@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.backends.dask.partitions import Partition, Partitions
-from quickwood.backends.dask.survey import Reader, stack_rows, take_rows
+from quickwood.backends.dask.survey import Reader, stack_rows
 from quickwood.data.training import TrainingTable
 from quickwood.grow.bags import Bags, capped_weights
 from quickwood.grow.cart.grower import TreeRules
 from quickwood.grow.forest import as_ensemble, grow_forest
 from quickwood.model.trees import TreeCollector, Trees, join_trees
-from quickwood.runtime.arrays import Floats, Ints, Matrix
+from quickwood.runtime.arrays import Floats, Ints, Matrix, by_rows
 from quickwood.runtime.progress import progress_bar
 from quickwood.runtime.threads import run_tasks
 
@@ -119,7 +119,7 @@ def _sample(
             rows, counts = drawn_by_weight(
                 weight_ends, bags.n_drawn_rows, own, seed, partition.number
             )
-        return _Piece(take_rows(matrix, rows), targets[rows], weights[rows] * counts)
+        return _Piece(by_rows(matrix)[rows], targets[rows], weights[rows] * counts)
 
     return [list(map(piece, seeds)) for seeds in tasks]
 

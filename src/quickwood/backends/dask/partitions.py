@@ -52,7 +52,7 @@ def group_numbers(partition: Partition, table: TrainingTable) -> Ints | None:
     return (pd.util.hash_array(groups[table.given_rows]) >> np.uint64(12)).astype(np.int64)
 
 
-def by_rows(collection: Any, name: str) -> Any:
+def in_whole_rows(collection: Any, name: str) -> Any:
     """The Dask frame, or the Dask array with whole rows in each chunk."""
     if not (dask.is_dask_collection(collection) and hasattr(collection, "ndim")):
         raise TypeError(
@@ -65,7 +65,7 @@ def by_rows(collection: Any, name: str) -> Any:
 
 
 def partitioned_like(collection: Any, X: Any, name: str) -> Any:
-    collection = by_rows(collection, name)
+    collection = in_whole_rows(collection, name)
     are_arrays = isinstance(X, da.Array) and isinstance(collection, da.Array)
     if are_arrays and X.shape[0] >= 0 and collection.shape[0] >= 0:  # An unknown length is NaN.
         if len(X) != len(collection):
@@ -90,7 +90,7 @@ class Partitions:
     def __init__(
         self, cluster: Cluster, X: Any, y: Any, weights: Any, offset: Any = None, groups: Any = None
     ) -> None:
-        X = by_rows(X, "X")
+        X = in_whole_rows(X, "X")
         self.cluster, self.count = cluster, X.npartitions
         self.has_weights, self.has_groups = weights is not None, groups is not None
         # Optimised apart, X and y could come out in different partitions, and be read twice.

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from quickwood.backends.dask.partitions import Partition, Partitions, group_numbers
-from quickwood.backends.dask.survey import Reader, stack_rows, take_rows
+from quickwood.backends.dask.survey import Reader, stack_rows
 from quickwood.backends.local import Part
 from quickwood.data.training import TrainingTable
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, by_rows
 from quickwood.selection.split_rule import FoldRule, SplitRule
 
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
     def take(self, rows: Ints | slice) -> "Piece":
         own = {name: getattr(self, name) for name in _BY_ROW}
         taken = {name: values[rows] for name, values in own.items() if values is not None}
-        return self._replace(matrix=take_rows(self.matrix, rows), **taken)
+        return self._replace(matrix=by_rows(self.matrix)[rows], **taken)
 
     def where(self, is_kept: Array) -> "Piece":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))

@@ -273,7 +273,3 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         return np.concatenate(matrices)
     return scipy.sparse.vstack([scipy.sparse.csr_array(matrix) for matrix in matrices], "csr")
-
-
-def take_rows(matrix: Matrix, rows: Ints | slice) -> Matrix:
-    return matrix[rows] if isinstance(matrix, np.ndarray) else matrix.tocsr()[rows]

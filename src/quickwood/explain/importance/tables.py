@@ -22,14 +22,13 @@ from quickwood.explain.provenance import bagged_rows, out_of_bag_problem, read_w
 from quickwood.explain.subject import (
     WRAPPED_MODEL,
     Subject,
-    by_rows,
     by_user_column,
     check_count,
     subject_of,
 )
 from quickwood.explain.unseen_rows import evidence_for
 from quickwood.explain.usage import used_columns
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints, by_rows
 from quickwood.runtime.docstrings import described
 from quickwood.selection import metrics
 from quickwood.selection.metrics import Metric, OrderMetric, RowLoss

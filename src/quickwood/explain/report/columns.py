@@ -25,8 +25,9 @@ from quickwood.explain.subject import (
     take_rows,
     thinned_rows,
 )
-from quickwood.explain.wording import counted, one_line, rounded
+from quickwood.explain.wording import one_line, rounded
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.wording import counted
 from quickwood.selection.metrics import SQUARED_ERROR, OrderMetric
 
 _TOP_COLUMNS = 12

@@ -12,9 +12,10 @@ from quickwood.explain.report.parts import Chart, Score, Section, percent
 from quickwood.explain.report.study import Study, sampled
 from quickwood.explain.subject import Subject
 from quickwood.explain.unseen_rows import evidence_for
-from quickwood.explain.wording import counted, rounded
+from quickwood.explain.wording import rounded
 from quickwood.predict.quantiles import model_quantiles
 from quickwood.runtime.arrays import Array, Floats, Matrix
+from quickwood.runtime.wording import counted
 
 _LEVELS = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
 

@@ -22,9 +22,10 @@ from quickwood.explain.subject import (
     subject_of,
 )
 from quickwood.explain.unseen_rows import Evidence, evidence_for
-from quickwood.explain.wording import counted, one_line
+from quickwood.explain.wording import one_line
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import atomic_write
+from quickwood.runtime.wording import counted
 from quickwood.selection.splits import Validation
 
 

@@ -11,8 +11,9 @@ from quickwood.explain.subject import (
     take_rows,
 )
 from quickwood.explain.usage import unseen_notes, unseen_shares, unused_notes
-from quickwood.explain.wording import cell_text, counted, one_line, rounded
+from quickwood.explain.wording import cell_text, one_line, rounded
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.wording import counted
 from quickwood.selection.metrics import true_shares
 
 _LISTED_COLUMNS = 60

@@ -9,11 +9,11 @@ from quickwood.data.training import TrainingTable
 from quickwood.explain.curve import out_of_bag_predictions
 from quickwood.explain.importance.tables import default_metric, named_groups, permuted, split_table
 from quickwood.explain.named_arrays import NamedArrays
-from quickwood.explain.subject import Subject, by_rows, take_rows, thinned
+from quickwood.explain.subject import Subject, take_rows, thinned
 from quickwood.explain.unseen_rows import Evidence
-from quickwood.explain.wording import counted
-from quickwood.runtime.arrays import Floats
+from quickwood.runtime.arrays import Floats, by_rows
 from quickwood.runtime.cached import cached_property
+from quickwood.runtime.wording import counted
 from quickwood.selection.metrics import Metric
 
 CHARTED_COLUMNS = 6

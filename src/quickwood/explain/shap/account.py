@@ -9,11 +9,12 @@ from quickwood.data.tables import as_array
 from quickwood.explain.outline import Outline
 from quickwood.explain.shap.values import model_expectations, model_shap
 from quickwood.explain.subject import Subject, check_count, subject_of, take_rows
-from quickwood.explain.wording import counted, one_line, rounded, running_sum
+from quickwood.explain.wording import one_line, rounded, running_sum
 from quickwood.model.outputs import by_target
 from quickwood.predict.leaves import apply_nodes
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.docstrings import described
+from quickwood.runtime.wording import counted
 
 
 class Contributions(NamedTuple):

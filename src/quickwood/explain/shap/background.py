@@ -18,11 +18,11 @@ from quickwood.explain.shap.class_trees import dense_parts
 from quickwood.explain.shap.layout import DISTINCT, ShapLayout, explained_outputs, shap_layout
 from quickwood.explain.shap.players import Players
 from quickwood.explain.shap.values import by_table_column, rows_with_derived, summed_terms
-from quickwood.explain.subject import Subject, by_rows
+from quickwood.explain.subject import Subject
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.offsets import column_offset
 from quickwood.predict.scores import predict_raw
-from quickwood.runtime.arrays import Floats, Int64s, Matrix, reserve
+from quickwood.runtime.arrays import Floats, Int64s, Matrix, by_rows, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # Rows of one call share their patterns, so more are cheaper until they outgrow the cache.

@@ -18,16 +18,9 @@ from quickwood.explain.shap.values import (
     rows_with_derived,
     worth_alone,
 )
-from quickwood.explain.subject import (
-    Subject,
-    by_rows,
-    check_count,
-    subject_of,
-    take_rows,
-    thinned_rows,
-)
+from quickwood.explain.subject import Subject, check_count, subject_of, take_rows, thinned_rows
 from quickwood.model.ensemble import Ensemble
-from quickwood.runtime.arrays import Floats, Ints, Matrix
+from quickwood.runtime.arrays import Floats, Ints, Matrix, by_rows
 from quickwood.runtime.threads import thread_count
 
 MOST_VALUES = 1 << 30

@@ -9,11 +9,11 @@ from quickwood.explain.shap.blocks import BlockExplainer
 from quickwood.explain.shap.class_trees import dense_parts, mean_shares
 from quickwood.explain.shap.kernels import MOST_POINT_LANES, RowScratch, explain_row
 from quickwood.explain.shap.layout import ShapLayout, shap_layout
-from quickwood.explain.subject import Subject, by_rows, by_source, by_user_column, take_rows
+from quickwood.explain.subject import Subject, by_source, by_user_column, take_rows
 from quickwood.model.ensemble import Ensemble
 from quickwood.predict.derived import with_derived
 from quickwood.predict.offsets import column_offset
-from quickwood.runtime.arrays import Floats, Ints, Matrix, reserve
+from quickwood.runtime.arrays import Floats, Ints, Matrix, by_rows, reserve
 from quickwood.runtime.threads import run_tasks, thread_count
 
 _FEW_ROWS = 5  # Up to here, one row at a time is faster than a mostly empty block.

@@ -22,8 +22,9 @@ from quickwood.model.fitted import (
     WeightedRounds,
     class_lists,
     classes_attribute,
+    foreign_model,
 )
-from quickwood.model.tasks import TASKS, supervised_task
+from quickwood.model.tasks import TASKS
 from quickwood.runtime.files import FilePath
 
 # The only classes of another library that a file may name. scikit-learn's trees carry parameters
@@ -159,8 +160,7 @@ def _unpack_linear(recipe: Recipe, state: dict[str, Any]) -> FittedModel:
     for name, value in state.items():
         require(name in _LINEAR_STATE, f"{name} is not a fitted attribute")
         setattr(estimator, name, unpack_value(value, _unpack_recipe))
-    classes = class_lists(getattr(estimator, "classes_", None))
-    return FittedModel(supervised_task(bool(classes)), None, Foreign(estimator), classes, recipe)
+    return foreign_model(estimator, recipe)
 
 
 def _unpack_body(state: dict[str, Any]) -> Body:
