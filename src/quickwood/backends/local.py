@@ -1,7 +1,7 @@
 """Boosts on a table in this process's memory, with threads or on a GPU."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from quickwood.backends.recency import find_clocks, recent_weights, span_edges
 from quickwood.data.binning import Binning
 from quickwood.features.lookup_choice import FOLDS
+from quickwood.grow.additive import Curves, CurveTable, curved_columns
 from quickwood.grow.boost.booster import Booster, MakeBooster, Score, score_by_loss, tree_keys
 from quickwood.grow.boost.derivation import derive
 from quickwood.grow.boost.extension import KINDS, Extension
@@ -155,6 +156,11 @@ class LocalBackend:
             return []
         return find_clocks(self.parts[0].matrix, self.n_levels, self.splitter.progress())
 
+    @cached_property
+    def curve_table(self) -> CurveTable | None:
+        columns = np.setdiff1d(curved_columns(self.problem, self.given_rules), self.clocks)
+        return CurveTable(self.problem, columns) if len(columns) else None
+
     def rules(self, config: Config) -> Rules:
         return config.rules(self.given_rules, self.n_rows, self.objective.gradient_unit(self.unit))
 
@@ -247,6 +253,7 @@ class LocalSet:
         self.held_out = None
         if is_held_out is not None:
             self.held_out = HeldOut(problem.targets[is_held_out], problem.weights[is_held_out])
+        self._curves_by_bend: dict[float, Curves] = {}
         self._n_done = 0 if earlier is None else int(earlier.trees.round[-1]) + 1
         if earlier is not None:
             self._base_score = earlier.base_score / backend.unit
@@ -296,6 +303,21 @@ class LocalSet:
             scores += backend.offset.T
         return scores
 
+    def _curves(self, configs: Sequence[Config]) -> tuple[CurveTable, Curves] | None:
+        """The mean of the additive models that boosters of these configs start from, if any."""
+        curved, fitted = [one for one in configs if one.curve_share], self._curves_by_bend
+        if not curved or (table := self._backend.curve_table) is None:
+            return None
+        for bend in {one.curve_bend for one in curved} - set(fitted):
+            fitted[bend] = table.fit(np.flatnonzero(self._is_trained), self._first_scores(), bend)
+        shares = [one.curve_share / len(configs) for one in curved]
+        return table, Curves.mixed([fitted[one.curve_bend] for one in curved], shares)
+
+    def _curve_trees(self, configs: Sequence[Config], unit: float) -> Trees | None:
+        if (found := self._curves(configs)) is None or not found[1].gains.any():
+            return None
+        return found[0].trees(found[1], configs[0].shared_trees, unit)
+
     @cached_property
     def _score(self) -> Score | None:
         backend, is_held_out = self._backend, self._is_held_out
@@ -337,6 +359,8 @@ class LocalSet:
         idle = ["time_spans"] * (not self._backend.clocks)
         if self._columns_under(config) == self._columns_under(changed):
             idle += KINDS
+        if not (config.curve_share or changed.curve_share) or self._backend.curve_table is None:
+            idle += ["curve_share", "curve_bend"]
         return config != changed.replace(**{name: getattr(config, name) for name in idle})
 
     def _columns_under(self, config: Config) -> list[int]:
@@ -351,9 +375,12 @@ class LocalSet:
         kind = booster_kind(backend.objective, config.shared_trees)
         if backend.on_gpu:
             kind = backend.on_gpu(config.shared_trees)
+        scores = self._first_scores()
+        if curves := self._curves([config]):
+            scores += curves[0].scores(curves[1])
         booster = backend.problem.booster(
-            kind, features, backend.rules(config), config.subsample, self._is_held_out,
-            self._first_scores(), n_threads, weights,
+            kind, features, backend.rules(config), config.subsample, self._is_held_out, scores,
+            n_threads, weights,
         )  # fmt: skip
         return booster, features.binning
 
@@ -386,12 +413,13 @@ class LocalSet:
 
         return Learner(run, trees)
 
-    def ensemble(self, trees: Trees) -> Ensemble:
-        """After any earlier trees, and with the derived columns that some split uses."""
+    def ensemble(self, trees: Trees, configs: Sequence[Config]) -> Ensemble:
+        """After any earlier trees or curves, and with the derived columns that some split uses."""
         backend, columns = self._backend, self._extension.columns
-        if backend.earlier is not None:
-            later = trees._replace(round=trees.round + self._n_done)
-            trees = join_trees([backend.earlier.trees, later])
+        earlier = backend.earlier
+        first = self._curve_trees(configs, backend.unit) if earlier is None else earlier.trees
+        if first is not None:
+            trees = join_trees([first, trees._replace(round=trees.round + first.round[-1] + 1)])
         n_columns = len(backend.n_levels)
         is_used = np.bincount(trees.column, minlength=n_columns + len(columns)) > 0
         is_used[:n_columns] = True

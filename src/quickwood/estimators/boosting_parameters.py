@@ -178,6 +178,11 @@ class BoostingParameters(Estimator):
         given = {name: np.asarray(v).item() for name, v in values.items() if v != "auto"}
         if self.max_depth is not None:
             given.setdefault("max_leaf_nodes", None)
+        # An additive model's trees have a leaf for each bin, whatever the limits on a tree.
+        limits_trees = given.keys() & {"max_leaf_nodes", "min_samples_leaf", "max_bins"}
+        limits_leaves = self.l1_regularization or self.min_child_weight > Rules().min_leaf_hessian
+        if limits_trees or limits_leaves or has_validation_rows:
+            given["curve_share"] = 0.0
         may_share_trees = self._may_share_trees(objective)
         if given.get("shared_trees") and objective.n_outputs > 1 and not may_share_trees:
             raise ValueError("shared_trees=True needs loss='log_loss'")

@@ -1,6 +1,6 @@
 """What the one fit procedure needs from wherever the rows are: threads, a GPU or a cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from quickwood.grow.boost.rounds import Run
@@ -45,8 +45,8 @@ class TrainingSet(Protocol):
 
     def start(self, config: Config, seed: int, n_threads: int) -> Learner: ...
 
-    def ensemble(self, trees: Trees) -> Ensemble:
-        """The model that has these trees of its learners."""
+    def ensemble(self, trees: Trees, configs: Sequence[Config]) -> Ensemble:
+        """The average of learners of these configs, which have these trees between them."""
 
 
 class Backend(Protocol):

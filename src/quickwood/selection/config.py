@@ -35,6 +35,10 @@ class Config:
     category_pairs: bool = False
     number_pairs: bool = False
 
+    # The trees start from this share of an additive model, whose curves bend so much.
+    curve_share: float = 0.0
+    curve_bend: float = 0.0
+
     # For rows in time order.
     time_spans: int | None = None  # That splits on the time can tell apart; None is no limit.
     half_life: float | None = None  # Of a row's weight, as a share of the table's rows.
@@ -118,7 +122,10 @@ class Choices(NamedTuple):
             members = [Config(**best), *(Config(**best | one) for one in params["averaged_with"])]
             shift, drift = float(params["score_shift"]), float(params["drift"])
             is_sound = math.isfinite(shift + drift) and all(
-                int(one.time_spans or 1) in range(1, 256) and float(one.half_life or 1) > 0
+                int(one.time_spans or 1) in range(1, 256)
+                and float(one.half_life or 1) > 0
+                and 0 <= float(one.curve_share) <= 1
+                and 0 <= float(one.curve_bend) <= 1
                 for one in members
             )
         except (KeyError, TypeError, ValueError) as error:
@@ -126,7 +133,9 @@ class Choices(NamedTuple):
                 f"settings must be the params_ of a booster that this release fitted: {error!r}"
             ) from None
         if not is_sound:
-            raise ValueError("settings has a score_shift, drift or limit on time that is not valid")
+            raise ValueError(
+                "settings has a score_shift, drift, curve or limit on time out of range"
+            )
         return cls(members, shift, drift)
 
     def for_fit(self, given: Mapping[str, Any]) -> Self:

@@ -69,7 +69,7 @@ def _on_all_rows(
         return rows.start(members[order[index]], seed + order[index], n_threads)
 
     def average(parts: list[Trees]) -> Ensemble:
-        return rows.ensemble(_in_step([parts[index] for index in np.argsort(order)]))
+        return rows.ensemble(_in_step([parts[index] for index in np.argsort(order)]), members)
 
     n_rounds = sum(config.n_estimators for config in members)
     with progress_bar("Boosting", n_rounds, request.verbose, score) as advance:
@@ -137,18 +137,19 @@ def fit_booster(
     seconds, objective = request.max_time or math.inf, backend.objective
     choices, ensemble = request.frozen or Choices([config]), None
     history: tuple[Floats, ...] = (np.zeros(0),) * 2
-    score = None
+    best = None
     if config.early_stopping:
         deadline = started + seconds * (_SEARCH_SHARE if config.refit else 1)
         choices, best = _search(backend, request, config, seed, deadline)
-        ensemble, score = best.ensemble, best.score
-        history = best.train_scores, best.validation_scores
-        if ensemble is None:
-            n_rounds = sum(member.n_estimators for member in choices.members)
-            history = tuple(_lined_up(one, best.n_rounds, n_rounds) for one in history)
+        ensemble, history = best.ensemble, (best.train_scores, best.validation_scores)
     if ensemble is None:
-        deadline = started + seconds
+        deadline, score = started + seconds, best.score if best else None
         ensemble, grown = _on_all_rows(backend, request, choices.members, seed, deadline, score)
+        if best:
+            n_rounds = int(ensemble.trees.round[-1]) + 1
+            n_rounds += sum(one.n_estimators for one in choices.members)
+            n_rounds -= sum(one.n_estimators for one in grown)  # A time limit may leave some out.
+            history = tuple(_lined_up(one, best.n_rounds, n_rounds) for one in history)
         choices = choices._replace(members=grown)
     # Least squares on all rows keeps the total by itself. A log link or sampled rows lose some.
     if objective.predicts_mean and (request.is_tuned or objective.link != "identity"):

@@ -197,7 +197,7 @@ class Search:
         runs = [learner.run for learner in learners]
 
         def model_after(number: int) -> Ensemble:
-            return folds[0].ensemble(learners[0].trees(number, 1.0))
+            return folds[0].ensemble(learners[0].trees(number, 1.0), [config])
 
         if (watcher := self._request.watcher) and not self._request.is_tuned:
             n_rounds = boost_by_rounds(

@@ -21,7 +21,7 @@ from quickwood.grow.boost.state import LossRows
 from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, slice_trees
 from quickwood.objectives.objective import Objective
-from quickwood.predict.scores import apply
+from quickwood.predict.scores import apply, predict_raw
 from quickwood.runtime.arrays import Floats, Ints, Matrix
 from quickwood.selection.split_rule import FoldRule
 
@@ -72,6 +72,7 @@ class Recipe:
     # With no `own` values. Those go by a row's fold, and these places divide the folds.
     extension: Extension = dataclasses.field(default_factory=Extension)
     fold_edges: Floats = dataclasses.field(default_factory=lambda: np.zeros(0))
+    curves: Trees | None = None  # Of the additive model that the booster starts from.
     # The rounds so far, if the rows are binned again, and the key of each tree.
     trees: Trees | None = None
     keys: Sequence[int] = ()
@@ -135,6 +136,9 @@ def _bin_block(
     scores = np.repeat(recipe.base_score[:, None], len(targets), axis=1)
     if offsets := [piece.offset for piece in pieces if piece.offset is not None]:
         scores += np.concatenate(offsets).T / recipe.target_unit
+    if recipe.curves is not None:
+        curves = Ensemble(recipe.curves, pieces[0].matrix.shape[1], 0 * recipe.base_score)
+        scores += np.concatenate([predict_raw(curves, piece.matrix, 1) for piece in pieces]).T
     held_out = is_held_out if is_held_out.any() else None
     loss_rows = make_loss_rows(
         recipe.objective, targets, weights, held_out, scores, recipe.subsample

@@ -124,6 +124,7 @@ class ClusterSet(LocalSet):
             fold=self._fold,
             extension=extension._replace(own=()),
             fold_edges=self._lookups.fold_edges,
+            curves=self._curve_trees([config], 1.0),
         )
         rules, measures = self._backend.rules(config), self._sides is not None
         return whole.booster(recipe, rules, self._lookups.learned, measures), binning
@@ -137,7 +138,8 @@ class ClusterSet(LocalSet):
         def scores_after(n_rounds: int) -> Floats:
             raw = np.tile(self._base_score * whole.unit, (len(held_out.targets), 1))
             if n_rounds:
-                raw = predict_raw(self.ensemble(learner.trees(n_rounds, 1.0)), held_out.matrix)
+                ensemble = self.ensemble(learner.trees(n_rounds, 1.0), [config])
+                raw = predict_raw(ensemble, held_out.matrix)
             return (raw if held_out.offset is None else raw + held_out.offset) / whole.unit
 
         run.keeps_scores, run.replay = False, scores_after
