@@ -140,7 +140,10 @@ def _best_slopes(knots: Floats, targets: Floats, weights: Floats, predictions: F
 
 
 def _spread_rules(given: Rules, n_columns: int) -> Rules:
-    """Under monotonic constraints, the trees read neither those columns nor the prediction."""
+    """The rules of the quantiles' trees.
+
+    Under monotonic constraints, those read neither the constrained columns nor the prediction.
+    """
     rules = Rules(max_path_columns=given.max_path_columns)
     groups = given.groups()
     if len(given.direction):

@@ -64,7 +64,7 @@ def plan_hold_out(
     frame: Any, sizes: Sequence[int], features: list[str], target: str, classify: bool,
     categorical: list[str] | None, validation: str, share: float, seed: int,
 ) -> HoldOut:  # fmt: skip
-    """For a frame of labelled rows, whose partitions have these `sizes`."""
+    """Choose the rows to score on, in a frame of labelled rows with partitions of these `sizes`."""
     parts, length = frame.to_delayed(), max(_STUDIED_ROWS // len(sizes), _SHORTEST_STRETCH)
     studied = parts[:: 1 + len(parts) * length // (2 * _STUDIED_ROWS)]
     sample = pd.concat(dask.compute(*(part.head(length) for part in studied)), ignore_index=True)

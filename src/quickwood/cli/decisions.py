@@ -27,7 +27,7 @@ def find_label(wanted: str, classes: Sequence[Any]) -> int:
 
 
 def decision_for(classes: Sequence[Any], label: str | None, threshold: float | None) -> Decision:
-    """From --positive-label and --threshold. A threshold alone is about the second of two."""
+    """The rule of --positive-label and --threshold. Without a label, it is the second of two."""
     if not classes and (label is not None or threshold is not None):
         raise ValueError("--positive-label and --threshold are for classes, not for regression")
     if label is not None:
@@ -63,7 +63,7 @@ def outputs(model: FittedModel, features: pl.DataFrame) -> Floats:
 
 
 def with_intervals(card: Scorecard, booster: Any) -> Scorecard:
-    """With the scores of quantiles too, if the booster, or its recipe, has those."""
+    """The card, with the scores of quantiles too if the booster, or its recipe, has those."""
     given = booster.get_params(deep=False).get("quantiles")
     if not np.any(given) or type(card) is not Scorecard:
         return card

@@ -11,7 +11,7 @@ from quickwood.runtime.wording import first_few
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a file's text cannot drive the terminal."""
+    """Spell out control characters, so that a file's text cannot drive the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
@@ -20,7 +20,7 @@ def note(text: str) -> None:
 
 
 def label_text(label: Any) -> str:
-    """As it is written in the output."""
+    """A label as the commands print it."""
     return str(label).lower() if isinstance(label, bool) else str(label)
 
 

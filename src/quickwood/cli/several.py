@@ -18,7 +18,7 @@ def has_several_targets(model: FittedModel) -> bool:
 
 
 def target_names(model: FittedModel) -> list[str]:
-    """As in the training file; numbered from 0 for a model that was fitted in Python."""
+    """The targets' names in the training file, or numbered ones for a model fitted in Python."""
     names = model.metadata.get("target")
     if isinstance(names, list) and len(names) == model.n_targets:
         return list(map(str, names))
@@ -40,7 +40,7 @@ def one_target(model: FittedModel, name: str | None) -> FittedModel:
 
 
 def mean_scorecard(model: Any, has_classes: bool, y: Array, weights: Floats) -> MeanScorecard:
-    """For targets of shape (rows, targets): numbers, or each label's class numbers."""
+    """A card of the mean scores of several targets. `y` has a column of each, as numbers."""
     leading = leading_metric(model, [2] * has_classes)
     cards: Sequence[Scorecard] = [
         Scorecard(leading, 2, Decision(positive_class(own, weights)))

@@ -25,7 +25,10 @@ class LossRises(NamedTuple):
 
 
 def loss_rises(model: Any, X: Any, y: Any, weights: Floats, out_of_bag: bool = False) -> LossRises:
-    """On rows that the model did not see or, with `out_of_bag`, on a forest's training table."""
+    """Shuffle each column of rows that the model did not see, and measure the rise in loss.
+
+    With `out_of_bag`, the rows are a forest's training table.
+    """
     fitted = fitted_model(model)
     # A class that only these rows have tells nothing of columns.
     if fitted.n_targets == 1 and (classes := classes_of(fitted)):

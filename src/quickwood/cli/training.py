@@ -45,7 +45,7 @@ class _Job:
 
 
 def with_task(roles: Roles, parameters: dict[str, Any]) -> Roles:
-    """With the task that --query, --event or a parameter implies, unless --task names one."""
+    """The roles, with the task that --query, --event or a parameter implies if --task has none."""
     if "query_column" in parameters:
         roles = dataclasses.replace(roles, query=str(parameters.pop("query_column")))
     task = roles.task

@@ -154,7 +154,7 @@ class Validator:
         return model.fit(data.features.filter(pl.Series(wanted)), y, **extra)
 
     def _given_targets(self, rows: Ints | slice) -> Any:
-        """As `fit` takes them."""
+        """These rows' targets, as an estimator's `fit` takes them."""
         if self._data.all_labels is not None:
             return self._data.all_labels[rows]
         return self._data.labels[rows] if self._data.context is None else self._y[rows]

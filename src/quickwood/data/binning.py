@@ -188,7 +188,7 @@ def _commonest_codes(column: Matrix, weights: Floats, max_bins: int) -> Floats:
 def choose_bins(
     matrix: Matrix, weights: Floats, n_levels: Ints, limits: Ints, n_threads: int
 ) -> Binning:
-    """From the `sample_rows` of the table. A column within its limit gets a bin for each value."""
+    """Choose each column's bins on a sample. One within its limit gets a bin for each value."""
     is_dense, rows = isinstance(matrix, np.ndarray), None
     if len(weights) > SAMPLE_ROWS:
         rows = sample_rows(len(weights))

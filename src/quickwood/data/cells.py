@@ -84,7 +84,7 @@ def _eight_of(values: Array, stride: int, columns: Ints) -> Vector:
 
 @inline
 def eight_values(cells: Cells, row: int, columns: Ints) -> Vector:
-    """Of a dense table's row."""
+    """A dense table's values in one row and eight columns."""
     first, stride = row * cells.row_stride, cells.column_stride
     if cells.is_single:
         return _eight_of(view(cells.data, np.float32)[first:], stride, columns)

@@ -35,7 +35,7 @@ def _cell_hash(value: float, column: int) -> int:
 
 @kernel
 def _hash_rows(cells: Cells, n_columns: int, step: int, hashes: Int64s) -> None:
-    """Of a dense table only every `step`th column is read."""
+    """Hash each row. Of a dense table only every `step`th column is read."""
     for start in range(0, len(hashes), _TILE):
         tile = hashes[start : min(start + _TILE, len(hashes))]
         if is_sparse(cells):
@@ -50,7 +50,10 @@ def _hash_rows(cells: Cells, n_columns: int, step: int, hashes: Int64s) -> None:
 
 @kernel
 def _find_firsts(hashes: Int64s, slots: Int32s, firsts: Int64s) -> None:
-    """`slots` is an empty hash table of row numbers plus 1, whose length is a power of two."""
+    """Find the first row with each row's hash.
+
+    `slots` is an empty hash table of row numbers plus 1, whose length is a power of two.
+    """
     mask = len(slots) - 1
     for row in range(len(hashes)):
         slot = hashes[row] & mask
@@ -91,7 +94,7 @@ def first_equal_rows(hashes: Ints) -> Ints:
 
 
 def room_of(matrix: Matrix, distinct: Ints, n_rows: int) -> float:
-    """In bits: how thinly `n_rows` like these distinct ones fill the grid of their values."""
+    """How thinly `n_rows` like these distinct ones fill the grid of their values, in bits."""
     if not isinstance(matrix, np.ndarray):
         stored = float(np.diff(matrix.tocsr().indptr)[distinct].mean())
         choice = np.log2(max(matrix.shape[1] / max(stored, 1), 2))

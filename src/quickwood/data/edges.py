@@ -57,7 +57,7 @@ def _guides_below(guides: Array, keys: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def bin_of(index: EdgeIndex, number: int, value: float) -> int:
-    """As `find_bins`, for one value and with `MAX_EDGES` for missing."""
+    """One value's bin, as `find_bins` gives it, but `MAX_EDGES` if it is missing."""
     edges, below = index.exact[number * _ROW :], 0
     for level in range(8):
         step = _ROW // 2 >> level

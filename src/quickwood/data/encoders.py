@@ -79,7 +79,7 @@ def _encode_written_number(decimal: str, value: Any) -> float:
 
 
 def _trimming_encoder(codes: Codes) -> Callable[[Any], float]:
-    """For categories that the command line read: tidied text, or true and false.
+    """Encode categories that the command line read: tidied text, or true and false.
 
     Another reader leaves the same cells untidy, or takes them for numbers or booleans.
     """

@@ -93,7 +93,7 @@ class Queries(NamedTuple):
 
     @classmethod
     def of(cls, numbers: Array, rows: Ints) -> Self:
-        """These rows of a table whose queries have the `numbers`. Each query keeps their order."""
+        """Group these rows by their queries' `numbers`. Within a query they keep their order."""
         rows = rows[np.argsort(numbers[rows], kind="stable")]
         firsts = np.flatnonzero(np.diff(numbers[rows], prepend=-1))
         return cls(rows, np.append(firsts, len(rows)).astype(np.int64))
@@ -104,7 +104,7 @@ class Queries(NamedTuple):
 
     @property
     def places(self) -> Ints:
-        """Of each of `rows` within its query."""
+        """The place of each of `rows` within its query, from 0."""
         return np.arange(len(self.rows)) - np.repeat(self.start[:-1], self.sizes)
 
     def sums(self, values: Floats) -> Floats:
@@ -119,7 +119,7 @@ class Queries(NamedTuple):
         return np.lexsort((-values, np.repeat(np.arange(len(self.sizes)), self.sizes)))
 
     def with_unequal(self, grades: Floats) -> Self:
-        """Without the queries of one row or of equal grades, in which no order is wrong."""
+        """The queries in which some order is wrong: those whose grades are not all equal."""
         is_kept = self.tops(grades[self.rows]) > -self.tops(-grades[self.rows])
         start = np.cumsum(np.insert(self.sizes[is_kept], 0, 0), dtype=np.int64)
         return type(self)(self.rows[np.repeat(is_kept, self.sizes)], start)

@@ -99,8 +99,10 @@ def _set_width(column: Any, largest_rank: int) -> None:
 
 @inline
 def edge_rows(by_column: UInt8s, column: Any) -> Int32s:
-    """For a column with several keys to a byte: for each byte, a row with its lowest key, and then
-    one with its highest. They lie before the bytes."""
+    """For each byte of a column with several keys to a byte, two rows that bound its keys.
+
+    The row with the lowest key comes first. They are stored before the column's bytes.
+    """
     return view(by_column[column.byte_offset - _EDGE_BYTES : column.byte_offset], np.int32)
 
 

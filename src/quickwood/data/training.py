@@ -306,7 +306,7 @@ def _sorted_text(text: list[str]) -> tuple[list[Any], Ints]:
 
 
 def _one_level_of_each_sort(levels: Sequence[Any] | Array, declared: bool) -> list[int]:
-    """In a column of both text and numbers, these keep either from being refused later."""
+    """Pick a text and a number from a column of both, so that neither sort is refused later."""
     plain = [(as_level(level), index) for index, level in enumerate(levels)]
     text = [pair for pair in plain if isinstance(pair[0], str)]
     numbers = [pair for pair in plain if isinstance(pair[0], int | float)]

@@ -106,7 +106,7 @@ class AdaBoost(CallbackSupportMixin, OfAnyEstimator):
         self, learner: adaboost.Learner, table: TrainingTable,
         body_of: Callable[[Floats], tuple[Body, dict[str, Any]]],
     ) -> FittedModel:  # fmt: skip
-        """`body_of` gives the body and any records of its own, from the rounds' weights."""
+        """Run the rounds. `body_of` makes the model's body and records from their weights."""
         target = table.targets[:, 0]
         rounds = adaboost.boost(
             learner,

@@ -89,7 +89,7 @@ def exposed_rows(
 
 
 def with_means(sources: OffsetColumns, sums: Floats, weight: float) -> OffsetColumns:
-    """From the sums that `exposed_rows` gives, and the weight of those rows."""
+    """The sources with their means, from the sums of `exposed_rows` and those rows' weight."""
     if not weight:
         raise ValueError("Every row has an exposure of 0, so there is nothing to fit")
     means = (sums / weight).tolist()

@@ -224,7 +224,7 @@ class BoostingParameters(Estimator):
         return choices.for_fit(given if may_share_trees else given | {"shared_trees": False})
 
     def _fixed_rules(self, table: TrainingTable, objective: Objective) -> Rules:
-        """Those that have no "auto", and so are the same in every trial."""
+        """The rules of growth that have no "auto", and so are the same in every trial."""
         signs = monotonic_signs(self.monotonic_cst, table)
         return Rules(
             max_depth=min(int(self.max_depth or 2**30), 2**30),
@@ -239,7 +239,7 @@ class BoostingParameters(Estimator):
         ).with_groups(self._groups(table.schema))
 
     def _groups(self, schema: Schema) -> list[Ints]:
-        """As in scikit-learn, the columns that no group names form one more."""
+        """The columns in each group of `interaction_cst`. Those that none names form one more."""
         if self.interaction_cst is None or isinstance(self.interaction_cst, str):
             return []
         is_left_over = np.ones(len(schema.columns), bool)

@@ -123,7 +123,10 @@ class GradientBoostingRanker(GradientBoosting):
         )  # fmt: skip
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> TrainingTable:
-        """`y` is from `read_graded`. Later tables need no query column, if columns have names."""
+        """Encode the rows, with a `y` from `read_graded`.
+
+        The query column is no feature. If columns have names, later tables need not have it.
+        """
         column, has_names = self.query_column, open_table(X).names() is not None
         positions = [] if column is None else [query_position(X, column)]
         table = training_table(

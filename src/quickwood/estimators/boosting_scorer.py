@@ -44,7 +44,7 @@ class _Classes(ClassifierMixin, _Answers):
 
 
 def scoring_of(model: Any, link: Link, each_classes: Sequence[Array]) -> Scoring | None:
-    """For the model's `scoring` parameter, or None if that is its loss."""
+    """What scores raw scores by the model's `scoring` parameter, or None if that is its loss."""
     if model.scoring == "loss":
         return None
     if link == "logistic" and len(each_classes) != 1:

@@ -14,7 +14,7 @@ _SCORED_WITH = ("sample_weight", "offset", "qid")  # Arguments of `fit` that `sc
 
 
 def _metadata(callbacks: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Those arguments of `fit` that callbacks get at the end of a task."""
+    """The arguments of `fit` that callbacks get at the end of a task."""
     names = _SCORED_WITH
     # From scikit-learn 1.10, routed callbacks refuse what they did not ask for.
     if get_config()["enable_metadata_routing"] and hasattr(callbacks, "get_metadata_routing"):

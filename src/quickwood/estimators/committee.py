@@ -190,7 +190,7 @@ class Committee(TransformerMixin, Estimator):
         return super().set_params(**params)
 
     def _given_members(self) -> Members:
-        """Those of `estimators` that are well formed, as parameters are checked only by `fit`."""
+        """The well-formed items of `estimators`, which only `fit` checks."""
         return list(filter(_is_named, self.estimators)) if isinstance(self.estimators, list) else []
 
     def _spell_out_members(self) -> None:

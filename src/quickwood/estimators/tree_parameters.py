@@ -128,7 +128,10 @@ class TreeParameters(Estimator):
     def _read_table(
         self, X: Any, y: Any, sample_weight: Any, reads_text: bool = True, **options: Any
     ) -> TrainingTable:
-        """`options` go to `training_table`. `reads_text` is what `text_features="auto"` means."""
+        """Encode the rows, and add the features of their dates and text.
+
+        `options` go to `training_table`. `reads_text` is what `text_features="auto"` means.
+        """
         class_weight = self._parameter("class_weight")
         table = training_table(
             X,

@@ -60,7 +60,7 @@ class Voting(Committee):
         return Average(members, weights, self._is_vote())
 
     def _current_model(self) -> FittedModel:
-        """As in scikit-learn, `weights` and `voting` may be changed after the fit."""
+        """The model under the present `weights` and `voting`, which may change after the fit."""
         model = super()._current_model()
         return model.replace(body=self._average(model.members))
 

@@ -49,7 +49,7 @@ def feature_notes(subject: Subject) -> list[str]:
 
 
 def unseen_notes(subject: Subject, shares: Mapping[int, float]) -> list[str]:
-    """From each category column's share of values that the model has no level for."""
+    """A note for each used column with a large share of values that the model has no level for."""
     is_used = used_columns(subject)
     return [
         f"in {one_line(subject.schema.names[index], 40)}, {share:.0%} of the values were absent or "
@@ -60,7 +60,7 @@ def unseen_notes(subject: Subject, shares: Mapping[int, float]) -> list[str]:
 
 
 def unseen_shares(data: TrainingTable) -> dict[int, float]:
-    """Those shares, for a table as it was read. Free text is expected to be new, so it has none."""
+    """Each category column's share of values with no level. Free text, always new, has none."""
     schema, shares = data.schema, {}
     if data.source is None or schema.is_numeric:
         return {}

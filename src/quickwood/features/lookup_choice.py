@@ -133,7 +133,7 @@ def _centred(target: Floats, weights: Floats) -> Floats:
 
 
 def digits_of(codes: Floats) -> Ints:
-    """As in `Lookup`."""
+    """Codes as the digits of a `Lookup`'s key: 0 if missing, and otherwise the code plus 1."""
     return np.fmax(codes + 1.0, 0).astype(np.int64)
 
 

@@ -22,7 +22,7 @@ Sources = tuple[int, ...]
 
 
 class Tally(NamedTuple):
-    """For one column or pair of columns."""
+    """The sums that the lookups of one column, or of one pair, are learned from."""
 
     cells: Ints  # Ascending.
     sums: Floats  # For each cell: of rows, of weights, and then of each weighted target.
@@ -30,7 +30,7 @@ class Tally(NamedTuple):
 
 
 class Learned(NamedTuple):
-    """From one `Tally`: a mean for each target, and then the count."""
+    """The lookups of one `Tally`: a mean for each target, and then the count."""
 
     lookups: list[Lookup]
     cells: Ints
@@ -60,7 +60,7 @@ class Tallier(NamedTuple):
     n_rows: int
 
     def tally(self, matrix: Array, targets: Floats, weights: Floats, folds: Ints) -> list[Tally]:
-        """Of some training rows. The terms are rounded so that their sums are exact."""
+        """Add up some training rows. The terms are rounded so that their sums are exact."""
         grid = 2.0 ** (self.n_rows.bit_length() - 51)
         weights = np.rint(np.maximum(weights / self.top_weight, LEAST_WEIGHT) / grid) * grid
         aims = np.array(statistic_targets(targets, self.classes)) - self.centres[:, None]
@@ -70,7 +70,7 @@ class Tallier(NamedTuple):
         return [_added_up(_cells(matrix, own, folds), terms, squares) for own in self.sources]
 
     def learn(self, tallies: list[Tally]) -> list[Learned]:
-        """From the tallies of all the training rows."""
+        """Make the lookups from the tallies of all the training rows."""
         return list(map(_learn, self.sources, tallies))
 
 

@@ -75,7 +75,7 @@ def _score_rows(rows: SparseRows, cells: Float32s, scores: Float32s, reaches: Fl
 
 @kernel
 def _sum_by_column(rows: SparseRows, goals: Goals, cells: Float32s) -> None:
-    """Of the rows that have each column: the weighted sum of their targets, and their weight."""
+    """Add to each column's cell the weighted targets, and the weights, of the rows that have it."""
     for row in range(len(rows.start) - 1):
         weight = load(goals.weights, row * LANES, 8)
         weighted = weight * load(goals.targets, row * LANES, 8)
@@ -90,7 +90,7 @@ def _new_cells(n_columns: int) -> Float32s:
 
 
 def freedom_by_effect(rows: SparseRows, n_columns: int, goals: Goals) -> Float32s:
-    """For `fit_lanes`: more freedom for the columns whose rows have unusual targets.
+    """Each column's freedom in `fit_lanes`: more for those whose rows have unusual targets.
 
     It is scaled so that the average row is as free as with a freedom of 1 everywhere.
     """

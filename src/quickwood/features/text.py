@@ -35,7 +35,7 @@ class _Scorer(NamedTuple):
 
 @kernel
 def _describe(scorer: _Scorer, block: TextBlock, amounts: Float32s, out: Floats) -> None:
-    """`out` has a row of zeros for each text."""
+    """Write each text's scores, length and words into its row of `out`, which starts as zeros."""
     n_scores, words = len(scorer.base_scores), scorer.word_numbers
     numbers = block.keys  # Each key is read before a number takes its place.
     for index in range(len(block.start) - 1):
@@ -61,7 +61,7 @@ def texts_of(levels: Sequence[Any] | Array) -> list[str | None]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Text(ColumnFeature):
-    """Of one text column: a score for each of the `labels`, its length, and 1 or 0 for each word.
+    """A text column as a score for each of the `labels`, its length, and 1 or 0 for each word.
 
     A score is its base score plus each token's amount times its weight. `text_choice.py` learns
     the weights and chooses the words.

@@ -244,7 +244,7 @@ class TextStudy:
 
 
 def _goals(sums: Floats, totals: Floats, are_classes: bool) -> tuple[Goals, Floats]:
-    """From each text's sum of an aim and its weight, in each lane. Also the lanes' means."""
+    """The ridge's goals and the lanes' means, from each text's weighted aim and its weight."""
     bases = sums.sum(axis=0) / np.maximum(totals.sum(axis=0), 1e-300)
     means = sums / np.maximum(totals, 1e-300)
     # A text of one class may score beyond its target for free, as in a support vector machine.

@@ -187,7 +187,7 @@ def _fill_slots(keys: Int32s, slots: Int64s) -> None:
 
 
 def make_vocabulary(keys: Int32s, counts: Int32s, n_texts: int) -> Vocabulary:
-    """`counts` says how many of the texts have each key."""
+    """Index the keys, and rate their rarity. `counts` says how many of the texts have each."""
     slots = np.zeros(2 << len(keys).bit_length(), np.int64)
     _fill_slots(np.array(keys, np.int32), slots)
     rarity = 1 + np.log((1 + n_texts) / np.concatenate([counts, [1]]))

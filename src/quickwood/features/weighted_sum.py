@@ -25,7 +25,7 @@ _MOST_SUMS = 16
 
 @inline
 def weighted_sum(first: Any, factor: float, second: Any) -> Any:
-    """Of numbers or of arrays, rounded after each operation."""
+    """The one formula of the sum, for numbers or arrays. It rounds after each operation."""
     return first + factor * second
 
 
@@ -90,8 +90,10 @@ def _add_up(factors: Floats, table: Floats, sources: Int64s, out: Floats) -> Non
 
 
 def _spreads(sample: Floats, columns: list[int]) -> tuple[dict[int, float], dict[int, float]]:
-    """Between the 5th and 95th percentiles, of the columns that are fine enough to sum. Also
-    their medians."""
+    """The spread and the median of each of the columns that is fine enough to sum.
+
+    A spread is half the distance from the 5th percentile to the 95th.
+    """
     spreads, medians = {}, {}
     for column in columns:
         values = np.sort(sample[:, column]).astype(np.float64, copy=False)

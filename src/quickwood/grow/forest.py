@@ -23,7 +23,7 @@ _FEW_ROWS, _BATCH_ROWS = 10_000, 100_000  # Of all the trees in one task.
 
 
 def _rules_for(kept: Ints, n_columns: int, rules: TreeRules) -> TreeRules:
-    """For the `kept` columns alone. A split draws as many of them as it would have among all."""
+    """The rules for the `kept` columns alone. A split draws as many of them as among all."""
     n_drawn = rules.max_features and -(-rules.max_features * len(kept) // n_columns)
     monotonic = None if rules.monotonic is None else rules.monotonic[kept]
     return dataclasses.replace(rules, max_features=n_drawn, monotonic=monotonic)

@@ -87,7 +87,7 @@ def _draw_threshold(low: float, high: float, key: int) -> float:
 
 @kernel
 def _grow(tree: _Tree, max_depth: int, seed: int) -> tuple[int, int]:
-    """In preorder. Returns the numbers of splits and of set members."""
+    """Grow one tree in preorder, and return its numbers of splits and of set members."""
     stack, size, n_splits, n_leaves, n_members = tree.stack, 4, 0, 0, 0
     stack[0], stack[1], stack[2], stack[3] = 0, len(tree.rows), 0, -1
     while size > 0:

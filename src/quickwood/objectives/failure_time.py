@@ -143,7 +143,7 @@ class FailureTime(JointObjective):
     def most_likely(
         self, events: Floats, weights: Floats, scores: Floats, scale: float | None, shifts: bool
     ) -> Self:
-        """With the likeliest scale, unless one is given, and if it `shifts` the likeliest shift."""
+        """The loss with the likeliest scale, unless one is given, and if it `shifts`, shift."""
         from scipy.optimize import minimize
 
         # Events may be rare, so the two kinds of row are thinned apart.

@@ -33,7 +33,10 @@ class Huber(Objective):
 
     @classmethod
     def for_targets(cls, given: float | None, targets: Floats, weights: Floats) -> Self:
-        """By default 1.345 robust deviations: 95% as efficient as least squares on normal noise."""
+        """The loss with the given delta, or else with 1.345 robust deviations.
+
+        That is 95% as efficient as least squares on normal noise.
+        """
         if given is not None:
             return cls(given)
         distance = np.abs(targets - weighted_quantile(targets, weights, 0.5))

@@ -16,7 +16,7 @@ class RowSet(Protocol):
 
     @property
     def weight(self) -> float:
-        """Of all its terms."""
+        """The total weight of its terms."""
 
     def derive(self, scores: Floats, out: Floats, n_threads: int) -> None:
         """Write its rows' gradients and hessians in `out`, which is (2, all rows)."""

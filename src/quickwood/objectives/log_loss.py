@@ -28,7 +28,7 @@ def _logistic_value(parameter: float, target: Vector, score: Vector) -> Vector:
 
 @inline
 def _softmax_derivatives(parameter: float, is_own: Vector, score: Vector) -> tuple[Vector, Vector]:
-    """For one class: `score` is the log of its probability, and `is_own` marks its rows."""
+    """One class's derivatives. `score` is the log of its probability; `is_own` marks its rows."""
     share = exp(score)
     rest = 1 - share
     return where(is_own > 0, 0 - rest, share), share * rest
@@ -36,7 +36,7 @@ def _softmax_derivatives(parameter: float, is_own: Vector, score: Vector) -> tup
 
 @inline
 def _softmax_value(parameter: float, target: Vector, score: Vector) -> Vector:
-    """`score` is the log of the probability of the row's own class."""
+    """A row's loss, where `score` is the log of the probability of its own class."""
     return 0 - score
 
 

@@ -31,7 +31,7 @@ class Derivatives(Protocol):
         """Fill `out`, which is (2, outputs, rows), with gradients and hessians before weighting."""
 
     def mean_loss(self, held_out: bool, n_threads: int) -> float:
-        """At the scores of the last update."""
+        """The mean loss of the held-out or the training rows, at the last update's scores."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Objective:
 
     @classmethod
     def for_targets(cls, given: float | None, targets: Floats, weights: Floats) -> Self:
-        """With the user's value for `parameter_name`, or else its default on these targets."""
+        """The loss with the user's value for `parameter_name`, or its default on these targets."""
         return cls() if given is None else cls(given)
 
     def __str__(self) -> str:
@@ -85,13 +85,13 @@ class Objective:
         return self.best_constant(targets[rows], weights[rows], own_offset)
 
     def best_constant(self, targets: Floats, weights: Floats, offset: Floats | None) -> Floats:
-        """Under a loss that predicts a mean, it makes the predictions add up to the targets."""
+        """The score with the least loss. For a mean, predictions then add up to the targets."""
         residuals = targets if offset is None else targets - offset[:, 0]
         return np.array([weighted_mean(residuals, weights)])
 
     @property
     def leaf_quantile(self) -> float | None:
-        """If not None, each leaf takes this quantile of its residuals in place of a Newton step."""
+        """The quantile of its residuals that each leaf takes, or None for a Newton step."""
         return None
 
     def correction(self, targets: Floats, weights: Floats, scores: Floats) -> float:
@@ -113,7 +113,7 @@ class Objective:
         return unit
 
     def with_context(self, context: Floats | None) -> Self:
-        """For rows that each have a number beside their target, such as a query or a time."""
+        """The loss for rows that each have a number beside their target: a query or a time."""
         return self
 
     @property
@@ -122,5 +122,5 @@ class Objective:
         return None
 
     def start(self, targets: Floats, weights: Floats, held_out: Array | None) -> Derivatives:
-        """Without a `formula`: what computes the derivatives for one booster."""
+        """Make what computes one booster's derivatives, for a loss with no `formula`."""
         raise NotImplementedError

@@ -56,7 +56,7 @@ loss_value = _by_number([formula.value for formula in _FORMULAS])
 
 
 def formula_number(objective: Objective) -> int:
-    """By which the kernels know the objective's formula; -1 if it has none."""
+    """The number by which the kernels know the objective's formula; -1 if it has none."""
     return -1 if objective.formula is None else _FORMULAS.index(objective.formula)
 
 

@@ -17,7 +17,7 @@ class Summary(NamedTuple):
     offset: Floats | None = None  # (values, outputs).
 
     def best_constant(self, objective: Objective, unit: float) -> Floats:
-        """In the units of the `objective`, which is for targets that are divided by `unit`."""
+        """The objective's best constant, in its own units: those of the targets over `unit`."""
         return objective.best_constant(self.values / unit, self.weights, self.offset)
 
 

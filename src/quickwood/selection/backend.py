@@ -20,7 +20,7 @@ class Learner(NamedTuple):
 
 
 class HeldOut(NamedTuple):
-    """In the units of the back end's objective."""
+    """The held-out rows' targets and weights, in the units of the back end's objective."""
 
     targets: Floats
     weights: Floats
@@ -31,7 +31,7 @@ class TrainingSet(Protocol):
 
     @property
     def share_seen(self) -> float:
-        """Of the table's rows, by training."""
+        """The share of the table's rows that it trains on."""
 
     @property
     def held_out(self) -> HeldOut | None:
@@ -54,7 +54,7 @@ class Backend(Protocol):
 
     @property
     def objective(self) -> Objective:
-        """For the targets divided by `unit`."""
+        """The loss, for the targets divided by `unit`."""
 
     @property
     def unit(self) -> float: ...
@@ -75,12 +75,12 @@ class Backend(Protocol):
         """That its training sets may share, each in use by one thread at a time."""
 
     def folds(self, configs: list[Config], deadline: float) -> list[TrainingSet]:
-        """As many and as large as the first config says. Raises ValueError if there can be none."""
+        """The folds that the first config asks for. Raises ValueError if there can be none."""
 
     def all_rows(self, configs: list[Config], deadline: float) -> TrainingSet: ...
 
     def sample(self, n_rows: int) -> "Backend":
-        """So many of the rows, in this process and on the CPU."""
+        """A back end for so many of the rows, in this process and on the CPU."""
 
     def shortfall(self, ensemble: Ensemble) -> float:
         """What to add to every raw score, so that the training rows' predictions keep the total."""

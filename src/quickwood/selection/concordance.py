@@ -23,7 +23,10 @@ def _weight_below(tree: Floats, rank: int) -> float:
 def _concordant_share(
     events: Floats, times: Floats, ranks: Int64s, weights: Floats, tree: Floats
 ) -> float:
-    """For rows from the latest to the earliest, and at each time with the censored ones first."""
+    """The weighted share of comparable pairs that are in order, or -1 if there are none.
+
+    Rows run from the latest to the earliest, and at each time the censored ones come first.
+    """
     wins, pairs, outlasting, n_entered = 0.0, 0.0, 0.0, 0
     for row in range(len(times)):
         if events[row] == 0:

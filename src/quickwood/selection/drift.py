@@ -21,7 +21,7 @@ class Clock(NamedTuple):
 
 
 def expected_drift(biases: Sequence[float]) -> float:
-    """From what each forward fold's model lacked on later rows: their mean, if they agree."""
+    """The mean of what each forward fold's model lacked on later rows, shrunk if they disagree."""
     scale = float(np.abs(biases).max(initial=0))
     if len(biases) < 2 or not scale:
         return 0.0

@@ -81,7 +81,7 @@ def date_extents(table: TrainingTable, columns: list[int]) -> dict[int, Floats]:
 def date_features(
     schema: Schema, extents: dict[int, Floats], wanted: Wanted
 ) -> list[ColumnFeature]:
-    """From the `date_extent` of each of the `date_columns`."""
+    """Choose the dates' features, from the `date_extent` of each of the `date_columns`."""
     calendars = [choose_calendar(i, schema.columns[i], extent) for i, extent in extents.items()]
     varying = [index for index, extent in extents.items() if extent[0, 0] < extent[1, 0]]
     return [*filter(None, calendars), *choose_elapsed(varying if wanted.may_pair else [])]

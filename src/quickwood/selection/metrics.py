@@ -92,7 +92,7 @@ CONCORDANCE = OrderMetric(
 
 
 def ndcg(n_counted: int, has_linear_gain: bool) -> OrderMetric:
-    """For targets that are a grade and the number of a query."""
+    """The NDCG metric, for targets that are a grade and the number of a query."""
 
     def scores(targets: Floats, predictions: Floats, weights: Floats) -> Scores:
         ranking = Ranking.of(targets[:, 0], targets[:, 1], predictions, weights)

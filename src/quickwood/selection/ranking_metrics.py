@@ -23,7 +23,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, grades: Floats, numbers: Array, scores: Floats, weights: Floats) -> Self:
-        """`numbers` has each row's query. Rows with no weight are left out."""
+        """Order each query's rows by score. `numbers` has their queries; weightless rows go."""
         queries = Queries.of(numbers, np.flatnonzero(weights > 0)).with_unequal(grades)
         rows = queries.rows[queries.descending(scores[queries.rows])]
         is_new = (np.diff(scores[rows], prepend=0) != 0) | (queries.places == 0)

@@ -47,7 +47,7 @@ class SplitRule:
 
     @classmethod
     def like(cls, splitter: Splitter, seed: int) -> "SplitRule":
-        """For the whole table, of which the `splitter` has studied a sample."""
+        """The rule for a whole table, of which the `splitter` has studied a sample."""
         order = splitter.order
         return cls(seed, order is not None, order.column if order else None, splitter.reason)
 
@@ -61,7 +61,7 @@ class SplitRule:
         return column_times(matrix[:, self.time_column])
 
     def splitter(self, places: Floats, targets: Floats, essential: Ints | None) -> Splitter:
-        """For some rows that one process has gathered."""
+        """A `Splitter` that follows the rule on some rows that one process has gathered."""
         if self.is_ordered:
             order = TimeOrder(places, self.time_column, self.reason)
             return Splitter(targets, essential, order=order, reason=self.reason)

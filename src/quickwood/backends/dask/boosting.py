@@ -51,7 +51,7 @@ def _as_tuple(*members: Any) -> tuple[Any, ...]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClusterBackend:
-    """`tables` are the training rows and, if the user gave them, validation rows."""
+    """A `Backend` on Dask. `tables` are the training rows, and any given validation rows."""
 
     tables: list[Rows]
     study: Study
@@ -154,7 +154,7 @@ class ClusterBackend:
         self, binning: Binning, base_score: Floats, shares_trees: bool = False,
         recency: Recency | None = None,
     ) -> Recipe:  # fmt: skip
-        """For a model on every row, with no derived columns."""
+        """What the workers need to bin every row for a model with no derived columns."""
         study, total_rows = self.study, sum(rows.n_rows for rows in self.tables)
         factors = np.ones(1) if recency is None else recency.factors
         low, high = study.weight_range / study.weight_unit * [factors.min(), factors.max()]
@@ -170,7 +170,10 @@ class ClusterBackend:
     def booster(
         self, recipe: Recipe, rules: Rules, learned: Any = (), measures: bool = False
     ) -> ClusterBooster:
-        """`learned` is as in `Lookups`. If it `measures`, it also has the validation table."""
+        """Start a booster on the workers. If it `measures`, it also has the validation table.
+
+        `learned` is as in `Lookups`.
+        """
         cluster = self.tables[0].partitions.cluster
         n_trees = 1 if recipe.shares_trees else recipe.objective.n_outputs
 

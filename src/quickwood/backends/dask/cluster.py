@@ -40,12 +40,12 @@ class Cluster:
         self._most_threads = thread_count(n_jobs) if n_jobs not in (None, -1) else 2**30
 
     def _facts(self) -> dict[str, Any]:
-        """Of the workers that are not on their way out, by address."""
+        """What the scheduler knows of each worker that is not shutting down, by address."""
         facts = self.client.scheduler_info(n_workers=-1)["workers"]
         return {a: one for a, one in facts.items() if one["status"] in ("running", "paused")}
 
     def workers(self) -> list[Worker]:
-        """Those that there are now, and at least one: an adaptive cluster starts one for a task."""
+        """The workers that there are now. If an adaptive cluster has none, a task starts one."""
         while not (facts := self._facts()):
             self.result(self.client.submit(int, pure=False))
         return [
@@ -61,7 +61,7 @@ class Cluster:
         return bool(running) and running.issuperset(needed)
 
     def result(self, future: Any, needed: Collection[str] = ()) -> Any:
-        """Of a task or an actor's call, for which Dask itself would wait for ever.
+        """Wait for a task or an actor's call. Unlike Dask, it gives up on a stalled cluster.
 
         Raises WorkerLostError if it waits while one of the `needed` addresses has no worker.
         """

@@ -45,7 +45,7 @@ class _Found(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    """On one bucket."""
+    """The copies that one bucket of hashes holds."""
 
     found: list[_Found]  # In each partition.
     is_worth_merging: bool
@@ -75,7 +75,7 @@ def _into_buckets(piece: Piece, n_buckets: int, common: Ints) -> list[_Hashed]:
 
 
 def _judge(bits: float, starts: Ints, *parts: _Hashed) -> _Verdict:
-    """`bits` is log2 of the rows that a bucket's inputs could be."""
+    """Find the copies in one bucket. `bits` is log2 of the rows that its inputs could be."""
     numbers, inputs, labels, weights = map(np.concatenate, zip(*parts, strict=True))
     own = np.arange(len(numbers))
     found = copies_by_hash(inputs, labels, lambda distinct: bits - math.log2(len(distinct)))

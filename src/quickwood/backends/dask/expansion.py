@@ -20,7 +20,7 @@ _SAMPLE_CELLS = 1 << 23
 
 
 class _Glance(NamedTuple):
-    """Of one partition, by column."""
+    """What one partition shows of its date and text columns, by column."""
 
     extents: dict[int, Floats]
     characters: dict[int, int]  # Of the columns that may be text.

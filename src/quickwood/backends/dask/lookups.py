@@ -31,7 +31,7 @@ class Lookups(NamedTuple):
 def _tally(
     piece: Piece, tallier: Tallier, fold: FoldRule | None, edges: Floats, sampled: Ints
 ) -> tuple[list[Tally], Piece]:
-    """Also its rows of the sample, which are too many for the client to send back."""
+    """The piece's tallies, and its rows of the sample, which are too many to send to the client."""
     sample, piece = piece.among(sampled), piece.where(piece.sides(fold)[0])
     assert piece.places is not None
     folds = np.searchsorted(edges, piece.places)

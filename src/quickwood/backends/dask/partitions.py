@@ -107,7 +107,7 @@ class Partitions:
                 self._inputs[name] = list(map(TaskRef, flatten(collection.__dask_keys__())))
 
     def with_copies(self, futures: dict[int, Future]) -> Self:
-        """With the `Partition.copies` of these partitions."""
+        """The same partitions, with these futures as each one's `Partition.copies`."""
         changed = copy.copy(self)
         changed._copies = futures
         return changed

@@ -43,7 +43,7 @@ class QuantileRows(BlockRows):
     _candidates: list[tuple[Ints, Array, Ints]]
 
     def gather_residuals(self, grown: Grown) -> None:
-        """Of the sampled rows. The value of each node that has rows is the number of its leaf."""
+        """Keep the sampled rows' residuals by leaf. A node's value is the number of its leaf."""
         ends = np.flatnonzero(~grown.nodes["is_chosen"])
         buffers, leaves = grown.nodes["buffer"][ends], grown.nodes["value"][ends].astype(np.int64)
 
@@ -60,7 +60,10 @@ class QuantileRows(BlockRows):
         self._candidates = self._for_each(gather)
 
     def weigh_bytes(self, known: Array, shift: int) -> Ints:
-        """As (leaves, 256), given the bits of each leaf's quantile above the byte at `shift`."""
+        """The weight of each value of the residuals' byte at `shift`, as (leaves, 256).
+
+        Only residuals count whose higher bits are those `known` of their leaf's quantile.
+        """
         totals = np.zeros(len(known) * 256, np.int64)
         for index, (leaves, bits, weights) in enumerate(self._candidates):
             if len(matching := np.flatnonzero((bits ^ known[leaves]) >> shift < 256)) < len(bits):
@@ -71,7 +74,7 @@ class QuantileRows(BlockRows):
 
 
 class QuantileLeader(BatchedBooster):
-    """`rows` passes calls on to `QuantileRows`."""
+    """Grows trees whose leaves are quantiles. `rows` passes calls on to `QuantileRows`."""
 
     def __init__(
         self, rows: Any, columns: Array, loss_rows: LossRows, rules: Rules, level: float

@@ -47,7 +47,7 @@ class Piece(NamedTuple):
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
     def among(self, numbers: Ints) -> "Piece":
-        """Of a whole partition: its rows that have these ascending numbers in the table."""
+        """The rows of this whole partition that have these ascending numbers in the table."""
         bounds = np.searchsorted(numbers, [self.first_row, self.first_row + len(self.targets)])
         return self.take(numbers[slice(*bounds)] - self.first_row)
 
@@ -59,7 +59,7 @@ class Piece(NamedTuple):
         return ~is_held_out, is_held_out
 
     def in_fold(self, fold: FoldRule | None) -> "Piece":
-        """Without the rows that are later than the fold."""
+        """The rows that the fold trains on or holds out. Later rows are in neither."""
         return self.where(np.logical_or(*self.sides(fold)))
 
 
@@ -125,11 +125,11 @@ class Rows:
         return np.flatnonzero(np.diff(self.source.starts)).tolist()
 
     def reading(self, **changes: Any) -> Self:
-        """With these changes to its source."""
+        """The same rows, read from a source with these changes."""
         return dataclasses.replace(self, source=dataclasses.replace(self.source, **changes))
 
     def with_sizes(self, sizes: Ints, first_row: int = 0) -> Self:
-        """With only so many rows left in each of the `filled` partitions."""
+        """The rows numbered afresh, once each of the `filled` partitions has only so many."""
         counts = np.zeros(len(self.source.starts), np.int64)
         counts[1:][self.filled] = sizes
         return self.reading(starts=first_row + np.cumsum(counts))

@@ -40,7 +40,7 @@ class SharedRows(BlockRows):
         super().add_tree(grown)
 
     def sum_leaves(self, n_leaves: int, quantum: float) -> Ints:
-        """In whole quanta, so that the total does not depend on where the blocks are."""
+        """Each leaf's sums, in whole quanta, so that they do not depend on where the blocks are."""
 
         def rounded(classes: Classes) -> Ints:
             sums = shared.leaf_sums(classes, n_leaves, 0, len(classes.labels))
@@ -59,7 +59,10 @@ class SharedRows(BlockRows):
 
 
 class SharedLeader(BatchedBooster):
-    """`rows` passes calls on to `SharedRows`. `weight` is no less than the table's."""
+    """Grows trees that all classes share.
+
+    `rows` passes calls on to `SharedRows`. `weight` is no less than the table's total.
+    """
 
     def __init__(
         self, rows: Any, columns: Array, halves: LossRows, rules: Rules, n_classes: int,

@@ -20,7 +20,7 @@ _SPREAD_ROWS = 20_000
 
 
 class Study(NamedTuple):
-    """Of the training table and any validation table, or of one partition."""
+    """What a fit must know of its rows before it starts: of all, or of one partition."""
 
     sample: Piece  # Of the training rows: those that one machine chooses its bins from.
     targets: Summary  # Of the training rows.
@@ -73,7 +73,7 @@ def study_tables(tables: list[Rows], objective: Objective) -> Study:
 
 
 def plan_split_rule(rows: Rows, validation: str, seed: int) -> SplitRule:
-    """As `plan_splits` decides on stretches of neighbouring rows, or on rows from all over."""
+    """Choose how to split the rows, by `plan_splits` on stretches of them or on a sample."""
     views = studied_rows(rows.n_rows), sample_rows(rows.n_rows, _SPREAD_ROWS)
     numbers = np.union1d(*views)
     gathered = rows.take(numbers)

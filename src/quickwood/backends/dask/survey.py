@@ -32,7 +32,7 @@ class _Seen(NamedTuple):
 
 
 class _Survey(NamedTuple):
-    """Of some consecutive partitions. Only the counts have any meaning if they have no rows."""
+    """What some consecutive partitions hold. With no rows, only the counts have any meaning."""
 
     sizes: list[int]  # The rows with weight in each.
     n_given_rows: int = 0
@@ -243,13 +243,16 @@ def _settings(model: Any, categorical_features: Any) -> _Settings:
 
 
 def schema_of_originals(partitions: Partitions, model: Any) -> Schema:
-    """From the rows that are not copies, for partitions that know theirs."""
+    """The schema of the rows that are not copies, once the partitions know which those are."""
     survey = _survey_all(partitions, _settings(model, model.categorical_features))
     return _agreed_schema(survey, model)
 
 
 def agree(partitions: Partitions, model: Any, earlier: Reader | None = None) -> Reader:
-    """With an `earlier` reader, these are validation rows, which are numbered after its own."""
+    """Survey the partitions, and give the reader that encodes them all alike.
+
+    With an `earlier` reader, these are validation rows, which are numbered after its own.
+    """
     classify, _, class_weight = settings = _settings(
         model, None if earlier else model.categorical_features
     )

@@ -168,7 +168,7 @@ class Cells:
         return self._read("true or false", spellings.parse_booleans(self.text))
 
     def dates(self, usual: str = "", is_known: bool = False) -> Reading:
-        """`usual` is the spelling in training, for a column that `is_known` to hold dates."""
+        """Read the cells as dates. `usual` is their spelling in training, if that `is_known`."""
         if self.raw.dtype.is_temporal():
             return Reading("a date", self.raw, self.lines.clear())
         conventions = self.conventions

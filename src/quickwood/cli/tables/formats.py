@@ -80,7 +80,7 @@ def _texts(stream: IO[bytes], encoding: str) -> Iterator[str]:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """With part.2 before part.10, and without the hidden files of writers at work."""
+    """A folder's Parquet files, with part.2 before part.10, and without hidden drafts."""
     found = [
         path.absolute()
         for path in folder.rglob("*")

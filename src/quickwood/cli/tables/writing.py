@@ -17,7 +17,7 @@ _HARMLESS = r"^ *[-+](?:[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?%?)? *$"
 
 
 def _as_inert_text(text: pl.Series) -> pl.Series:
-    """With an apostrophe before whatever a spreadsheet would run."""
+    """Put an apostrophe before whatever a spreadsheet would run."""
     risky = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
     return ("'" + text).zip_with(risky, text) if risky.any() else text
 

@@ -60,7 +60,10 @@ def scratch_for(n_groups: int, n_donors: int) -> Scratch:
 
 @kernel
 def pack_nodes(trees: Trees, cell_of: Int64s, group_of: Int64s, nodes: Int32s) -> None:
-    """`cell_of` and `group_of` are by column. A column in no group has the group `n_groups`."""
+    """Write the splits into `nodes`, with the cell and the group of each one's column.
+
+    A column in no group has the group `n_groups`.
+    """
     for tree in range(len(trees.weight)):
         start = trees.split_start[tree]
         for split in range(start, trees.split_start[tree + 1]):

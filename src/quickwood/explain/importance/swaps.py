@@ -24,7 +24,7 @@ _BLOCK_CELLS = 1 << 21
 
 
 def predictions_of(subject: Subject, sums: Floats, total_weight: Floats) -> Floats:
-    """From weighted sums of trees, which it overwrites, to targets or each class's probability."""
+    """Turn weighted sums of trees into targets or probabilities. It overwrites the sums."""
     ensemble = subject.ensemble
     if ensemble.combiner != "sum":
         sums /= total_weight

@@ -134,7 +134,7 @@ def draw_dependence(
 
 
 def _tick_labels(values: Array) -> dict[int, str]:
-    """By place in the grid: every category and any gap, but only some numbers or dates."""
+    """Labels by place in the grid: every category and any gap, but only some numbers or dates."""
     if values.dtype == object:
         return {
             i: "missing or rare" if one is None else literal(one, 16)

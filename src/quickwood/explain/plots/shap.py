@@ -76,7 +76,7 @@ def _swarm(values: Floats, span: float) -> Floats:
 
 
 def _ranks(cells: Floats) -> Floats:
-    """From 0 for the lowest to 1 for the highest, and NaN where missing."""
+    """Each cell's rank, from 0 for the lowest to 1 for the highest, or NaN if it is missing."""
     ordered = np.sort(cells[~np.isnan(cells)])
     places = np.searchsorted(ordered, cells) + np.searchsorted(ordered, cells, "right")
     known = places[~np.isnan(cells)] if len(ordered) else places

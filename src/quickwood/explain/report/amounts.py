@@ -27,7 +27,7 @@ def ratio_text(actual: float, expected: float) -> str:
 
 
 def actual_against_expected(study: Study) -> Section | None:
-    """By decile of the predicted rate, and by the values of the most important columns."""
+    """Compare totals with predictions, by decile of the rate and by the most important columns."""
     if not predicts_amounts(study):
         return None
     has_exposure = study.exposures is not None

@@ -20,7 +20,7 @@ _LISTED_ROWS = 20
 
 
 def read_rows(subject: Subject, X: Any, y: Any, sample_weight: Any) -> TrainingTable:
-    """`y`, if given, marks the known anomalies as one of two classes."""
+    """Encode the rows. `y`, if given, marks the known anomalies as one of two classes."""
     labels = np.zeros(subject.encode(X).shape[0]) if y is None else y
     return training_table(X, labels, sample_weight, classify=True, schema=subject.schema)
 

@@ -142,7 +142,7 @@ def drifts(subject: Subject, matrix: Matrix) -> Floats:
 
 
 def drift(study: Study) -> Section | None:
-    """For dated rows that are new to the model, or later than those of its copy."""
+    """Show which columns have changed, in dated rows that are new or later than those fitted."""
     if study.evidence.origin != "new" or (clock := time_column(study)) is None:
         return None
     if study.evidence.held_out and not study.evidence.is_later:

@@ -72,7 +72,7 @@ def _interval_section(
 
 
 def coverage(study: Study) -> Section | None:
-    """For a model that predicts any quantile, or that was fitted to one."""
+    """Show how often quantiles hold, if the model predicts them or was fitted to one."""
     if not study.judged.core.model.has_quantiles:
         if study.metric.name != "pinball_loss" or study.metric.quantile is None:
             return None

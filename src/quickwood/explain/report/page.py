@@ -112,7 +112,10 @@ def _evidence(
 
 
 def _picture(chart: Chart) -> str:
-    """As an image, an SVG runs nothing; the browser draws its text, in any alphabet."""
+    """The chart as the address of an SVG image.
+
+    As an image it runs nothing, and the browser draws its text, in any alphabet.
+    """
     figure, svg = Figure((4.8, chart.height), layout="constrained"), io.BytesIO()
     settings = {
         "svg.fonttype": "none",

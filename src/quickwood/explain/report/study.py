@@ -63,7 +63,7 @@ class Study:
 
     @property
     def predictions(self) -> Floats:
-        """For the scored rows: a column for each class, or one for a number."""
+        """The scored rows' predictions: a column for each class, or one for a number."""
         return self._predicted[1]
 
     @property

@@ -53,7 +53,7 @@ def scale_name(subject: Subject, output: int, n_outputs: int) -> str:
 
 
 def contributions(subject: Subject, cells: Floats, output: Any, top: int) -> Contributions:
-    """For a classifier, `output` is a class, and by default the predicted one."""
+    """What each column adds to one row's prediction. A class `output` is by default its own."""
     check_count("top", top, 1)
     ensemble = subject.terms()[0][1]
     values, expected = model_shap(subject, cells)[0], model_expectations(subject)

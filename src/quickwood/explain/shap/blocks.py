@@ -46,8 +46,10 @@ class BlockExplainer:
     def with_pairs(
         self, worker: int, cells: Floats, player: Int64s, n_players: int
     ) -> tuple[Floats, Floats]:
-        """Also (rows, outputs, players, players), where a pair's two cells add up to its
-        interaction. `player` has a number for each column."""
+        """The SHAP values, and the pairs' terms as (rows, outputs, players, players).
+
+        A pair's two cells add up to its interaction. `player` has a number for each column.
+        """
         layout, rows, (n_rows, n_columns) = self._layout, self._block_rows, cells.shape
         if worker not in self._scratch:
             self._scratch[worker] = self._new_scratch()

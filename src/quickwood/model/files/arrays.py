@@ -91,7 +91,10 @@ def pack_shapes(trees: Trees) -> Array:
 
 @kernel
 def _read_shapes(bits: UInt8s, stack: Int64s, split_start: Int64s, slots: Int32s) -> bool:
-    """`stack` holds the slots still to be filled. Slot 0 is for roots; the children follow it."""
+    """Rebuild the trees' links from their bits, and say whether those were sound.
+
+    `stack` holds the slots still to be filled. Slot 0 is for roots; the children follow it.
+    """
     n_splits, node, split = len(slots) // 2, 0, 0
     for tree in range(len(split_start) - 1):
         start, leaf, top = split, 0, 0
@@ -112,7 +115,7 @@ def _read_shapes(bits: UInt8s, stack: Int64s, split_start: Int64s, slots: Int32s
 
 
 def unpack_shapes(packed: Any, n_trees: int, n_splits: int) -> tuple[Ints, Ints]:
-    """`split_start` and `children`. No bits can describe a cycle or a stray child."""
+    """Read the trees' `split_start` and `children`. No bits can describe a cycle or a stray."""
     bits = unpack_array(packed, np.uint8)
     split_start, slots = np.zeros(n_trees + 1, np.int64), np.empty(2 * n_splits + 1, np.int32)
     require(

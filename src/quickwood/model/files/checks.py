@@ -53,7 +53,7 @@ def _check_quantiles(model: FittedModel) -> None:
 
 
 def _check_baseline(model: FittedModel) -> None:
-    """Of a booster's survival curves."""
+    """Check what a booster's survival curves are made from."""
     records = model.records
     if "baseline_hazard_" in records:
         for name in ("event_times_", "baseline_hazard_"):
@@ -89,7 +89,7 @@ def _check_quantile_trees(model: FittedModel) -> None:
 
 
 def _check_leaf_curves(model: FittedModel) -> None:
-    """Of a survival forest, whose kernel trusts them."""
+    """Check the curves in a survival forest's leaves, which its kernel trusts."""
     times, curves = model.records["event_times_"], LeafCurves(*model.records["leaf_curves_"])
     require_numbers("event_times_", times, (len(times),))
     require(within(np.diff(times, prepend=0), 0), "event_times_ is out of order")

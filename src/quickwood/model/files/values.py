@@ -55,7 +55,7 @@ def _unpack_ndarray(packed: dict[str, Any], unpack: Callable[[Any], Any]) -> Arr
 
 
 def pack_value(value: Any, pack_other: Callable[[Any], Any]) -> Any:
-    """`pack_other` is given each value, however deep, that is of none of these types."""
+    """A value as JSON. `pack_other` is given each part, however deep, of an unknown type."""
 
     def pack(item: Any) -> Any:
         return pack_value(item, pack_other)

@@ -138,7 +138,7 @@ def _takes_text(column: Column) -> bool:
 
 
 def _codes(graph: Graph, column: Column, given: str) -> str:
-    """As `Schema.encode` gives them: NaN for a missing or an unseen value."""
+    """Add the nodes that encode a category as `Schema.encode` does, with NaN if it is unknown."""
     if holds_codes(column):
         other = float(len(column.levels) - 1)
         outside = graph.add("Or", graph.add("Less", given, 0.0), graph.add("Greater", given, other))

@@ -14,7 +14,7 @@ from quickwood.runtime.arrays import Array
 
 
 def _both_classes(graph: Graph, second: str) -> str:
-    """From each label's probability of its second class, to those of both side by side."""
+    """Both classes' probabilities side by side, from each label's of its second class."""
     second = graph.add("Unsqueeze", second, [2])
     return graph.add("Flatten", graph.add("Concat", graph.add("Sub", 1.0, second), second, axis=2))
 
