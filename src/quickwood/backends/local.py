@@ -60,7 +60,7 @@ class Part(NamedTuple):
         return Part(matrix[chosen], targets, weights, offset, self.relearn, numbers, context)
 
     def raw_scores(self, ensemble: Ensemble, n_threads: int) -> Floats:
-        """With the rows' offsets."""
+        """The ensemble's raw scores for these rows, with their offsets added."""
         raw = predict_raw(ensemble, self.matrix, n_threads)
         return raw if self.offset is None else raw + self.offset
 
@@ -175,7 +175,7 @@ class LocalBackend:
         return changed.in_units(self.unit)  # So that the folds' scores compare.
 
     def in_units(self, unit: float) -> Self:
-        """For a new back end, whose rows are some of a table that has this `unit`."""
+        """Make a new back end, on some rows of a table, use that table's `unit`."""
         vars(self)["unit"] = unit
         return self
 
@@ -370,7 +370,7 @@ class LocalSet:
     def _booster(
         self, config: Config, extension: Extension, weights: Floats | None, n_threads: int
     ) -> tuple[Booster, Binning]:
-        """`weights`, if given, replace the table's."""
+        """Bin the table and start a booster on it. `weights`, if given, replace the table's."""
         backend, features = self._backend, self._backend.problem.features(extension)
         kind = booster_kind(backend.objective, config.shared_trees)
         if backend.on_gpu:
@@ -414,7 +414,7 @@ class LocalSet:
         return Learner(run, trees)
 
     def ensemble(self, trees: Trees, configs: Sequence[Config]) -> Ensemble:
-        """After any earlier trees or curves, and with the derived columns that some split uses."""
+        """The model of any earlier trees and then these, with the derived columns that they use."""
         backend, columns = self._backend, self._extension.columns
         earlier = backend.earlier
         first = self._curve_trees(configs, backend.unit) if earlier is None else earlier.trees

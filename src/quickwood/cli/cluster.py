@@ -44,6 +44,7 @@ from quickwood.cli.training import (
     with_task,
 )
 from quickwood.cli.validation import MOST_HELD_OUT, exposures_for
+from quickwood.estimators.registry import ESTIMATORS
 from quickwood.model.fitted import fitted_model
 from quickwood.model.tasks import supervised_task
 from quickwood.runtime.wording import counted
@@ -211,7 +212,7 @@ def fit(
         task = supervised_task(classify).name
         family = family or default_family(task, parameters)
         local = make_models([family], task, parameters, seed)[family]
-        model = getattr(quickwood.dask, type(local).__name__)(**local.get_params())
+        model = getattr(quickwood.dask, ESTIMATORS[family, task])(**local.get_params())
         defaults = {"verbose": int(sys.stderr.isatty()), "device": device, "validation": validation}
         categorical = [name for name in roles.categorical if name in features] or None
         set_known(model, {"categorical_features": categorical, **defaults, **parameters})

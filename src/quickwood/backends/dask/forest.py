@@ -135,7 +135,7 @@ class ClusterForest:
         self._bags: Bags = model._bags(outline)
         splitter = "cells" if tree.splitter == "best" else "random"
         rules = tree._rules(outline, splitter, self._bags.n_columns)
-        balanced = getattr(model, "class_weight", None) == "balanced_subsample"
+        balanced = model._parameter("class_weight") == "balanced_subsample"
         # A broadcast array would be pickled in full.
         self._growth = _Growth(outline._replace(weights=np.zeros(0)), rules, balanced)
         self._groups = [[number] for number in reader.filled]

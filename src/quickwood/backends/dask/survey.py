@@ -236,7 +236,7 @@ def _agreed_schema(survey: _Survey, model: Any) -> Schema:
 
 
 def _settings(model: Any, categorical_features: Any) -> _Settings:
-    class_weight = getattr(model, "class_weight", None)
+    class_weight = model._parameter("class_weight")
     if isinstance(class_weight, list) and len(class_weight) == 1:
         (class_weight,) = class_weight
     return _Settings(is_classifier(model), categorical_features, class_weight)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Sides(NamedTuple):
-    """Of a fold, in one partition or in all."""
+    """The training and held-out sides of a fold, in one partition or in all."""
 
     fold: FoldRule | None  # None if only the user's validation rows are held out.
     targets: Summary  # Of the training rows.
@@ -56,7 +56,7 @@ def _sides(piece: Piece, fold: FoldRule | None, objective: Objective, step: int)
 
 
 def study_sides(backend: "ClusterBackend", fold: FoldRule | None, n_held_out: float) -> Sides:
-    """Of the fold, once it spares the kinds of row that training would lack.
+    """Gather a fold's sides. It holds out no kind of row that training would then lack.
 
     `n_held_out` is about how many rows it holds out.
     """
