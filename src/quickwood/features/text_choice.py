@@ -31,6 +31,13 @@ _SCORE_EVIDENCE, _WORD_EVIDENCE = 3.5, 5.0
 _PIECES = re.compile(r"[0-9A-Za-z\u00c0-\U0010ffff]+")
 
 
+def may_be_varied(codes: Array) -> bool:
+    """From a column's category codes alone, whether `is_like_text` could hold for its texts."""
+    counts = np.bincount(np.fmax(codes + 1, 0).astype(np.intp))  # Rare levels may have no code.
+    n_rare = counts[0] + counts[1:][counts[1:] < _RARE_ROWS].sum()
+    return bool(n_rare >= _RARE_SHARE * len(codes))
+
+
 def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
     """Whether levels with these counts of rows are made of words, and too varied for categories."""
     used = np.flatnonzero(counts)

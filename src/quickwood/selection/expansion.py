@@ -20,6 +20,7 @@ from quickwood.features.text_choice import (
     aims_of,
     is_like_text,
     is_telling,
+    may_be_varied,
 )
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.threads import thread_count
@@ -106,6 +107,8 @@ def read_texts(table: TrainingTable, columns: list[int], must_look_so: bool) -> 
     if columns and table.source is not None:
         positions = table.schema.positions(table.source)
         for index in columns:
+            if must_look_so and not may_be_varied(table.matrix[:, index]):
+                continue
             values = table.source.values(positions[index], True)
             if not must_look_so or is_like_text(values.levels, level_counts(values)):
                 found[index] = Texts.of(values)

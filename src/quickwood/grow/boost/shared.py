@@ -248,5 +248,6 @@ def make_leaf_steps(classes: Classes, rules: Rules, n_leaves: int) -> LeafSteps:
 
 _NO_FLOATS, _NO_SINGLES = np.zeros(0), np.zeros(0, np.float32)
 NO_CLASSES = Classes(
-    0, 0, 1, np.zeros(0, np.int32), _NO_FLOATS, *[_NO_SINGLES] * 3, *[_NO_FLOATS] * 3
-)
+    0, 0, 1, np.zeros(0, np.int32), _NO_FLOATS, _NO_SINGLES, _NO_SINGLES, _NO_SINGLES, _NO_FLOATS,
+    _NO_FLOATS, _NO_FLOATS,
+)  # fmt: skip

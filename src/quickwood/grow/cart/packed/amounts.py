@@ -16,7 +16,7 @@ from quickwood.grow.cart.packed.scratch import (
 from quickwood.grow.cart.workspace import RANDOM, SQUARED_ERROR, Work
 from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.machine import trailing_zeros
+from quickwood.runtime.machine import count_ones, trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import (
@@ -33,11 +33,19 @@ from quickwood.runtime.vectors import (
     where,
 )
 
+_FEW_CLASSES = 8
+
 
 @inline
-def items_of(work: Work, packed: Packed, node: Record) -> Ints:
-    first = node.buffer * work.table.n_rows
-    return packed.items[first + node.start : first + node.stop]
+def items_from(packed: Packed, node: Record) -> Ints:
+    """Those of the node at hand, and after them enough others to fill a vector."""
+    return packed.items[packed.tops[node.buffer] :]
+
+
+@inline
+def items_of(packed: Packed, node: Record) -> Ints:
+    """Of the node at hand."""
+    return items_from(packed, node)[: node.stop - node.start]
 
 
 @inline
@@ -108,7 +116,7 @@ def _sum(lanes: Vector) -> Any:
 def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> None:
     """Sum a number target, and then centre and scale it to fill the node's units."""
     node, state, shrink = work.nodes[number], packed.state[0], 1 / work.state[0].weight_scale
-    items = packed.items[node.buffer * work.table.n_rows + node.start :]
+    items = items_from(packed, node)
     n_rows = node.stop - node.start
     targets = packed.local_targets if is_local(packed, node) else work.settings.targets
     # The amounts' room holds the weights at first.
@@ -162,7 +170,7 @@ def _read_numbers(work: Work, packed: Packed, number: int, weights: Floats) -> N
 def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
     """Sum two classes in vectors. The cost is left out, as only stored gains would need it."""
     state, amounts, n_rows = packed.state[0], packed.amounts, node.stop - node.start
-    items = packed.items[node.buffer * work.table.n_rows + node.start :]
+    items = items_from(packed, node)
     sums, to_come = splat(0, 4), vector(n_rows, n_rows - 1, n_rows - 2, n_rows - 3)
     for i in range(0, n_rows, 4):
         item = where(to_come > 0, load(items, i, 4), 0)
@@ -176,10 +184,53 @@ def _read_two_counted_classes(work: Work, packed: Packed, node: Record) -> None:
     state.n_pairs, state.units, state.full_score = 1, weight, second * (weight - second)
 
 
+@inline
+def _present_classes(items: Ints, n_rows: int) -> int:
+    """A bit for each of up to 63 classes."""
+    present = splat(0, 4)
+    for i in range(0, n_rows, 4):
+        item, is_own = _four_items(items, i, n_rows)
+        present |= where(is_own, splat(1, 4) << (item >> CLASS_SHIFT & 63), 0)
+    present |= shuffle(present, present, 2, 3, 0, 1)
+    return present[0] | present[1]
+
+
+@inline
+def _read_few_counted_classes(work: Work, packed: Packed, node: Record, present: int) -> None:
+    """As `_read_classes`, in one pass of vectors for each pair of the `present` classes."""
+    state, items, n_rows = packed.state[0], items_from(packed, node), node.stop - node.start
+    amounts, pair_offset, n_present = packed.amounts, packed.pair_offset, count_ones(present)
+    n_pairs = total = squares = 0
+    while present:
+        first, present = trailing_zeros(present), present & present - 1
+        second, present = trailing_zeros(present | 1 << 63), present & present - 1
+        sums = splat(0, 4)
+        for i in range(0, n_rows, 4):
+            item, is_own = _four_items(items, i, n_rows)
+            label, count = where(is_own, item >> CLASS_SHIFT, -1), item >> COUNT_SHIFT & MAX_COUNT
+            amount = where(label == second, count << 32 | count, where(label == first, count, 0))
+            sums += amount
+            offsets = where(
+                convert(label, np.int32) >= first, splat(np.int32(n_pairs * WIDTH), 4), 0
+            )
+            if n_pairs > 0:
+                amount |= load(amounts, i, 4)
+                offsets = larger(offsets, load(pair_offset, i, 4))
+            store(amounts, i, amount)
+            store(pair_offset, i, offsets)
+        packed.totals[n_pairs] = pair = _sum(sums)
+        units, of_second = pair & LOW_HALF, pair >> 32
+        total, squares = total + units, squares + of_second**2 + (units - of_second) ** 2
+        n_pairs += 1
+    node.weight, node.is_pure, node.cost = total, n_present == 1, (total * total - squares) / total
+    state.n_pairs, state.units = n_pairs, total
+    state.full_score = (total * total - squares) >> (n_present == 2)
+
+
 @subroutine
 def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> None:
     """Sum any classes and weights. Only the classes present get pairs, so most nodes have few."""
-    state, items, scale = packed.state[0], items_of(work, packed, node), work.state[0].weight_scale
+    state, items, scale = packed.state[0], items_of(packed, node), work.state[0].weight_scale
     amounts, class_units, totals = packed.amounts, packed.class_units, packed.totals
     has_counts, weight, per_weight = state.has_counts, 0.0, 1.0
     own_weights = view(amounts, np.float64)  # The amounts' room holds the weights at first.
@@ -226,7 +277,7 @@ def _read_classes(work: Work, packed: Packed, node: Record, weights: Floats) -> 
 @inline
 def _read_one_row(work: Work, packed: Packed, number: int, weights: Floats) -> None:
     node = work.nodes[number]
-    item = items_of(work, packed, node)[0]
+    item = items_of(packed, node)[0]
     node.weight = _weight(item, packed.state[0].has_counts, weights, work.state[0].weight_scale)
     node.cost, node.is_pure = 0.0, True
     if work.settings.criterion == SQUARED_ERROR:
@@ -246,7 +297,14 @@ def read_node(work: Work, packed: Packed, number: int, table_weights: Floats) ->
     elif state.has_counts and not (work.settings.has_class_pairs or work.settings.keeps_gain):
         _read_two_counted_classes(work, packed, node)
     else:
-        _read_classes(work, packed, node, weights)
+        present = -1
+        # The root's classes also order the categories, which needs the tables of the general way.
+        if state.has_counts and number > 0 and len(work.class_slot) < 64:
+            present = _present_classes(items_from(packed, node), node.stop - node.start)
+        if count_ones(present) <= _FEW_CLASSES:
+            _read_few_counted_classes(work, packed, node, present)
+        else:
+            _read_classes(work, packed, node, weights)
     if len(packed.ones) > 0:
         packed.totals[state.n_pairs] = node.stop - node.start
 

@@ -35,7 +35,7 @@ from quickwood.runtime.vectors import larger, smaller
 @subroutine
 def _plant(work: Work, packed: Packed, weights: Floats, seed: int) -> bool:
     """Make a root of the rows that have weight, and say whether there are any."""
-    items, targets, state = packed.items, work.settings.targets, packed.state[0]
+    items, targets, state = packed.items[WIDTH:], work.settings.targets, packed.state[0]
     has_classes = work.settings.criterion != SQUARED_ERROR
     n_rows, total, largest, has_counts = 0, 0, 0.0, True
     for row in range(len(weights)):
@@ -45,6 +45,7 @@ def _plant(work: Work, packed: Packed, weights: Floats, seed: int) -> bool:
         items[n_rows] = label << CLASS_SHIFT | count << COUNT_SHIFT | row
         n_rows, total, largest = n_rows + (weight > 0), total + count, larger(largest, weight)
         has_counts &= count == weight
+    packed.tops[0], packed.tops[1] = WIDTH, len(packed.items) - WIDTH
     state.has_counts, state.local_stop = has_counts and total < 1 << UNIT_BITS, 0
     work.state[0].weight_scale = weight_scale(largest)
     for column in range(len(packed.constant_until)):
@@ -59,8 +60,9 @@ def _plant(work: Work, packed: Packed, weights: Floats, seed: int) -> bool:
 def _close_leaf(work: Work, packed: Packed, number: int) -> None:
     """List the leaf, with what packing needs for its class shares: its one class, or its rows."""
     node = work.nodes[number]
-    items, rows = items_of(work, packed, node), work.row_ids[node.start :]
+    items, rows = items_of(packed, node), work.row_ids[node.start :]
     node.focus = items[0] >> CLASS_SHIFT
+    packed.tops[node.buffer] += len(items)
     list_leaf(work, number)
     if work.settings.criterion != SQUARED_ERROR and not node.is_pure:
         in_local_table, local_rows = is_local(packed, node), packed.local_rows

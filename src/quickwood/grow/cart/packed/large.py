@@ -58,7 +58,7 @@ def _add_columns(
 
 
 @subroutine
-def _add_by_bytes(
+def add_by_bytes(
     work: Work, packed: Packed, items: Ints, amounts: Ints, pair_offset: Ints, columns: Ints,
     cells: Ints,
 ) -> None:  # fmt: skip
@@ -145,7 +145,7 @@ def search_large(
     work: Work, packed: Packed, node: Record, columns: Ints, n_lanes: int
 ) -> tuple[Splits, Vector, Vector]:
     """Each lane's best split, whether it has missing values, and whether it varies."""
-    items, cells, size = items_of(work, packed, node), packed.cells, cell_size(packed)
+    items, cells, size = items_of(packed, node), packed.cells, cell_size(packed)
     n_pairs, n_cells = packed.state[0].n_pairs, 1
     for lane in range(n_lanes):
         n_cells = larger(n_cells, work.table.columns[columns[lane]].last_byte + 1)
@@ -153,10 +153,10 @@ def search_large(
     # Byte 0 goes to cell 1. Where it stands for missing values, it is then moved to cell 0.
     for lane in range(0, n_lanes, 4):
         four, own = columns[lane : smaller(lane + 4, n_lanes)], cells[size + lane_slot(lane) :]
-        _add_by_bytes(work, packed, items, packed.amounts, pair_offset, four, own)
+        add_by_bytes(work, packed, items, packed.amounts, pair_offset, four, own)
         if len(packed.ones) > 0:
             counts = own[n_pairs * WIDTH :]
-            _add_by_bytes(work, packed, items, packed.ones, pair_offset[:0], four, counts)
+            add_by_bytes(work, packed, items, packed.ones, pair_offset[:0], four, counts)
     lows, shifts = on_stack(WIDTH, np.int32), on_stack(WIDTH, np.int32)
     for lane in range(WIDTH):
         lows[lane] = shifts[lane] = 0
@@ -190,7 +190,7 @@ def search_large(
 @subroutine
 def refine_cut(work: Work, packed: Packed, node: Record, column: int, cut: int) -> Splits:
     """Search the cells on either side of the cut again in lane 0, ever more finely."""
-    items, shift = items_of(work, packed, node), work.table.columns[column].byte_shift
+    items, shift = items_of(packed, node), work.table.columns[column].byte_shift
     fetch_keys(work, packed, items, column)
     best = no_splits()
     while shift > 0 and cut < MISSING - 1:

@@ -14,7 +14,11 @@ import numpy as np
 from quickwood.grow.cart.histogram import cell_bits, shift_for
 from quickwood.grow.cart.levels import level_keys
 from quickwood.grow.cart.packed.amounts import items_of
-from quickwood.grow.cart.packed.cells import cell_size, lane_slot, scan_cells
+from quickwood.grow.cart.packed.cells import (
+    cell_size,
+    lane_slot,
+    scan_cells,
+)
 from quickwood.grow.cart.packed.scores import (
     Splits,
     has_one_pair,
@@ -28,7 +32,7 @@ from quickwood.grow.cart.packed.scores import (
     random_cuts,
     try_sums,
 )
-from quickwood.grow.cart.packed.scratch import PAIR_SUMS, WIDTH, Packed
+from quickwood.grow.cart.packed.scratch import HALF, PAIR_SUMS, SPARE_CUTS, WIDTH, Packed
 from quickwood.grow.cart.workspace import MISSING, RANDOM, SQUARED_ERROR, Work
 from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
@@ -41,6 +45,7 @@ from quickwood.runtime.vectors import (
     lane_bits,
     larger,
     load,
+    shuffle,
     smaller,
     splat,
     store,
@@ -75,7 +80,7 @@ def _eight_ranks(ranks: Ints, column: int, width: int) -> Vector:
 @subroutine
 def make_local(work: Work, packed: Packed, node: Record, weights: Floats) -> None:
     """Copy the node's rows into the local table, and number its items by that."""
-    table, items, state = work.table, items_of(work, packed, node), packed.state[0]
+    table, items, state = work.table, items_of(packed, node), packed.state[0]
     keys, masks, biases, stride = packed.local_keys, packed.masks, packed.biases, len(packed.masks)
     by_row, row_width, n_rows = table.by_row, table.row_width, len(items)
     for i in range(-_AHEAD, n_rows):
@@ -117,18 +122,21 @@ def _keep_key(
 
 @inline
 def _fetch(packed: Packed, items: Ints, columns: Ints, n_lanes: int, is_run: bool) -> Extent:
-    """Fill `packed.keys` with the columns' keys. In a run the columns are neighbours."""
+    """Fill `packed.keys` with the columns' keys. In a run the columns are neighbours.
+
+    Up to four columns are in both halves of the lanes.
+    """
     table, keys, stride = packed.local_keys, packed.keys, len(packed.masks)
     bounds = ints(MISSING), ints(0), ints(0)
     a, b, c, d = table[columns[0] :], table[columns[1] :], table[columns[2] :], table[columns[3] :]
-    if is_run:
-        for i in range(len(items)):
-            bounds = _keep_key(bounds, keys, i, load(a, (items[i] & LOW_HALF) * stride, WIDTH))
-    elif n_lanes <= 4:
+    if n_lanes <= HALF:
         for i in range(len(items)):
             row = (items[i] & LOW_HALF) * stride
-            key = vector(np.int32(a[row]), b[row], c[row], d[row], 0, 0, 0, 0)
-            bounds = _keep_key(bounds, keys, i, key)
+            key = vector(np.int32(a[row]), b[row], c[row], d[row])
+            bounds = _keep_key(bounds, keys, i, shuffle(key, key, 0, 1, 2, 3, 0, 1, 2, 3))
+    elif is_run:
+        for i in range(len(items)):
+            bounds = _keep_key(bounds, keys, i, load(a, (items[i] & LOW_HALF) * stride, WIDTH))
     else:
         e = table[columns[4] :]
         f = table[columns[5] :]
@@ -178,14 +186,33 @@ def _try_cut(
 
 
 @inline
-def _try_all_cuts(packed: Packed, n_rows: int, any_missing: bool) -> Splits:
-    """Try each row's key as the cut, three at a time, where there is one pair."""
+def _cuts_at(keys: Ints, offset: int, step: int) -> Vector:
+    """One row's keys; or, where a step passes two rows, the next one's in the upper half."""
+    lower, upper = load(keys, offset, HALF), load(keys, offset + step - HALF, HALF)
+    return shuffle(lower, upper, 0, 1, 2, 3, 4, 5, 6, 7)
+
+
+@inline
+def _better_half(best: Splits, step: int) -> Splits:
+    """Where the halves have tried different cuts of the same columns, the lower gets the best."""
+    score = where(step > WIDTH, _upper_half(best.score), best.score)
+    return keep_better(best, score, _upper_half(best.cut), _upper_half(best.left_units))
+
+
+@inline
+def _upper_half(lanes: Vector) -> Vector:
+    return shuffle(lanes, lanes, 4, 5, 6, 7, 4, 5, 6, 7)
+
+
+@inline
+def _try_all_cuts(packed: Packed, n_rows: int, step: int, any_missing: bool) -> Splits:
+    """Try each row's key as the cut, three vectors at a time, where there is one pair."""
     keys, halves, total = packed.keys, view(packed.amounts, np.int32), packed.totals[0]
     best, missing = no_splits(), _missing_sums(packed, n_rows, any_missing)
-    store(keys, n_rows * WIDTH, splat(np.int32(MISSING), PAIR_SUMS))  # Cuts that part nothing.
-    for offset in range(0, n_rows * WIDTH, 3 * WIDTH):
-        own = keys[offset:]
-        a, b, c = load(own, 0, WIDTH), load(own, WIDTH, WIDTH), load(own, PAIR_SUMS, WIDTH)
+    offset = 0
+    while offset < n_rows * WIDTH:
+        a, b = _cuts_at(keys, offset, step), _cuts_at(keys, offset + step, step)
+        c, offset = _cuts_at(keys, offset + 2 * step, step), offset + 3 * step
         left_a = left_b = left_c = ints(0), ints(0)
         for i in range(n_rows):
             key = load(keys, i * WIDTH, WIDTH)
@@ -225,12 +252,15 @@ def _sum_pairs(packed: Packed, n_rows: int, low: Vector, high: Vector, sums: Int
 
 
 @subroutine
-def _try_pairs(work: Work, packed: Packed, n_rows: int, cuts: Ints, any_missing: bool) -> Splits:
+def _try_pairs(
+    work: Work, packed: Packed, n_rows: int, cuts: Ints, n_cuts: int, step: int, any_missing: bool
+) -> Splits:
     best, missing_units = no_splits(), ints(0)
     if any_missing:
         missing_units = _sum_pairs(packed, n_rows, ints(MISSING), ints(MISSING), packed.missing)
-    for offset in range(0, len(cuts), WIDTH):
-        cut = load(cuts, offset, WIDTH)
+    offset = 0
+    while offset < n_cuts * WIDTH:
+        cut, offset = _cuts_at(cuts, offset, step), offset + step
         units = _sum_pairs(packed, n_rows, ints(0), cut, packed.left)
         best = try_sums(work, packed, best, cut, cut < MISSING, units, missing_units)
     return best
@@ -256,8 +286,10 @@ def _add_rows(cells: Ints, offsets: Ints, amounts: Ints, pair_offset: Ints, n_la
     """Add each amount to its row's cells. `pair_offset` is empty where there is one pair."""
     for lane in range(0, n_lanes, 4):
         four, own = cells[lane_slot(lane) :], offsets[lane:]
-        if n_lanes - lane >= 4:  # A constant gives the usual case a loop of its own.
+        if n_lanes - lane >= 4:  # Constants give the usual cases loops of their own.
             _add_lanes(four, own, amounts, pair_offset, 4)
+        elif n_lanes - lane == 3:
+            _add_lanes(four, own, amounts, pair_offset, 3)
         else:
             _add_lanes(four, own, amounts, pair_offset, n_lanes - lane)
 
@@ -286,23 +318,28 @@ def search_local(
     work: Work, packed: Packed, node: Record, columns: Ints, n_lanes: int, is_run: bool
 ) -> tuple[Splits, Vector, Vector]:
     """Each lane's best split, whether it has missing values, and whether it varies."""
-    items = items_of(work, packed, node)
+    items = items_of(packed, node)
     n_rows, extent = len(items), _fetch(packed, items, columns, n_lanes, is_run)
     varies = (extent.low < extent.high) | (extent.has_missing & (extent.low == extent.high))
     if lane_bits(varies) & (1 << n_lanes) - 1 == 0:
         return no_splits(), extent.has_missing, varies
-    cuts, any_missing = packed.keys[: n_rows * WIDTH], lane_bits(extent.has_missing) != 0
+    keys, any_missing = packed.keys, lane_bits(extent.has_missing) != 0
     if work.settings.splitter == RANDOM:
         cut = random_cuts(packed, smaller(extent.low, extent.high), extent.high)
         if has_one_pair(packed):
             best = _try_one_cut(packed, n_rows, cut, any_missing)
         else:
-            store(packed.keys, len(cuts), cut)
-            best = _try_pairs(work, packed, n_rows, packed.keys[len(cuts) :][:WIDTH], any_missing)
+            store(keys, n_rows * WIDTH, cut)
+            best = _try_pairs(work, packed, n_rows, keys[n_rows * WIDTH :], 1, WIDTH, any_missing)
     elif n_rows > _SMALL_ROWS:
         best = _try_grid(work, packed, n_rows, n_lanes, extent.low, extent.high)
-    elif has_one_pair(packed):
-        best = _try_all_cuts(packed, n_rows, any_missing)
     else:
-        best = _try_pairs(work, packed, n_rows, cuts, any_missing)
+        step = where(n_lanes <= HALF, 2 * WIDTH, WIDTH)
+        for spare in range(SPARE_CUTS):  # They part nothing.
+            store(keys, (n_rows + spare) * WIDTH, ints(MISSING))
+        if has_one_pair(packed):
+            best = _try_all_cuts(packed, n_rows, step, any_missing)
+        else:
+            best = _try_pairs(work, packed, n_rows, keys, n_rows, step, any_missing)
+        best = _better_half(best, step)
     return best, extent.has_missing, varies

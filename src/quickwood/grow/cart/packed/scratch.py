@@ -28,6 +28,8 @@ from quickwood.runtime.arrays import (
 )
 
 WIDTH = 8  # Columns that are searched at once, one in each vector lane.
+HALF = WIDTH // 2
+SPARE_CUTS = 5  # Rows of keys that a small node may read past its own.
 PAIR_SUMS = 2 * WIDTH  # The int32 sums of one pair, in all lanes.
 CLASS_COPIES = 4  # Of each class's total, so that neighbouring rows do not wait for each other.
 COUNT_SHIFT, CLASS_SHIFT, MAX_COUNT = 32, 40, 255  # The layout of an item.
@@ -36,6 +38,10 @@ _MAX_ROWS = 1 << 25  # With more, a row would have too few units.
 _MAX_COLUMNS = 4096  # With more, a local table would cost more to fill than it saves.
 _MAX_CLASSES = 256
 _ROWS_APART, _CACHED_KEYS, _MOST_LOCAL = 48, 1 << 17, 8192
+
+# For each choice of four items, the lanes of their halves that put the chosen ones last, in order.
+_IS_CHOSEN = np.arange(16)[:, None] >> np.arange(WIDTH) // 2 & 1
+_LANE_ORDERS = np.argsort(_IS_CHOSEN, kind="stable").astype(np.uint8)
 
 PACKED_STATE = record_type(
     has_counts=np.bool_,  # All weights are small whole numbers, which the items hold.
@@ -51,7 +57,12 @@ PACKED_STATE = record_type(
 class Packed(NamedTuple):
     state: Annotated[Array, PACKED_STATE]
     random: Int32s  # A generator for each lane.
-    items: Int64s  # Two buffers; a split moves a node's items from one to the other.
+    # Two stacks that grow downward, with the node at hand on top of one. A split leaves its right
+    # child's items there and moves the left's to the other, so a vector may spill below either.
+    items: Int64s
+    tops: Int64s
+    sides: Int32s  # For each eight items from the last, the bits of those that go left.
+    lane_orders: UInt8s  # `_LANE_ORDERS`.
     # By position in the node at hand.
     amounts: Int64s
     differences: Floats  # Of number targets, from the first row's.
@@ -122,12 +133,15 @@ def allocate_packed(work: Work) -> Packed:
     return Packed(
         state=np.zeros(1, PACKED_STATE),
         random=np.zeros(WIDTH, np.int32),
-        items=reserve(2 * n_rows + WIDTH, np.int64),
+        items=reserve(2 * (n_rows + WIDTH) + WIDTH, np.int64),
+        tops=np.zeros(2, np.int64),
+        sides=np.empty(n_rows // WIDTH + 1, np.int32),
+        lane_orders=_LANE_ORDERS,
         amounts=reserve(n_rows + WIDTH, np.int64),
         differences=reserve((n_rows + WIDTH) * (n_classes == 0), np.float64),
-        pair_offset=reserve(n_rows, np.int32),
+        pair_offset=reserve(n_rows + WIDTH, np.int32),
         ones=np.ones(n_rows * (work.settings.min_leaf_rows > 1), np.int64),
-        keys=reserve(max(n_rows, (n_local + 4) * WIDTH), np.int32),
+        keys=reserve(max(n_rows + WIDTH, (n_local + SPARE_CUTS) * WIDTH), np.int32),
         totals=np.zeros(n_pairs, np.int64),
         cells=reserve((MAX_CELLS + 1) * n_pairs * WIDTH, np.int64),
         left=reserve(n_pairs * PAIR_SUMS, np.int32),

@@ -126,7 +126,7 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
 @inline
 def find_split_of_two(work: Work, packed: Packed, node: Record) -> bool:
     """As `find_split` for a local node of two rows, which any column where they differ parts."""
-    items, stride = items_of(work, packed, node), len(packed.masks)
+    items, stride = items_of(packed, node), len(packed.masks)
     first = packed.local_keys[(items[0] & LOW_HALF) * stride :]
     second = packed.local_keys[(items[1] & LOW_HALF) * stride :]
     best, least_optimism = -1, np.inf
