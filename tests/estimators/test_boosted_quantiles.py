@@ -86,6 +86,16 @@ def test_rows_in_time_order_are_calibrated_on_later_rows():
     assert widths[1] > 1.5 * widths[0]
 
 
+def test_intervals_allow_for_a_new_level_in_a_later_span_of_time():
+    frame, covered = pd.DataFrame({"time": pd.date_range("2020", periods=900, freq="h")}), []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        y = np.repeat(rng.normal(size=9), 100) + rng.normal(size=900) / 3
+        low, high = fitted(frame[:800], y[:800]).predict_quantiles(frame[800:], [0.05, 0.95]).T
+        covered.append((low <= y[800:]) & (y[800:] <= high))
+    assert np.mean(covered) > 0.83
+
+
 def test_quantiles_follow_the_exposure():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"age": rng.random(1500), "years": rng.uniform(1, 30, 1500)})

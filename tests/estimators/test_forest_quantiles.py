@@ -54,12 +54,13 @@ def test_a_wrong_spread_is_corrected(spread):
     assert np.diff(corrected).min() >= 0
 
 
-def test_nothing_is_corrected_where_ties_account_for_the_coverage():
-    truth = 1.0 * (np.arange(1000) % 5 == 0)
-    found = correction(
-        lambda levels: np.tile(1.0 * (levels > 0.8), (1000, 1)), truth, truth * 0 + 1
-    )
-    assert_allclose(found.levels, np.linspace(0, 1, 201))
+@pytest.mark.parametrize("n_zeros", [203, 297, 803, 948])
+def test_no_quantile_changes_where_ties_account_for_the_coverage(n_zeros):
+    def predicted(levels):
+        return np.tile(1.0 * (levels > n_zeros / 1000), (1000, 1))
+
+    found = correction(predicted, 1.0 * (np.arange(1000) >= n_zeros), np.ones(1000))
+    assert_allclose(predicted(found.levels), predicted(np.linspace(0, 1, 201)))
     assert not found.shifts.any()
 
 
@@ -112,3 +113,25 @@ def test_a_warm_start_cannot_add_a_constraint():
     model.set_params(n_estimators=3).fit(X, y)
     with pytest.raises(ValueError, match="cannot add to monotonic_cst"):
         model.set_params(n_estimators=4, monotonic_cst=SIGNS).fit(X, y)
+
+
+def test_an_interval_that_often_ends_on_a_cap_covers_what_it_says():
+    centres, noise = np.meshgrid(np.linspace(0, 4, 40), (np.arange(400) + 0.5) / 400)
+    centres, truth = centres.ravel(), np.minimum(centres + noise, 4.4).ravel()
+
+    def predicted(levels):
+        return np.minimum(centres[:, None] + levels, 4.4)
+
+    found = correction(predicted, truth, np.ones(len(truth)))
+    raw, corrected = predicted(np.linspace(0, 1, 201)), predicted(found.levels) + found.shifts
+    assert np.mean(truth <= raw[:, 180]) > 0.912
+    assert np.mean(truth <= corrected[:, 180]) == pytest.approx(0.9, abs=0.006)
+
+
+def test_trees_that_left_a_row_out_stand_for_the_whole_forest():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 4))
+    y = X[:, 0] + rng.normal(size=30_000)
+    model = qw.RandomForestRegressor(40, quantiles=True, random_state=0).fit(X[:10_000], y[:10_000])
+    low, high = model.predict_quantiles(X[10_000:], [0.1, 0.9]).T
+    assert np.mean((low <= y[10_000:]) & (y[10_000:] <= high)) == pytest.approx(0.8, abs=0.02)

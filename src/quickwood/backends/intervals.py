@@ -35,6 +35,8 @@ ANY_LEVEL = np.array([0.001, 0.005, 0.01, *np.arange(1, 40) / 40, 0.99, 0.995, 0
 _MOST_KNOTS, _OUTERMOST_KNOT = 7, 0.02
 _FEWEST_ROWS, _FEW_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 20, 5_000, 8_000, 40_000
 _SLOPES, _SLOPE_ROWS = np.linspace(0, 2, 21), 5_000
+_N_SPANS, _SPAN_SHARE = 4, 0.125
+_DOUBT = 1.35  # What Student's t adds to the deviation of so few spans, for a 90% interval.
 _COPY_RATE = 0.1  # A copy need not take smaller steps than this, as only its errors are used.
 _SPREAD = Config(
     n_estimators=150, learning_rate=0.2, max_features=0.7, max_bins=63, shared_trees=True,
@@ -46,7 +48,7 @@ def _copy_folds(backend: LocalBackend, is_tuned: bool) -> list[Fold]:
     """The folds whose held-out rows the spread is learned from."""
     n_rows, splitter, seed = backend.n_rows, backend.splitter, backend.seed + 1
     if backend.is_ordered:
-        return splitter.folds(4, seed, 0.125)
+        return splitter.folds(_N_SPANS, seed, _SPAN_SHARE)
     n_folds = 8 if n_rows < _FEW_ROWS else 5
     wanted = _MOST_ROWS if is_tuned else int(np.clip(n_rows // 6, _ENOUGH_ROWS, _MOST_ROWS))
     size = min(n_rows / n_folds, wanted)
@@ -183,6 +185,19 @@ def _mean_of(ensembles: list[Ensemble]) -> Ensemble:
     return dataclasses.replace(ensembles[0], trees=trees, base_score=base_score)
 
 
+def _new_levels(backend: LocalBackend, rows: Ints, errors: Floats, count: int) -> Floats:
+    """So many amounts by which a later span of time may be off as a whole, beyond those seen.
+
+    The rows of a span share its level, so all their `errors` are only a few draws of that.
+    """
+    spans = ((1 - backend.splitter.progress()[rows]) / _SPAN_SHARE - 1e-9).astype(np.intp)
+    levels = np.array([np.median(errors[spans == span]) for span in np.unique(spans)])
+    if len(levels) < 2:
+        return np.zeros(count)
+    unit, scores = binary_scale(np.abs(levels).max()), normal_scores(np.arange(0.5, 11) / 11)
+    return np.resize(scores / scores.std(), count) * _DOUBT * np.std(levels / unit, ddof=1) * unit
+
+
 def _target_range(backend: LocalBackend) -> Floats:
     """What quantiles are kept within. A later time or a new exposure may pass the known targets."""
     part, largest = backend.parts[0], np.finfo(np.float64).max
@@ -219,7 +234,10 @@ def fit_quantiles(
         found = knot_quantiles(trees, slopes, own.matrix, predictions[held_out], backend.n_cores)
         misses.append(own.targets[:, None] - between(found, places))
     weights = np.concatenate([known.weights[fold.held_out] for fold in folds])
-    pairs = zip(np.concatenate(misses).T, levels, strict=True)
+    errors = np.concatenate(misses)
+    if backend.is_ordered:
+        errors += _new_levels(backend, rows, known.targets - predictions, len(errors))[:, None]
+    pairs = zip(errors.T, levels, strict=True)
     return {
         "quantile_trees_": _mean_of(ensembles),
         "quantile_slopes_": slopes,

@@ -25,10 +25,12 @@ from quickwood.predict.quantiles import (
     leaf_quantiles,
 )
 from quickwood.predict.scores import apply, predict
-from quickwood.runtime.arrays import Floats, Ints, by_rows, for_kernel
+from quickwood.runtime.arrays import Array, Floats, Ints, by_rows, for_kernel
 from quickwood.runtime.threads import thread_count
 
 _LEVELS = np.linspace(0, 1, 201)
+_MOST_FOR_TIES = 0.2  # Of the share beyond a level.
+_JUMP = 0.01  # In the share that is covered, from one level to the next.
 _FEWEST_TESTS, _MOST_TESTS = 200, 10_000  # Of the rows that judge the levels.
 # A forest whose trees see every row is judged by a trial forest on some of them.
 _TRIAL_SHARE, _MOST_TRIAL_ROWS = 0.8, 50_000
@@ -55,35 +57,58 @@ def _errors(truth: Floats, predicted: Floats) -> Floats:
         return (truth - predicted).clip(-largest, largest)
 
 
-def _column_quantiles(table: Floats, weights: Floats) -> Floats:
-    """Of each column of (rows, levels), its weighted quantile at that level."""
+def _column_quantiles(table: Floats, weights: Floats, shares: Floats) -> Floats:
+    """Of each column of (rows, levels), its weighted quantile at that level's share."""
     order = np.argsort(table, axis=0)
     running = np.cumsum(weights[order], axis=0)
-    place, column = (running >= _LEVELS * running[-1]).argmax(axis=0), np.arange(len(_LEVELS))
+    place, column = (running >= shares * running[-1]).argmax(axis=0), np.arange(len(shares))
     return table[order[place, column], column]
 
 
-def correction(predicted: Callable[[Floats], Floats], truth: Floats, weights: Floats) -> Correction:
+def _covered(quantiles: Floats, truth: Floats, weights: Floats) -> Floats:
+    """The share of the targets that each level's quantile covers.
+
+    An interval holds the targets that equal its ends, so those count as inside. But where they are
+    many, as with counts, no level could make up for them and still be near its quantile. Then a
+    target that equals the quantiles of many levels is covered a little more by each of them.
+    """
+    is_tied, is_below = truth[:, None] == quantiles, truth[:, None] < quantiles
+    passed = (is_tied.cumsum(axis=1) - 0.5) / np.maximum(is_tied.sum(axis=1, keepdims=True), 1)
+    gradual = np.average(np.where(is_tied, passed, is_below), 0, weights)
+    closed = np.average(is_below | (is_tied & (_LEVELS > 0.5)), 0, weights)
+    most = _MOST_FOR_TIES * np.minimum(_LEVELS, 1 - _LEVELS)
+    return np.maximum.accumulate(closed.clip(gradual - most, gradual + most))
+
+
+def correction(
+    predicted: Callable[[Floats], Floats], truth: Floats, weights: Floats,
+    by_half: Callable[[Floats], Floats] | None = None, share_of_trees: float = 1.0,
+) -> Correction:  # fmt: skip
     """What makes `predicted(levels)` cover its share of these targets, which it has not seen.
 
     An interval that is too wide gets levels nearer the median. One that is too narrow is widened by
     a constant, the one of least pinball loss: a level further out would jump to the few extreme
-    targets in a row's leaves. Nothing changes where ties account for the coverage.
+    targets in a row's leaves.
+
+    Fewer trees cover less, by an amount in proportion to one over their number. So if `predicted`
+    has only a `share_of_trees`, `by_half` of those tells how much more the whole forest covers.
     """
     if len(truth) < _FEWEST_TESTS:
         return _no_correction()
-    weights, raw = capped_weights(weights / weights.max()), predicted(_LEVELS)
-    # The shares of the rows that are below each level's quantile, and up to it.
-    below, up_to = (
-        np.average(side(truth[:, None], raw), axis=0, weights=weights)
-        for side in (np.less, np.less_equal)
-    )
-    enough = _LEVELS[np.searchsorted(up_to[:-1], _LEVELS - 1e-9)]
-    not_too_many = _LEVELS[np.searchsorted(below[1:], _LEVELS + 1e-9, "right")]
-    levels = np.clip(_LEVELS, enough, not_too_many)
+    weights, wanted = capped_weights(weights / weights.max()), _LEVELS
+    covered = _covered(predicted(_LEVELS), truth, weights)
+    if by_half is not None:
+        gain = (covered - _covered(by_half(_LEVELS), truth, weights)) * (1 - share_of_trees)
+        wanted = _LEVELS - np.interp(_LEVELS, np.maximum.accumulate(covered + gain), gain)
+        wanted = np.maximum.accumulate(wanted.clip(0, 1))
+    enough = np.searchsorted(covered[:-1], wanted - 1e-9)
+    not_too_many = np.searchsorted(covered[1:], wanted + 1e-9, "right")
+    # A shift makes up a small shortfall. At a jump it would add a whole step to every level above.
+    is_jump = covered[enough] - covered[not_too_many] > _JUMP
+    levels = _LEVELS[np.where(is_jump & (_LEVELS > 0.5), enough, not_too_many)]
     levels = np.clip(levels, np.minimum(_LEVELS, 0.5), np.maximum(_LEVELS, 0.5))
     levels[[0, -1]] = 0, 1
-    shifts = _column_quantiles(_errors(truth[:, None], predicted(levels)), weights)
+    shifts = _column_quantiles(_errors(truth[:, None], predicted(levels)), weights, wanted)
     middle = len(_LEVELS) // 2
     shifts[[0, middle, -1]] = 0  # The ends would be set by one row each.
     shifts[middle:] = np.maximum.accumulate(shifts[middle:])
@@ -155,9 +180,15 @@ class QuantileForest(NamedTuple):
         originals = everyone if bags.originals is None else bags.originals.astype(np.int64)
         hidden = Hidden(originals[np.argsort(table.targets[:, 0], kind="stable")], originals[rows])
         tested = _take(table, rows)
-        leaves = for_kernel(np.where(is_unseen, self._leaves(self.ensemble, tested), -1), np.int32)
-        predicted = partial(leaf_quantiles, lookup, leaves, n_jobs=self.n_jobs, hidden=hidden)
-        return correction(predicted, tested.targets[:, 0], tested.weights)
+        leaves = self._leaves(self.ensemble, tested)
+
+        def by_trees(is_used: Array) -> Callable[[Floats], Floats]:
+            used = for_kernel(np.where(is_used, leaves, -1), np.int32)
+            return partial(leaf_quantiles, lookup, used, n_jobs=self.n_jobs, hidden=hidden)
+
+        half = by_trees(is_unseen & (is_unseen.cumsum(axis=1) % 2 == 1))
+        truth, share = tested.targets[:, 0], float(is_unseen.mean())
+        return correction(by_trees(is_unseen), truth, tested.weights, half, share)
 
     def _trial_correction(self, table: TrainingTable) -> Correction:
         """`table` has the targets that are stored, which may not be those that trees fit."""
