@@ -126,7 +126,7 @@ def test_compare_ranks_on_the_folds_of_cv(run):
     ("arguments", "n_rows", "accuracy"),
     [
         ("titanic.csv --target Survived", 891, 0.80),
-        ("agaricus-lepiota.csv --no-header --target 1 --validation random", 8124, 0.999),
+        ("agaricus-lepiota.csv --no-header --target 1", 8124, 0.999),
         ("sonar.csv --no-header --target -1", 208, 0.78),
         ("banknote_authentication.csv --no-header --target 5", 1372, 0.98),
     ],

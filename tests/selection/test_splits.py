@@ -120,6 +120,16 @@ def test_neighbours_that_depend_on_each_other_are_in_time_order(seed, counted):
     assert plan(X, y, groups=np.arange(len(y)) // 10).kind == "random"
 
 
+@SEEDS
+def test_rows_that_are_listed_by_kind_are_not_in_time_order(seed):
+    rng = np.random.default_rng(seed)
+    kinds = np.repeat(rng.integers(6, size=(100, 2)), 20, axis=0)
+    X = np.c_[kinds, rng.integers(8, size=(2000, 6))] * 1.0
+    assert plan(X, kinds[:, 0] % 2, True).kind == "random"
+    drifting = kinds[:, 0] % 2 + np.cumsum(rng.standard_normal(2000)) / 10
+    assert plan(X, drifting).kind == "latest"
+
+
 def test_a_class_is_never_held_out_whole():
     X, y = np.arange(100.0)[:, None], np.array([0, 1] * 49 + [2, 2])
     for validation in ("random", "latest"):

@@ -17,6 +17,7 @@ _ORDERLY_STEPS = 0.85  # Of a date's changes, in one direction. The rest start a
 _LEAST_CORRELATION, _SIGNIFICANCE = 0.1, 4.5
 _SMOOTH_ROWS = 20  # Under a sorted column of fine values, so many rows in a row are alike.
 _MOST_SORT_KEYS = 3
+_FEW_VALUES, _SWEEPS = 20, 5
 # Not "lead_time" or "per_day", which are lengths of time.
 _TIME_NAME = re.compile(
     r"(.*[^a-z])?(?<!per.)(date|timestamp|epoch|year|quarter|month|week)|time|day"
@@ -122,8 +123,27 @@ def _neighbours_agree(values: Floats, starts: Array) -> bool:
     return bool(correlation > max(_LEAST_CORRELATION, _SIGNIFICANCE / n_telling**0.5))
 
 
+def _follows_from_traits(sample: Array, target: Floats) -> bool:
+    """Whether every column has few values, and their effects add up to nearly all of the target.
+
+    Such rows are listed by kind, as in a catalogue: like rows are neighbours, and no time shows.
+    """
+    columns = []
+    for values in sample.T:
+        levels, codes = np.unique(values, return_inverse=True)
+        if len(levels) > _FEW_VALUES:
+            return False
+        columns.append(codes)
+    if sum(codes.max() for codes in columns) > len(target) / _SMOOTH_ROWS:
+        return False  # So many effects would fit anything.
+    left = target - target.mean()
+    for codes in columns * _SWEEPS:
+        left = left - (np.bincount(codes, left) / np.bincount(codes))[codes]
+    return bool(left.var() < _LEAST_CORRELATION * target.var())
+
+
 def _depend_on_neighbours(matrix: Matrix, target: Floats, rows: Array) -> bool:
-    """Whether neighbouring targets are alike, and no sorting of the table explains it."""
+    """Whether neighbouring targets are alike, and neither sorting nor their traits explain it."""
     levels, codes, counts = np.unique(target[rows], return_inverse=True, return_counts=True)
     ranks = ((np.cumsum(counts) - counts / 2) / len(rows))[codes]
     if not _neighbours_agree(ranks, np.zeros(len(rows) - 1, bool)):
@@ -135,7 +155,8 @@ def _depend_on_neighbours(matrix: Matrix, target: Floats, rows: Array) -> bool:
     sample = matrix[:, :_MOST_STUDIED_COLUMNS][rows]
     sample = sample if isinstance(sample, np.ndarray) else sample.toarray()
     keys = _sort_keys(np.column_stack([ranks, sample]))
-    return all(_neighbours_agree(ranks, starts) for starts in keys)
+    is_unsorted = all(_neighbours_agree(ranks, starts) for starts in keys)
+    return is_unsorted and not _follows_from_traits(sample, ranks)
 
 
 def find_time_order(
