@@ -377,7 +377,7 @@ def test_ids_and_rare_levels_of_noise_leak_nothing():
         ({"interaction_cst": [[0, 9]]}, VALUES, {}, "groups of columns of X: 9"),
         ({"warm_start": True, "derived_columns": True}, VALUES, {}, "cannot be combined"),
         ({"early_stopping": False}, VALUES, {"X_val": X, "y_val": VALUES}, "early_stopping=False"),
-        ({"early_stopping": False}, VALUES, {"groups": BINARY}, "groups only guide"),
+        ({"n_estimators": 5}, VALUES, {"groups": BINARY}, "groups only guide"),
         ({"early_stopping": True}, VALUES, {"groups": np.ones(600)}, "too few groups"),
         ({"early_stopping": True}, VALUES, {"groups": [1, 2]}, "each of 600 rows"),
         ({"early_stopping": True, "scoring": lambda *_: np.nan}, VALUES, {}, "is NaN"),

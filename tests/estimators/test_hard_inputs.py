@@ -91,7 +91,12 @@ def test_one_huge_target_does_not_hide_the_rest_from_other_ensembles(family):
     predicted = build(family, "Regressor").fit(X, y).predict(X)
     if family == "Stacking":  # It stretches its few trees' predictions to keep the total.
         assert predicted.sum() == pytest.approx(y.sum(), rel=0.01)
-    assert_allclose(predicted[:100], Y, atol=0.3 if family == "Stacking" else 0.1)
+    assert_allclose(predicted[:100], Y, atol=0.15 if family == "Stacking" else 0.1)
+
+
+def test_one_huge_target_does_not_hide_the_rest_from_the_default_stack():
+    X, y = np.append(Y, 5)[:, None], np.append(Y, 1e6)
+    assert_allclose(qw.StackingRegressor(random_state=0).fit(X, y).predict(X), y, atol=0.1)
 
 
 @pytest.mark.parametrize("huge", [1e6, 1e12])

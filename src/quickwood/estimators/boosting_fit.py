@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quickwood.backends.intervals import fit_quantiles
+from quickwood.backends.large_targets import without_excess
 from quickwood.backends.local import LocalBackend, Part
 from quickwood.backends.sparse_columns import fit_on_splittable_columns
 from quickwood.data.copies import are_worth_merging
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.base import draw_seeds
 from quickwood.estimators.boosting_scorer import scoring_of
-from quickwood.estimators.boosting_targets import read_levels
+from quickwood.estimators.boosting_targets import evenly_weighted, read_levels
 from quickwood.estimators.gpu import gpu_booster
 from quickwood.grow.boost.derivation import may_pair
 from quickwood.grow.boost.state import Rules
@@ -55,7 +56,9 @@ def needs_splits(
     config = request.config(n_rows)
     holds_out = config.early_stopping and not request.has_validation_rows
     holds_out = holds_out or model._wants_quantiles
-    if has_groups and not holds_out and request.frozen is None:
+    # One that is told not to stop early, as `frozen` copies are, takes its original's arguments.
+    is_settled = request.frozen is not None or not request.given.get("early_stopping", True)
+    if has_groups and not holds_out and not is_settled:
         is_too_small = model.early_stopping == "auto" and model.n_estimators == "auto"
         if request.has_validation_rows or not is_too_small:
             raise ValueError("groups only guide the internal split for early stopping")
@@ -100,6 +103,22 @@ def _continuing(config: Config, earlier: Ensemble, rules: Rules) -> Config:
     )
 
 
+def _settled_for_several(
+    objective: Several, backend: LocalBackend, request: Request, config: Config, started: float
+) -> tuple[LocalBackend, Request]:
+    """With the targets' weights and the sharing of trees chosen by what the booster will see."""
+    seen = without_excess(backend, request, config)
+    if seen is not backend:
+        objective = evenly_weighted(objective.losses, seen.parts[0].targets, seen.parts[0].weights)
+        request = dataclasses.replace(request, objective=objective)
+        backend, seen = (dataclasses.replace(b, given_objective=objective) for b in (backend, seen))
+    if request.is_tuned and config.early_stopping and "shared_trees" not in request.given:
+        deadline = started + (request.max_time or math.inf) * _SHARING_SHARE
+        choice = {"shared_trees": sharing_pays(seen, request, backend.seed, deadline)}
+        request = dataclasses.replace(request, given={**request.given, **choice})
+    return backend, request
+
+
 def fit_locally(
     model: "BoostingParameters", request: Request, table: TrainingTable, parts: list[Part],
     groups: Array | None, earlier: Ensemble | None, started: float,
@@ -133,11 +152,8 @@ def fit_locally(
         earlier,
         on_gpu,
     )
-    is_searched = request.is_tuned and config.early_stopping
-    if isinstance(objective, Several) and is_searched and "shared_trees" not in request.given:
-        deadline = started + (request.max_time or math.inf) * _SHARING_SHARE
-        choice = {"shared_trees": sharing_pays(backend, request, seed, deadline)}
-        request = dataclasses.replace(request, given={**request.given, **choice})
+    if isinstance(objective, Several):
+        backend, request = _settled_for_several(objective, backend, request, config, started)
         config = request.config(backend.n_rows, backend.is_ordered)
     try:
         fit = fit_on_splittable_columns(backend, request, config, started)

@@ -29,18 +29,22 @@ def _dispersion(loss: Objective, targets: Floats, weights: Floats) -> float:
 
 def loss_of_each(table: TrainingTable, make_loss: Callable[[Floats], Objective]) -> Objective:
     """The objective for all the table's targets, given how to make one for a single target."""
-    columns = list(np.ascontiguousarray(table.targets.T))
-    losses = tuple(map(make_loss, columns))
+    losses = tuple(map(make_loss, np.ascontiguousarray(table.targets.T)))
     if len(losses) == 1:
         return losses[0]
     if losses[0].formula is None:
         raise ValueError("A function as the loss takes one target; fit a model for each")
-    unit, sizes = losses[0].unit_for(table.targets), []
-    for loss, targets in zip(losses, columns, strict=True):
-        loss.check_targets(targets)
-        sizes.append(_dispersion(loss.in_units(unit), targets / unit, table.weights))
-    weights = tuple(1 / (len(sizes) * size) if size > 1e-300 else 0.0 for size in sizes)
-    return Several(losses=losses, loss_weights=weights)
+    return evenly_weighted(losses, table.targets, table.weights)
+
+
+def evenly_weighted(losses: tuple[Objective, ...], targets: Floats, weights: Floats) -> Several:
+    """The sum of a loss for each column of `targets`, in which all start out equally large."""
+    unit, sizes = losses[0].unit_for(targets), []
+    for loss, own in zip(losses, np.ascontiguousarray(targets.T), strict=True):
+        loss.check_targets(own)
+        sizes.append(_dispersion(loss.in_units(unit), own / unit, weights))
+    shares = tuple(1 / (len(sizes) * size) if size > 1e-300 else 0.0 for size in sizes)
+    return Several(losses=losses, loss_weights=shares)
 
 
 def with_two_classes_each(table: TrainingTable) -> TrainingTable:

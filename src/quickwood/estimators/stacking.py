@@ -18,6 +18,7 @@ from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import check_shape, training_table
 from quickwood.estimators.bagging import Bagging
 from quickwood.estimators.base import Classifier, Regressor, draw_seeds
+from quickwood.estimators.boosting_base import GradientBoosting
 from quickwood.estimators.committee import FIT_PARAMS, Committee
 from quickwood.estimators.declarations import (
     BOOL,
@@ -39,6 +40,7 @@ from quickwood.selection.splits import VALIDATIONS, Fold, Splitter, plan_splits
 
 # A member with so few trees that more rows than this are in every bag is cross-validated instead.
 _MOST_UNSCORED = 0.01
+_CLOSE_TOTAL = 0.01
 
 
 def _out_of_bag_fit(member: Any, X: Any, y: Array, params: dict[str, Any]) -> Floats | None:
@@ -54,20 +56,26 @@ def _out_of_bag_fit(member: Any, X: Any, y: Array, params: dict[str, Any]) -> Fl
 
 
 def _plain_average(
-    members: list[Any], X: Any, y: Floats, weights: Any, held_out: list[Array]
-) -> Floats:
-    """Targets that make the final estimator an average of the members, which keeps the total.
+    members: list[Any], X: Any, y: Floats, weights: Any, ordinary: tuple[float, float]
+) -> tuple[Floats, float]:
+    """The coefficients and intercept of an average of the members that keeps the total.
 
     No member predicts a huge target once it is held out, so such rows would decide the members'
     weights by chance. Instead a member counts for less the further it is from the total.
     """
     fitted = np.array([one.predict(X) for one in members])
     shortfalls = np.average(y - fitted, 1, weights) / np.average(np.abs(y), weights=weights)
-    shares = 1 / (shortfalls**2 + 0.01**2)
-    # What the total still lacks is made up by a stretch, which leaves the typical row where it is.
-    typical, found = np.median(y), np.average(np.average(fitted, 0, shares), weights=weights)
+    shares = 1 / (shortfalls**2 + _CLOSE_TOTAL**2)
+    # A default booster keeps the excess apart, where other models spill it over similar rows.
+    is_tuned = [isinstance(m, GradientBoosting) and m.n_estimators == "auto" for m in members]
+    if (keeps_apart := is_tuned & (np.abs(shortfalls) < _CLOSE_TOTAL)).any():
+        shares *= keeps_apart
+    # What the total still lacks is made up by a stretch about the mean of the ordinary rows.
+    typical = np.average(y.clip(*ordinary), weights=weights)
+    found = np.average(np.average(fitted, 0, shares), weights=weights)
     stretch = (np.average(y, weights=weights) - typical) / ((found - typical) or np.inf)
-    return typical + np.clip(stretch, 0.5, 2) * (np.average(held_out, 0, shares) - typical)
+    stretch = np.clip(stretch, 0.5, 2)
+    return stretch * shares / shares.sum(), typical * (1 - stretch)
 
 
 def _final_has(method: str) -> Any:
@@ -132,12 +140,14 @@ class Stacking(Committee):
             predictions.append(held_out)
         columns = answers.answer_columns(predictions, methods, sum(map(len, classes)))
         stacked = answers.side_by_side(columns, X, self.passthrough)
-        if self.final_estimator is None and not classes and ordinary_range(y):
-            y = _plain_average(members, X, y, sample_weight, predictions)
         if judged is not None:
-            stacked, y = _safe_indexing(stacked, judged), y[judged]
+            stacked = _safe_indexing(stacked, judged)
             weighted = {name: np.asarray(values)[judged] for name, values in weighted.items()}
-        final.fit(stacked, y, **weighted)
+        final.fit(stacked, y if judged is None else y[judged], **weighted)
+        if self.final_estimator is None and not classes and (ordinary := ordinary_range(y)):
+            # Set, not fitted: the least share for a member that spills a huge target would show.
+            shares, final.intercept_ = _plain_average(members, X, y, sample_weight, ordinary)
+            final.coef_ = np.pad(shares, (0, len(final.coef_) - len(shares)))
         models, widths = list(map(member_model, members)), [part.shape[1] for part in columns]
         body = Stack(models, member_model(final), methods, widths, bool(self.passthrough))
         return self._adopt(X, classes, body, members)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from quickwood.data.copies import find_copies
+from quickwood.data.schema import Schema
 from quickwood.data.training import TrainingTable
 from quickwood.runtime.arrays import Array, Ints
 from quickwood.selection.time_order import TimeOrder, column_times, find_time_order
@@ -36,6 +37,7 @@ class Splitter:
     groups: Ints | None = None  # Numbered from 0. Each stays on one side.
     order: TimeOrder | None = None
     reason: str = "the rows show no order in time"
+    date_column: int | None = None  # The table's first, whether or not the rows are in its order.
 
     @property
     def kind(self) -> Literal["random", "latest"]:
@@ -146,13 +148,16 @@ def _numbered(values: Any) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
+def first_date_column(schema: Schema) -> int | None:
+    kinds = [] if schema.is_numeric else [column.kind for column in schema.columns]
+    return kinds.index("date") if "date" in kinds else None
+
+
 def _order_by_request(table: TrainingTable) -> TimeOrder:
     """Rows that show no order go by their first date column, or else as they stand."""
-    reason = "validation='latest'"
-    if not table.schema.is_numeric and isinstance(table.matrix, np.ndarray):
-        for index, column in enumerate(table.schema.columns):
-            if column.kind == "date":
-                return TimeOrder(column_times(table.matrix[:, index]), index, reason)
+    reason, index = "validation='latest'", first_date_column(table.schema)
+    if index is not None and isinstance(table.matrix, np.ndarray):
+        return TimeOrder(column_times(table.matrix[:, index]), index, reason)
     return TimeOrder(np.arange(len(table.weights)), None, reason)
 
 
@@ -199,4 +204,5 @@ def plan_splits(
         None if groups is None else _numbered(groups),
         order,
         reason,
+        first_date_column(table.schema),
     )

@@ -32,7 +32,7 @@ from quickwood.runtime.threads import thread_count
 from quickwood.selection.backend import TrainingSet
 from quickwood.selection.config import Config
 from quickwood.selection.drift import Clock
-from quickwood.selection.splits import Splitter
+from quickwood.selection.splits import Splitter, first_date_column
 
 Result = TypeVar("Result")
 
@@ -88,6 +88,8 @@ class ClusterBackend:
         if rule is not None and sample.places is not None:
             kinds = self.given_objective.essential_kinds(sample.targets)
             splitter = rule.splitter(sample.places, sample.targets, kinds)
+        dates = first_date_column(self.tables[0].source.reader.schema)
+        splitter = dataclasses.replace(splitter, date_column=dates)
         return LocalBackend(
             [sample.part], self.n_levels, self.given_objective, self.given_rules, splitter,
             self.max_bins, self.seed, thread_count(),
