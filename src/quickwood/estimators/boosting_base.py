@@ -97,7 +97,7 @@ def _checked_groups(groups: Any, n_rows: int) -> Array:
 
 
 def _groups_in(table: TrainingTable, groups: Array | None) -> Array | None:
-    """Of the rows that the table still has."""
+    """The group of each row that the table has kept."""
     return None if groups is None else groups[table.given_rows]
 
 
@@ -229,7 +229,7 @@ class GradientBoosting(CallbackSupportMixin, BoostingParameters):
         return self._task.has_classes and self._parameter("loss") == "cross_entropy"
 
     def _has_rounds_to_add(self, earlier: Ensemble, objective: Objective) -> bool:
-        """For a warm start, after the checks that it can go on from the `earlier` model."""
+        """Whether a warm start has work to do. It refuses one that cannot go on from `earlier`."""
         is_shared = earlier.trees.values.shape[1] > 1
         if self.shared_trees not in ("auto", is_shared) and objective.n_outputs > 1:
             raise ValueError(f"warm_start must go on with the model's shared_trees={is_shared}")

@@ -91,7 +91,7 @@ def _merged_copies(part: Part, splitter: Splitter) -> tuple[Part, Splitter]:
 
 
 def _continuing(config: Config, earlier: Ensemble, rules: Rules) -> Config:
-    """For the rounds that a warm start adds."""
+    """The settings of the rounds that a warm start adds to the `earlier` model."""
     if any(column.learns_target for column in earlier.derived):
         # A lookup would leak the targets of the rows that it was made from.
         raise ValueError("warm_start cannot continue a model with derived category columns")

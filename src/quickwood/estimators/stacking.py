@@ -153,7 +153,7 @@ class Stacking(Committee):
         return self._adopt(X, classes, body, members)
 
     def _members_to_fit(self) -> list[tuple[str, Any]]:
-        """Those that are not dropped, with seeds unless they are fitted already."""
+        """The members that are not dropped, with seeds unless they are fitted already."""
         named = [
             (name, member if self.cv == "prefit" else self._seeded(member, number))
             for number, (name, member) in enumerate(self._checked_members())

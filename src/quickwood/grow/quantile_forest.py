@@ -58,7 +58,7 @@ def _errors(truth: Floats, predicted: Floats) -> Floats:
 
 
 def _column_quantiles(table: Floats, weights: Floats, shares: Floats) -> Floats:
-    """Of each column of (rows, levels), its weighted quantile at that level's share."""
+    """Each column's weighted quantile at its own level, for a table of (rows, levels)."""
     order = np.argsort(table, axis=0)
     running = np.cumsum(weights[order], axis=0)
     place, column = (running >= shares * running[-1]).argmax(axis=0), np.arange(len(shares))
@@ -191,7 +191,10 @@ class QuantileForest(NamedTuple):
         return correction(by_trees(is_unseen), truth, tested.weights, half, share)
 
     def _trial_correction(self, table: TrainingTable) -> Correction:
-        """`table` has the targets that are stored, which may not be those that trees fit."""
+        """Learn the correction from a forest on some of the rows, tested on the others.
+
+        `table` has the targets that are stored, which may not be those that trees fit.
+        """
         n_rows, n_columns = table.matrix.shape
         n_trained = min(int(_TRIAL_SHARE * n_rows), _MOST_TRIAL_ROWS)
         if n_rows - n_trained < _FEWEST_TESTS:
