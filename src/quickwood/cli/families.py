@@ -8,7 +8,8 @@ from typing import Any
 
 from quickwood.estimators.registry import ESTIMATORS, FAMILIES, estimator_class
 
-COMPARED = [family for family in FAMILIES if family not in ("voting", "stacking")]
+COMMITTEES = ("voting", "stacking")
+COMPARED = [family for family in FAMILIES if family not in COMMITTEES]
 _DEFAULT_MEMBERS = ("forest", "extra_trees", "boosting")  # Of voting and stacking.
 _LOSS_PARAMETERS = ("loss", "criterion")
 _TASK_OF_LOSS = {

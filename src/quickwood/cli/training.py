@@ -12,6 +12,7 @@ import numpy as np
 from quickwood.cli.dataset import Dataset, Roles, read_dataset
 from quickwood.cli.decisions import with_intervals
 from quickwood.cli.families import (
+    COMMITTEES,
     COMPARED,
     default_family,
     families_for,
@@ -157,7 +158,7 @@ def fit(
     model, validator = job.models[family], job.validator
     parameters = model.get_params(deep=False)
     # scikit-learn's committees would print a line for each member to standard output.
-    has_bar = sys.stderr.isatty() and "estimators" not in parameters
+    has_bar = sys.stderr.isatty() and family not in COMMITTEES
     out_of_bag = score and parameters.get("bootstrap", False) and validator.has_independent_rows
     defaults = {"verbose": int(has_bar), "oob_score": out_of_bag}
     set_known(model, {name: defaults[name] for name in defaults if name not in job.parameters})

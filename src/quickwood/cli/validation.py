@@ -21,6 +21,7 @@ from quickwood.cli.several import mean_scorecard
 from quickwood.cli.summaries import classes_of
 from quickwood.cli.top_columns import LossRises, loss_rises, shares_of_rise
 from quickwood.data.training import training_table
+from quickwood.estimators.committee import Committee
 from quickwood.model.fitted import fitted_model
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.progress import progress_bar
@@ -175,7 +176,7 @@ class Validator:
             features.height * features.width > SMALL_CELLS
             or parameters.get("max_time")  # Its result depends on its share of the machine.
             or parameters.get("device") == "cuda"
-            or "estimators" in parameters  # A committee's n_jobs may count processes.
+            or isinstance(model, Committee)  # Its n_jobs may count processes.
         )
         return 1 if is_alone else thread_count(parameters.get("n_jobs"))
 
