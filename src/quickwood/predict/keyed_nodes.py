@@ -14,18 +14,20 @@ from quickwood.runtime.vectors import Vector, convert, larger, reinterpret, spla
 MISSING_KEY = 2**31 - 1
 UNDECIDED = 1  # The key in slot 0. It is odd, so a node that tests it is settled exactly.
 BUCKET = 8
+HOLDS_SET, FLAG_BITS = 4, 3  # A flag beside the model's two: the limit is the set itself.
 _MOST_WORDS = 1 << 26
 _MOST_BUCKET_BITS = 12
 
 
 class KeyedNodes(NamedTuple):
-    """A node is four int32: its limit, `slot << 2 | flags`, and its left and right children.
+    """A node is four int32: its limit, `slot << 3 | flags`, and its left and right children.
 
     A child below zero is the complement of a leaf's label. Each column that the trees use has a
     slot among a row's keys, and a category's key is its code plus 1. The limit is one of:
 
     - for a number, the key of the threshold;
-    - for a category, the word of `sets` where its bits start, set for the keys that go right;
+    - for a category of up to 32 keys, a bit for each, set for those that go right;
+    - for a larger one, the word of `sets` where such bits start;
     - where those bits would be mostly unused, the complement of `first bucket << 5 | hash bits`,
       for a hash table in `sets` of the keys in the set.
     """
@@ -96,6 +98,20 @@ def _bucket_bits(codes: Ints) -> int:
     return -1
 
 
+@inline
+def _codes_of(trees: Trees, split: int) -> Ints:
+    number = int(trees.threshold[split])
+    return trees.set_codes[trees.set_start[number] : trees.set_start[number + 1]]
+
+
+@inline
+def _small_set(trees: Trees, split: int) -> int:
+    codes, bits = _codes_of(trees, split), (trees.flags[split] & MISSING_LEFT) - 1
+    for i in range(len(codes)):
+        bits ^= 2 << codes[i]
+    return bits
+
+
 @subroutine
 def _add_set(trees: Trees, split: int, n_codes: int, start: int, sets: Ints) -> tuple[int, int]:
     """Write the split's set as bits or as a hash table from word `start`, if `sets` has room.
@@ -103,9 +119,7 @@ def _add_set(trees: Trees, split: int, n_codes: int, start: int, sets: Ints) -> 
     Returns the node's limit and the next free word. A set that would take too much memory in both
     ways gives zeros, and its node is then always settled from the value itself.
     """
-    number = int(trees.threshold[split])
-    codes = trees.set_codes[trees.set_start[number] : trees.set_start[number + 1]]
-    n_words = (n_codes + 32) >> 5
+    codes, n_words = _codes_of(trees, split), (n_codes + 32) >> 5
     bits = _bucket_bits(codes) if n_words > 4 * (BUCKET + len(codes)) else -1
     if bits >= 0:
         start, n_words = start + BUCKET - 1 & -BUCKET, BUCKET << bits
@@ -147,14 +161,16 @@ def _fill_nodes(trees: Trees, keyed: KeyedNodes, labels_values: bool) -> tuple[i
         for split in range(trees.split_start[tree], trees.split_start[tree + 1]):
             flags = trees.flags[split] & (MISSING_LEFT | CATEGORICAL)
             slot = keyed.column_slots[2 * trees.column[split] + (flags >> 1)]
-            if flags & CATEGORICAL:
+            if flags & CATEGORICAL and keyed.slot_codes[slot] < 32:
+                key, flags = _small_set(trees, split), flags | HOLDS_SET
+            elif flags & CATEGORICAL:
                 key, end = _add_set(trees, split, keyed.slot_codes[slot], n_words, keyed.sets)
                 n_words, has_tables = larger(n_words, end), has_tables or key < 0
                 if end == 0:
                     key, slot, flags = UNDECIDED, 0, 0
             else:
                 key = key_of(trees.threshold[split], 0)
-            keyed.nodes[4 * split], keyed.nodes[4 * split + 1] = key, slot << 2 | flags
+            keyed.nodes[4 * split], keyed.nodes[4 * split + 1] = key, slot << FLAG_BITS | flags
             for side in range(2):
                 child = trees.children[2 * split + side]
                 keyed.nodes[4 * split + 2 + side] = place_of(trees, tree, child, labels_values)

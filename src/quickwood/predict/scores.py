@@ -26,7 +26,7 @@ from quickwood.runtime.threads import run_tasks, thread_count
 
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
 _SMALLEST_TASK = 300_000
-_LARGEST_TASK = 500_000_000
+_LARGEST_TASK = 1_000_000_000
 _HEAD_START = 100_000  # Of the caller, so that it never waits for a helper to wake or report.
 _DERIVED_COST = 20  # Of one derived cell.
 _BLOCK_WORDS = 1 << 18  # Of scratch for one thread's block of rows.
@@ -116,7 +116,10 @@ class Predictor:
             cost += _DERIVED_COST * len(ensemble.derived)
         cells = None if ensemble.derived else cells_of(matrix)
         n_threads = _threads_for(n_rows * cost, n_jobs)
-        largest = min(max(_BLOCK_WORDS // row_words, method.block_rows), int(_LARGEST_TASK / cost))
+        # Each block reads the trees from memory, which takes about a row for each split to repay.
+        n_splits = len(ensemble.trees.column) // max(ensemble.n_trees, 1)
+        n_words = min(max(n_splits * row_words, _BLOCK_WORDS), 4 * _BLOCK_WORDS)
+        largest = min(max(n_words // row_words, method.block_rows), int(_LARGEST_TASK / cost))
         largest = max(largest, 64)
         n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
         lead = min(int(_HEAD_START / cost), n_rows - n_blocks) if n_threads > 1 else 0

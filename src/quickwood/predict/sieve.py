@@ -10,7 +10,7 @@ import numpy as np
 
 from quickwood.data.cells import Cells, dense_value, read_column
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, goes_left
-from quickwood.predict.keyed_nodes import KeyedNodes, keys_of
+from quickwood.predict.keyed_nodes import FLAG_BITS, KeyedNodes, keys_of
 from quickwood.predict.leaf_values import LeafValues, add_leaves
 from quickwood.predict.links import Totals, finish_rows
 from quickwood.predict.walk_step import Paths
@@ -93,7 +93,7 @@ def _split_list(
     """Write a node's left rows from `left` up, and its right rows, which it counts, from `right`
     down."""
     limit, test = paths.keyed.nodes[4 * split], paths.keyed.nodes[4 * split + 1]
-    keys, rows, n_right = block.keys[(test >> 2) * block.size :], block.lists[first:], 0
+    keys, rows, n_right = block.keys[(test >> FLAG_BITS) * block.size :], block.lists[first:], 0
     missing_left = test & MISSING_LEFT
     if test & CATEGORICAL:
         marks, rules, number = block.marks, paths.rules, int(paths.rules.threshold[split])

@@ -11,7 +11,15 @@ import numpy as np
 
 from quickwood.data.cells import Cells, any_value, dense_value, is_sparse
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, SplitTests, goes_left
-from quickwood.predict.keyed_nodes import BUCKET, MISSING_KEY, KeyedNodes, bucket_of, keys_of
+from quickwood.predict.keyed_nodes import (
+    BUCKET,
+    FLAG_BITS,
+    HOLDS_SET,
+    MISSING_KEY,
+    KeyedNodes,
+    bucket_of,
+    keys_of,
+)
 from quickwood.runtime.arrays import Ints
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import rarely, trailing_zeros
@@ -76,7 +84,7 @@ def _fetch_nodes(nodes: Ints, batch: Ints, count: int) -> None:
         test = shuffle(ab, cd, 2, 3, 10, 11, 6, 7, 14, 15)
         store(batch, _LIMIT + i, shuffle(ab, cd, 0, 1, 8, 9, 4, 5, 12, 13))
         store(batch, _TEST + i, test)
-        store(batch, _ADDRESS + i, load(batch, ROW + i, 8) + (test >> 2))
+        store(batch, _ADDRESS + i, load(batch, ROW + i, 8) + (test >> FLAG_BITS))
         ab = shuffle(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
         cd = shuffle(c, d, 2, 10, 3, 11, 6, 14, 7, 15)
         store(batch, _LEFT + i, shuffle(ab, cd, 0, 1, 8, 9, 4, 5, 12, 13))
@@ -95,11 +103,17 @@ def _make_keys(keyed: KeyedNodes, cells: Cells, start: int, batch: Ints, count: 
     """Set `_KEY` from the dense table itself."""
     values, n_codes = on_stack(WALKERS, np.float64), on_stack(WALKERS, np.int32)
     for i in range(count):
-        slot = batch[_TEST + i] >> 2
+        slot = batch[_TEST + i] >> FLAG_BITS
         values[i] = dense_value(cells, start + batch[ROW + i], keyed.slot_column[slot])
         n_codes[i] = keyed.slot_codes[slot]
     for i in range(0, count, 8):
         store(batch, _KEY + i, keys_of(load(values, i, 8), load(n_codes, i, 8)))
+
+
+@inline
+def _names_set(test: Vector) -> Vector:
+    """Whether the node's limit says where in `sets` its categories are."""
+    return test & (CATEGORICAL | HOLDS_SET) == CATEGORICAL
 
 
 @subroutine
@@ -108,14 +122,14 @@ def _search_tables(sets: Ints, batch: Ints, count: int) -> None:
     matches = on_stack(WALKERS, np.int32)
     for i in range(0, count, 8):
         table = -1 - load(batch, _LIMIT + i, 8)
-        has_table = (load(batch, _TEST + i, 8) & CATEGORICAL > 0) & (table >= 0)
+        has_table = _names_set(load(batch, _TEST + i, 8)) & (table >= 0)
         bucket = (table >> 5) + bucket_of(load(batch, _KEY + i, 8), (1 << (table & 31)) - 1)
         store(batch, _ADDRESS + i, where(has_table, bucket * BUCKET, 0))
     for i in range(count):
         matches[i] = lane_bits(load(sets, batch[_ADDRESS + i], 8) == batch[_KEY + i])
     for i in range(0, count, 8):
         test, limit = load(batch, _TEST + i, 8), load(batch, _LIMIT + i, 8)
-        has_table = (test & CATEGORICAL > 0) & (limit < 0)
+        has_table = _names_set(test) & (limit < 0)
         # The set goes the opposite way to missing values.
         goes_right = smaller(load(matches, i, 8), 1) == test & MISSING_LEFT
         left, right = load(batch, _LEFT + i, 8), load(batch, _RIGHT + i, 8)
@@ -127,7 +141,7 @@ def _locate_bits(batch: Ints, count: int) -> None:
     """Set `_ADDRESS` to the word with the key's bit, or to a zero word if the node has no bits."""
     for i in range(0, count, 8):
         limit = load(batch, _LIMIT + i, 8)
-        has_bits = (load(batch, _TEST + i, 8) & CATEGORICAL > 0) & (limit > 0)
+        has_bits = _names_set(load(batch, _TEST + i, 8)) & (limit > 0)
         store(batch, _ADDRESS + i, where(has_bits, limit + (load(batch, _KEY + i, 8) >> 5), 0))
 
 
@@ -144,15 +158,17 @@ def _settle(paths: Paths, cells: Cells, start: int, batch: Ints, i: int) -> None
 @inline
 def _move_down(paths: Paths, cells: Cells, start: int, batch: Ints, count: int) -> None:
     """Set `PLACE` and `NODE` to the child that the key leads to. A walker at a leaf stays."""
-    sets = paths.keyed.sets
+    sets, has_categories = paths.keyed.sets, len(paths.rules.set_start) > 1
     for i in range(0, count, 8):
         key, limit = load(batch, _KEY + i, 8), load(batch, _LIMIT + i, 8)
         test, place = load(batch, _TEST + i, 8), load(batch, PLACE + i, 8)
         is_number = test & CATEGORICAL == 0
         goes_right = (key > limit) & ((key < MISSING_KEY) | (test & MISSING_LEFT == 0))
-        if len(sets) > BUCKET:
-            bit = gather(sets, batch, _ADDRESS + i, 8) >> (key & 31) & 1
-            goes_right = (goes_right & is_number) | (bit > 0)
+        if has_categories:
+            bits = where(test & HOLDS_SET > 0, limit, 0)
+            if len(sets) > BUCKET:
+                bits |= gather(sets, batch, _ADDRESS + i, 8)
+            goes_right = (goes_right & is_number) | (bits >> (key & 31) & 1 > 0)
         # An odd key stands for a range of values, which the threshold may lie within.
         undecided = lane_bits((key == limit | 1) & is_number & (place >= 0))
         while rarely(undecided != 0):
