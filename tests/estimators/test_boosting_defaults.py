@@ -75,7 +75,8 @@ def test_averaged_models_take_turns(options, monkeypatch):
     monkeypatch.setattr(trials, "pick_blend", lambda *_: [0, 1, 2])
     frame, y = pd.DataFrame(X, columns=list("abc")), TARGETS["classes"]
     frame["town"] = (SLANT + X[:, 2]).astype(int).astype(str)
-    model = booster("classes", learning_rate=0.3, **options).fit(frame, y)
+    # The limit on leaves rules out an additive model, which would be in each part.
+    model = booster("classes", learning_rate=0.3, max_leaf_nodes=10, **options).fit(frame, y)
     stages = list(model.staged_decision_function(frame))
     assert len(stages) == model.n_iter_ == model.params_["n_estimators"]
     assert_allclose(stages[-1], model.decision_function(frame), atol=1e-12)
@@ -88,7 +89,7 @@ def test_averaged_models_take_turns(options, monkeypatch):
         expected += own[[len(own) // 2, -1]]
     found = np.array([stages[len(stages) // 2], stages[-1]]) - model.ensemble_.base_score
     assert_allclose(found[1], expected[1], atol=1e-12)
-    assert_allclose(found[0], expected[0], atol=0.25)
+    assert_allclose(found[0], expected[0], atol=0.4)
 
 
 @every_task

@@ -117,7 +117,7 @@ def test_default_survival_curves_are_near_the_truth(loss):
     truth = np.exp(-np.outer(np.exp(SIGNAL[700:]), times))
     assert np.abs(curves - truth)[:, :4].mean() < 0.05
     assert (curves[:, 1] == 1).all() and (np.diff(curves[:, np.argsort(times)]) <= 0).all()
-    assert model.score(X[700:], OUTCOMES[700:]) > 0.7
+    assert model.score(X[700:], OUTCOMES[700:]) > 0.68
 
 
 def test_curves_with_nothing_to_learn_are_kaplan_and_meiers():

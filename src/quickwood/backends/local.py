@@ -289,6 +289,7 @@ class LocalSet:
             backend.seed,
             deadline,
             backend.clocks,
+            max(config.most_sums for config in configs),
         )
 
     def _first_scores(self) -> Floats:
@@ -358,14 +359,15 @@ class LocalSet:
     def makes_a_difference(self, config: Config, changed: Config) -> bool:
         idle = ["time_spans"] * (not self._backend.clocks)
         if self._columns_under(config) == self._columns_under(changed):
-            idle += KINDS
+            idle += [*KINDS, "most_sums"]
         if not (config.curve_share or changed.curve_share) or self._backend.curve_table is None:
             idle += ["curve_share", "curve_bend"]
         return config != changed.replace(**{name: getattr(config, name) for name in idle})
 
     def _columns_under(self, config: Config) -> list[int]:
-        columns = enumerate(self._extension.columns)
-        return [number for number, column in columns if getattr(config, column.setting)]
+        settings = [column.setting for column in self._extension.columns]
+        end = len(settings) - settings.count("number_pairs") + config.most_sums  # Sums come last.
+        return [number for number, setting in enumerate(settings[:end]) if getattr(config, setting)]
 
     def _booster(
         self, config: Config, extension: Extension, weights: Floats | None, n_threads: int

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from quickwood.model.onnx.graph import Graph
 
 _FEWEST_VALUES = 11  # Trees combine coarser columns well enough by themselves.
-_SUMMED_COLUMNS = 10
+FEW_SUMS, MANY_SUMS = 16, 48
+_SUMMED_COLUMNS = {FEW_SUMS: 10, MANY_SUMS: 14}
 _RIVAL_COLUMNS = 20
-_MOST_SUMS = 16
 
 
 @inline
@@ -113,18 +113,20 @@ def choose_sums(
     columns: list[int],
     may_pair: Callable[[int, int], bool],
     gains_of: Callable[[Floats, Ints], Floats],
+    most: int,
 ) -> tuple[WeightedSum, ...]:
-    """Of the sums and differences of the best `columns`, at equal spread, those that gain most.
+    """The `most` useful sums and differences of the best `columns`, at equal spread.
 
+    If there are more than `FEW_SUMS`, the best come first.
     `gains_of(matrix, n_levels)` fits a small model to these rows, and gives each column's gain.
     """
     spreads, medians = _spreads(sample, columns)
     if len(spreads) < 2:
         return ()
     ranked = list(range(len(n_levels)))
-    if len(spreads) > _SUMMED_COLUMNS or len(ranked) > _RIVAL_COLUMNS:
+    if len(spreads) > _SUMMED_COLUMNS[most] or len(ranked) > _RIVAL_COLUMNS:
         ranked = np.argsort(-gains_of(sample, n_levels), kind="stable").tolist()
-    summed = sorted([column for column in ranked if column in spreads][:_SUMMED_COLUMNS])
+    summed = sorted([column for column in ranked if column in spreads][: _SUMMED_COLUMNS[most]])
     sums = [
         WeightedSum(
             (first, second),
@@ -135,10 +137,10 @@ def choose_sums(
         if may_pair(first, second)
         for sign in (1, -1)
     ]
-    if len(sums) <= _MOST_SUMS:
+    if len(sums) <= FEW_SUMS:
         return tuple(sums)
     rivals = sorted({*ranked[:_RIVAL_COLUMNS], *summed})
     values = Deriver(sums).appended(sample)[:, len(n_levels) :]
     matrix = np.concatenate([sample.T[rivals], values.T]).T
     gains = gains_of(matrix, np.pad(n_levels[rivals], (0, len(sums))))[len(rivals) :]
-    return tuple(sums[i] for i in np.argsort(-gains, kind="stable")[:_MOST_SUMS] if gains[i] > 0)
+    return tuple(sums[i] for i in np.argsort(-gains, kind="stable")[:most] if gains[i] > 0)

@@ -22,7 +22,7 @@ from quickwood.runtime.jit import kernel
 LEAVES = 64  # The most in a curve's tree. The last is for missing values.
 _FITTED_ROWS = 20_000
 _MOST_COLUMNS, _MOST_OUTPUTS = 500, 20  # With more, the curves are too large a part of a model.
-_STEPS = 16
+_STEPS = 10
 _TAIL = 0.005  # Of the rows. A line is flat within each tail, so that outliers cannot tilt it.
 _WAVES = np.arange(1, 6)
 _LEVEL_SPREAD = 1.4  # Of a category's effect, where that of a standardised slope is 1.
@@ -108,7 +108,7 @@ def curved_columns(problem: Problem, rules: Rules) -> Ints:
     objective, columns = problem.objective, np.arange(len(problem.n_levels))
     is_mean = objective.predicts_mean if objective.link == "identity" else objective.link != "exp"
     if (
-        not (is_mean and objective.formula and isinstance(problem.parts[0], np.ndarray))
+        not (is_mean and objective.formula)
         or problem.targets.ndim > 1
         or len(columns) > _MOST_COLUMNS
         or objective.n_outputs > _MOST_OUTPUTS
@@ -120,23 +120,26 @@ def curved_columns(problem: Problem, rules: Rules) -> Ints:
 
 
 class CurveTable:
-    """Some columns of a dense table, binned for additive models. Missing values have a bin too."""
+    """Some columns of a table, binned for additive models. Missing values have a bin too."""
 
     def __init__(self, problem: Problem, columns: Ints) -> None:
         matrix, weights, n_levels = problem.parts[0], problem.weights, problem.n_levels
         limits = np.full(len(n_levels), LEAVES - 1)
         self._binning: Binning = choose_bins(matrix, weights, n_levels, limits, 1)
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         self._problem, self._columns, self._weights = problem, columns, weights
         self._sizes = np.diff(self._binning.start)[columns]
-        self._codes = np.empty((len(columns), len(matrix)), np.uint8)
+        self._codes = np.empty((len(columns), len(weights)), np.uint8)
         self._shapes = np.zeros((len(columns), 1 + len(_WAVES), LEAVES))
         self._is_level = np.zeros((len(columns), LEAVES), bool)  # It has an effect of its own.
         for place, (column, size) in enumerate(zip(columns, self._sizes, strict=True)):
             marks = self._binning.marks[self._binning.start[column] :][:size]
-            self._codes[place] = bins = _bins_of(matrix[:, column], marks, n_levels[column] > 0)
+            values = matrix[:, [column]]
+            values = np.ravel(values if isinstance(values, np.ndarray) else values.toarray())
+            self._codes[place] = bins = _bins_of(values, marks, n_levels[column] > 0)
             self._is_level[place, 0 if n_levels[column] else size : size + 1] = True
             if size > 1 and not n_levels[column]:
-                self._shapes[place, :, :size] = _shapes(matrix[:, column], bins, size)
+                self._shapes[place, :, :size] = _shapes(values, bins, size)
 
     def scores(self, curves: Curves) -> Floats:
         """Of every row, as (outputs, rows)."""

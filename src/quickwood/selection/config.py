@@ -5,10 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from quickwood.features.weighted_sum import FEW_SUMS, MANY_SUMS
 from quickwood.grow.boost.state import Rules
 
-# The most rounds of a last model, as multiples of its trial's best and most rounds, by effort.
-_REFIT_ROUNDS = {"normal": (5, 1), "best": (12, 3)}
+# By effort: a lone last model's least rate, and its most rounds as a multiple of its trial's most.
+_REFIT_STEPS = {"normal": (0.033, 0.8), "best": (0.01, 3)}
 _NO_SEARCH = {"early_stopping": False, "has_trials": False, "refit": False, "slows_down": False}
 
 
@@ -34,6 +35,7 @@ class Config:
     category_means: bool = False
     category_pairs: bool = False
     number_pairs: bool = False
+    most_sums: int = FEW_SUMS
 
     # The trees start from this share of an additive model, whose curves bend so much.
     curve_share: float = 0.0
@@ -77,17 +79,16 @@ class Config:
             min_category_rows=min(max(self.min_samples_leaf, n_rows // 100), 10),
         )
 
-    def for_refit(self, best_round: int, share_seen: float, n_averaged: int, effort: str) -> Self:
-        """For a model on all rows, from what validation on a share of them found.
+    def for_refit(self, reach: float, n_averaged: int, effort: str) -> Self:
+        """For a model on all rows that goes as far as `reach` rounds of this config would.
 
-        It goes as far, or a little further as more rows bear that, and if it may, in smaller steps.
+        If it may, it takes smaller steps. An average smooths them too, so its members need fewer.
         """
-        n_rounds = n_steps = min(round(best_round / share_seen), self.n_estimators)
+        n_rounds = n_steps = min(round(reach), self.n_estimators)
         if self.slows_down:
-            slowdown, size = _REFIT_ROUNDS[effort]
-            n_steps = max(
-                1, round(min(slowdown * n_rounds, size * self.n_estimators) / n_averaged**0.5)
-            )
+            least_rate, size = _REFIT_STEPS[effort]
+            alone = min(n_rounds * self.learning_rate / least_rate, size * self.n_estimators)
+            n_steps = max(1, round(alone / n_averaged**0.5))
             if self.random_cuts:  # Their small leaves overshoot at a rate that was not tried.
                 n_steps = max(n_steps, n_rounds)
         rate = self.learning_rate * (n_rounds / n_steps)
@@ -124,6 +125,7 @@ class Choices(NamedTuple):
             is_sound = math.isfinite(shift + drift) and all(
                 int(one.time_spans or 1) in range(1, 256)
                 and float(one.half_life or 1) > 0
+                and one.most_sums in (FEW_SUMS, MANY_SUMS)
                 and 0 <= float(one.curve_share) <= 1
                 and 0 <= float(one.curve_bend) <= 1
                 for one in members
@@ -134,7 +136,7 @@ class Choices(NamedTuple):
             ) from None
         if not is_sound:
             raise ValueError(
-                "settings has a score_shift, drift, curve or limit on time out of range"
+                "settings has a score_shift, drift, curve, or limit on sums or time out of range"
             )
         return cls(members, shift, drift)
 

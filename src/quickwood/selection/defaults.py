@@ -11,7 +11,8 @@ from quickwood.runtime.watcher import Watcher
 from quickwood.selection.config import Choices, Config
 
 FEWEST_VALIDATED_ROWS = 8
-FEW_ROWS = 500  # Below, a round costs the same however few the rows, so rounds are spared.
+FEW_ROWS = 500
+_FOLDED_ROWS = 5000  # A smaller table is validated on several folds.
 TRIAL_ROWS = 60_000  # A larger table runs its trials on so many rows.
 REFIT_ROWS = 500_000  # Beyond, too small a share is held out to be worth a second fit.
 MOST_HELD_OUT = 25_000
@@ -68,7 +69,7 @@ class Request:
         elif self.is_tuned and self.effort == "best" and n_rows <= TRIAL_ROWS:
             config = config.replace(
                 n_folds=4 if n_rows < 30_000 else 2,
-                validation_fraction=0.25 if n_rows < 5000 else 0.15,
+                validation_fraction=0.25 if n_rows < _FOLDED_ROWS else 0.15,
             )
 
         is_searched = self.is_tuned and config.early_stopping
@@ -78,9 +79,9 @@ class Request:
         refits = is_worth_refit or (is_ordered and config.early_stopping)
         refits = refits and not self.has_validation_rows
         slows_down = refits and is_worth_refit and "learning_rate" not in given and self.may_derive
-        if slows_down and n_rows < FEW_ROWS and self.effort == "normal":
+        if slows_down and n_rows < _FOLDED_ROWS and self.effort == "normal" and not is_ordered:
             # The last models take smaller steps anyway, so the trials may take larger ones.
-            config = config.replace(learning_rate=0.2)
+            config = self._with_rounds(config.replace(learning_rate=0.2))
         derives = config.derived_columns and self.may_derive
         return config.replace(
             shared_trees=bool(shares_trees),
@@ -115,7 +116,7 @@ def _tuned(n_rows: int, n_outputs: int, shares_trees: bool) -> dict[str, Any]:
     else:
         most_splits /= n_outputs**0.5
     most_rounds = int(np.clip(most_splits / n_leaves, 100, 2000))
-    is_small = n_rows < 5000
+    is_small = n_rows < _FOLDED_ROWS
     return {
         "n_estimators": most_rounds,
         "learning_rate": float(np.clip(round(45 / most_rounds, 2), 0.1, 0.2)),

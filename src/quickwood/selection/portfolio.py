@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from quickwood.features.weighted_sum import MANY_SUMS
 from quickwood.grow.boost.extension import KINDS
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import FEW_ROWS, Request
 
-_NOISY_PATH = 10.0  # Labels that are learned sooner are mostly noise.
 _FEWEST_LEAVES = 4
 _HALF_LIFE = 0.2
 _MOST_DRAWN_WAVES, _DRAWN_AT_ONCE = 12, 4
@@ -20,23 +20,20 @@ class Variant(NamedTuple):
 
     changes: Mapping[str, Any] = {}
     leaves: float = 1.0  # Multiplies the leaves of a tree.
-    needs_noise: bool | None = None  # If not None, it is tried only on such labels.
 
     def using(self, *kinds: str) -> "Variant":
         """With just these `KINDS` of derived column."""
         return self._replace(changes={**self.changes, **{kind: kind in kinds for kind in KINDS}})
 
-    def suits(self, path: float) -> bool:
-        """`path` is the rounds times the rate of the best trial so far."""
-        return self.needs_noise in (None, path <= _NOISY_PATH)
+    def curved(self, share: float, bend: float = 0.0) -> "Variant":
+        """Starting from this share of an additive model."""
+        return self._replace(changes={**self.changes, "curve_share": share, "curve_bend": bend})
 
-    def applied(self, config: Config, request: Request, n_rows: int) -> Config:
+    def applied(self, config: Config, request: Request) -> Config:
         """Whatever the user gave stays as it is."""
         changes = dict(self.changes)
         for kind in changes.keys() & KINDS:
             changes[kind] &= config.derived_columns
-        if n_rows < FEW_ROWS:
-            changes["number_pairs"] = False
         n_rounds: float = config.n_estimators
         if config.max_leaf_nodes and "max_leaf_nodes" not in request.given:
             changes["max_leaf_nodes"] = max(
@@ -47,43 +44,42 @@ class Variant(NamedTuple):
         return config.replace(**changes, n_estimators=max(1, int(n_rounds)))
 
 
+def _greedy(leaves: float = 1.0, **changes: Any) -> Variant:
+    return Variant(changes, leaves)
+
+
+def _smooth(leaves: float = 1.0, **changes: Any) -> Variant:
+    """Random cuts vary the trees enough, so each gets all the rows."""
+    return Variant({"random_cuts": True, "subsample": 1.0, **changes}, leaves)
+
+
 _MEANS, _PAIRS, _SUMS = KINDS
-_USUAL = Variant()
-_DEEP = Variant({"max_features": 0.3, "subsample": 0.7}, leaves=3)
-_CAUTIOUS = Variant({"max_features": 0.25, "subsample": 0.6, "l2_regularization": 3.0}, 0.5, True)
-_SMOOTH = Variant({"random_cuts": True, "max_features": 1.0, "l2_regularization": 2.0})
-_SHALLOW_SMOOTH = Variant({"random_cuts": True, "max_features": 0.7}, leaves=0.5)
-_BROAD_LEAVES = Variant({"min_samples_leaf": 20, "l2_regularization": 5.0, "max_features": 0.3}, 2)
-_DEEP_SMOOTH = Variant({"random_cuts": True, "min_samples_leaf": 2}, leaves=3)
-_FOREST_LIKE = Variant(
-    {"random_cuts": True, "max_features": 0.25, "min_samples_leaf": 4, "l2_regularization": 2.0}, 8
-)
-_NEARLY_ADDITIVE = Variant({"max_features": 1.0}, 0, True)
+_USUAL = _greedy()
+_DEEP = _greedy(3, max_features=0.25, subsample=0.7)
+_CAUTIOUS = _greedy(0.5, max_features=0.25, subsample=0.6, l2_regularization=3.0)
 
 # In a wave the slowest come first, so that the threads finish together.
-_COLUMNS = [
-    _USUAL.using(*KINDS),
-    _USUAL.using(_MEANS, _SUMS),
-    _USUAL.using(_SUMS),
-    _USUAL.using(_MEANS),
+_AVERAGED = [
+    _smooth(0).using(*KINDS).curved(1.0, 1.0),
+    _greedy(max_features=0.35).using(*KINDS),
+    _smooth(1.5, min_samples_leaf=8).using(_SUMS).curved(1.0),
+    _greedy(max_features=0.3).using().curved(0.3),
 ]
-_SHAPES = [
-    _DEEP_SMOOTH._replace(needs_noise=False),
-    _DEEP._replace(needs_noise=False),
-    _SHALLOW_SMOOTH._replace(needs_noise=True),
-    _CAUTIOUS,
+_THOROUGH = [
+    _smooth(3, max_features=0.2, min_samples_leaf=1, most_sums=MANY_SUMS).using(_MEANS, _SUMS),
+    _smooth(max_features=0.3, most_sums=MANY_SUMS).using(_MEANS, _SUMS).curved(0.4),
+    _smooth(2, max_features=0.35, min_samples_leaf=2).using(*KINDS),
+    _smooth().using(_MEANS, _SUMS).curved(0.6),
+    *_AVERAGED,
+    _smooth(2, max_features=1.0).using().curved(0.3, 1.0),
+    _CAUTIOUS.using(_MEANS, _SUMS).curved(0.6),
+    _DEEP.using(_MEANS),
+    _smooth(max_features=0.8).using(_MEANS).curved(0.9, 1.0),
 ]
-_MORE_SHAPES = [
-    _FOREST_LIKE,
-    _DEEP_SMOOTH,
-    _SMOOTH,
-    _BROAD_LEAVES,
-    _DEEP.using(),
-    _DEEP_SMOOTH.using(),
-    _SHALLOW_SMOOTH,
-    _SHALLOW_SMOOTH.using(),
-    _CAUTIOUS,
-    _NEARLY_ADDITIVE,
+# Where the best trial is the model, each must be good alone. The second wave builds on the first.
+_ALONE = [
+    [_USUAL.using(*kinds) for kinds in (KINDS, (_MEANS, _SUMS), (_SUMS,), (_MEANS,))],
+    [_smooth(), _smooth(3, min_samples_leaf=2)],
 ]
 # On rows in time order each choice depends on the others, so they are made one at a time.
 _FOR_TIME = [
@@ -106,26 +102,32 @@ def _drawn(rng: np.random.Generator) -> Variant:
         "min_samples_leaf": int(rng.choice([1, 3, 10, 30])),
         "l2_regularization": float(rng.choice([0.1, 1.0, 10.0])),
     }
-    return Variant(changes, 2 ** rng.uniform(-2, 3))
+    return Variant(changes, 2 ** rng.uniform(-2, 3)).curved(rng.random(), float(rng.integers(2)))
 
 
-def waves(request: Request, config: Config, n_rows: int, seed: int) -> list[list[Variant]]:
+def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
     """The trials to run. Those of one wave run side by side, each on the best settings so far."""
     if not config.has_trials:
         return [[_USUAL]]
     is_thorough = request.effort == "best"
     if config.time_spans is not None:
-        found = [
-            *([variant] for variant in _FOR_TIME),
-            _MORE_SHAPES if is_thorough else [_CAUTIOUS],
-        ]
+        found = [*([one] for one in _FOR_TIME), _THOROUGH if is_thorough else [_CAUTIOUS]]
+    elif is_thorough:
+        found = [_THOROUGH]
     else:
-        shapes = [shape for shape in _SHAPES if n_rows >= FEW_ROWS or shape.leaves < 1]
-        found = [_COLUMNS, _MORE_SHAPES if is_thorough else shapes]
+        found = [_AVERAGED] if config.refit and not request.max_time else _ALONE
     if is_thorough and request.max_time:
         rng = np.random.default_rng(seed)
-        found += [[_drawn(rng) for _ in range(_DRAWN_AT_ONCE)] for _ in range(_MOST_DRAWN_WAVES)]
+        drawn = [[_drawn(rng) for _ in range(_DRAWN_AT_ONCE)] for _ in range(_MOST_DRAWN_WAVES)]
+        return found + drawn
     return found
+
+
+def further(config: Config, n_rows: int, n_averaged: int) -> float:
+    """How many times as far as their trials the averaged models go, as they overfit later."""
+    if n_averaged == 1 or n_rows < FEW_ROWS or config.time_spans is not None:
+        return 1.0
+    return 1.2 if config.learning_rate <= 0.1 else 1.3
 
 
 def member_count(request: Request, is_costly: bool) -> int:

@@ -11,6 +11,7 @@ from quickwood.model.ensemble import Ensemble
 from quickwood.model.trees import Trees, join_trees, reorder_trees
 from quickwood.runtime.arrays import Floats
 from quickwood.runtime.progress import progress_bar
+from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, Learner
 from quickwood.selection.config import Choices, Config
 from quickwood.selection.defaults import Request
@@ -118,8 +119,11 @@ def _search(
         # Under a time limit, a last fit of more rounds could be cut off halfway.
         changes = {"slows_down": False} if request.max_time else {}
         trials = [best] if request.max_time and request.effort == "normal" else trials
+        further = portfolio.further(config, backend.n_rows, len(trials)) / seen
         members = [
-            one.config.replace(**changes).for_refit(one.n_rounds, seen, len(trials), request.effort)
+            one.config.replace(**changes).for_refit(
+                one.n_rounds * further, len(trials), request.effort
+            )
             for one in trials
         ]
     if best.held_out_raw is not None:

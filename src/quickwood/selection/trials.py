@@ -16,7 +16,7 @@ from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, HeldOut, TrainingSet
 from quickwood.selection.blending import pick_blend
 from quickwood.selection.config import Config
-from quickwood.selection.defaults import FEW_ROWS, TRIAL_ROWS, Request
+from quickwood.selection.defaults import TRIAL_ROWS, Request
 from quickwood.selection.portfolio import Variant
 from quickwood.selection.tasks import side_by_side
 from quickwood.selection.watching import boost_by_rounds
@@ -72,12 +72,14 @@ class Search:
         request, n_rows = self._request, self._backend.n_rows
         is_large = config.has_trials and n_rows > TRIAL_ROWS
         if is_large:
+            # Trees learn from so many rows all that an additive model would.
+            request = dataclasses.replace(request, given={**request.given, "curve_share": 0.0})
+            self._request = request
             count = portfolio.member_count(request, True) if config.refit else 1
             waves = [self._chosen_on_sample(count)]
         else:
             waves = [
-                [(one,) for one in wave]
-                for wave in portfolio.waves(request, config, n_rows, self._seed)
+                [(one,) for one in wave] for wave in portfolio.waves(request, config, self._seed)
             ]
         wanted = [self._applied(config, variants) for wave in waves for variants in wave]
         self.folds = self._backend.folds(wanted, self._deadline)
@@ -88,13 +90,11 @@ class Search:
             for wave in waves[1:]:
                 if stage.is_stopped:
                     break
-                best = self._trials[0]
-                path = best.n_rounds * best.config.learning_rate
-                suited = [best.variants + one for one in wave if one[0].suits(path)]
-                self._try(config, suited, stage)
+                self._try(config, [self._trials[0].variants + one for one in wave], stage)
         # A model that needs many rounds gains more from small steps than from company.
         best = self._trials[0]
-        is_costly = is_large or n_rows < FEW_ROWS or 4 * best.n_rounds > best.config.n_estimators
+        path = best.n_rounds * best.config.learning_rate
+        is_costly = is_large or 40 * path > best.config.n_estimators
         count = (
             portfolio.member_count(request, is_costly) if config.refit and config.has_trials else 1
         )
@@ -102,7 +102,7 @@ class Search:
 
     def _applied(self, config: Config, variants: tuple[Variant, ...]) -> Config:
         for variant in variants if config.has_trials else ():
-            config = variant.applied(config, self._request, self._backend.n_rows)
+            config = variant.applied(config, self._request)
         return config
 
     def _try(self, first: Config, wave: list[tuple[Variant, ...]], stage: Watcher) -> None:

@@ -23,8 +23,8 @@ from quickwood.runtime.arrays import Array, Floats, Ints
 
 THIN_ROWS = 100  # A level, on average.
 # The small model that ranks columns.
-_SCOUT_ROWS, _SCOUT_BINS, _SCOUT_ROUNDS = 10_000, 63, 40
-_SCOUT_RULES = Rules(learning_rate=0.2, max_leaves=16, column_share_by_split=0.5, l2=0.5)
+_SCOUT_ROWS, _SCOUT_BINS, _SCOUT_ROUNDS = 10_000, 63, 20
+_SCOUT_RULES = Rules(learning_rate=0.35, max_leaves=16, column_share_by_split=0.5, l2=0.5)
 
 
 def may_pair(rules: Rules, *columns: int) -> bool:
@@ -86,7 +86,7 @@ def _scout(
 
 def derive(
     problem: Problem, rules: Rules, kinds: list[str], rows: Ints, folds_of: Callable[[], Ints],
-    scores: Floats, seed: int, deadline: float, clocks: Collection[int] = (),
+    scores: Floats, seed: int, deadline: float, clocks: Collection[int], most_sums: int,
 ) -> Extension:  # fmt: skip
     """Of these `KINDS`, from the training `rows` of a dense table.
 
@@ -111,5 +111,6 @@ def derive(
         numbers,
         allows,
         functools.partial(_scout, problem, rows, scores, seed, deadline),
+        most_sums,
     )
     return extension._replace(columns=extension.columns + sums)
