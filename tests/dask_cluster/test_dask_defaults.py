@@ -107,6 +107,16 @@ def test_huge_targets_keep_their_total_and_spare_the_typical_row(client, large, 
     assert np.median(np.abs(found - frame.y)) < 40
 
 
+def test_a_huge_last_target_is_not_carried_into_the_future(client):
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2020-01-01", periods=400), "y": np.arange(400) % 3.0}
+    )
+    frame.loc[299, "y"] = 1e7
+    found = fit("Regressor", frame[:300], validation="random", date_features=False).predict(frame)
+    assert found[:300].sum() == pytest.approx(frame.y[:300].sum())
+    assert found[:295].max() < 3 and found[300:].max() < 3
+
+
 def test_a_quantile_is_corrected_by_held_out_rows(client, large):
     frame, rng = numbers(6000)
     frame["y"] = frame.a + rng.normal(size=6000)

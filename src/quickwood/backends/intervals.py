@@ -190,7 +190,8 @@ def _new_levels(backend: LocalBackend, rows: Ints, errors: Floats, count: int) -
 
     The rows of a span share its level, so all their `errors` are only a few draws of that.
     """
-    spans = ((1 - backend.splitter.progress()[rows]) / _SPAN_SHARE - 1e-9).astype(np.intp)
+    ages = (1 - backend.splitter.progress()[rows]) / _SPAN_SHARE
+    spans = np.minimum(np.ceil(ages), _N_SPANS)  # The first may start a little early.
     levels = np.array([np.median(errors[spans == span]) for span in np.unique(spans)])
     if len(levels) < 2:
         return np.zeros(count)
