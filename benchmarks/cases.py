@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import cluster, commands, jobs, ranking_survival
+from benchmarks import cluster, commands, jobs, ranking_survival, tasks
 from benchmarks.tables import Made, Published
 
 SKLEARN, LIGHTGBM = ("scikit-learn",), ("LightGBM",)
@@ -96,6 +96,22 @@ def _both(table: Made, trees: int = 10, rounds: int = 30, **options: Any) -> lis
     return [
         Case(table, forest(trees), forests, **options),
         Case(table, booster(rounds), boosters, **options),
+    ]
+
+
+def _tasks(table: Made, rounds: int) -> list[Case]:
+    """Every task beside one target's mean or class, on one table."""
+    ordering = [("ranking", TWO_BOOSTERS), ("survival", ("XGBoost",))]
+    return [
+        Case(table, ensemble("isolation_forest", 100), SKLEARN, tasks.anomalies),
+        Case(table, booster(100), LIGHTGBM, tasks.intervals, "19 quantiles"),
+        Case(table, booster(rounds), LIGHTGBM, tasks.several_targets, "5 targets"),
+        Case(table, booster(rounds), TWO_BOOSTERS, tasks.dates, "a date"),
+        *(
+            Case(table, booster(rounds), peers, partial(ranking_survival.fit_time, task), task)
+            for task, peers in ordering
+            if "text" not in table.traits  # The peers' scripts take only numbers.
+        ),
     ]
 
 
@@ -261,6 +277,18 @@ SUITES: dict[str, list[Case]] = {
         *_both(Made(2, 100_000, 20), threads=1, note="one thread"),
         *_both(Made(2, 100_000, 20), environment=AVX2, note="Quickwood held to AVX2"),
         *_both(Made(2, 1_000, 20), trees=50, rounds=50, job=jobs.search, note="grid search"),
+        *_both(Made(2, 5_000, 15), trees=1000, rounds=1000),
+        *_both(Made(0, 30_000, 15, "text"), trees=100, rounds=500),
+        *_both(Made(4, 50_000, 40), trees=100, rounds=100),
+        *_tasks(Made(0, 2_000, 10), 300),
+        *_tasks(Made(0, 20_000, 12, "text"), 200),
+        *_tasks(Made(0, 150_000, 16), 100),
+        Case(Made(2, 3_000, 12), Model("boosting", {}, "default boosting"), ("CatBoost",)),
+        Case(Made(0, 40_000, 20), Model("boosting", {}, "default boosting"), ("CatBoost",)),
+        Case(
+            Made(0, 5_000, 12), booster(100), ("XGBoost",), jobs.shap_interactions, "interactions"
+        ),
+        Case(Made(0, 5_000, 12), booster(100), ("shap",), jobs.shap_interventional, "background"),
         Case(Made(5, 30_000, 16), tree("gini"), SKLEARN),
         Case(Made(5, 30_000, 16), ensemble("extra_trees", 20), FORESTS),
         Case(Made(5, 10_000, 16), ensemble("adaboost", 50), SKLEARN),

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import quickwood as qw
-from benchmarks.jobs import Figures, Run, resized
-from benchmarks.measure import measure
+from benchmarks.jobs import BATCH_ROWS, Figures, Run, resized
+from benchmarks.measure import measure, seconds
 from quickwood.selection import metrics
 
 QUERY_ROWS, FOLDS = 100, 3
@@ -121,6 +121,7 @@ def fit_time(task: str, run: Run) -> Figures:
     )
     score = METRICS[task].mean(predict(table.X_test), _targets(task, table.y_test))
     yield run.library, {"fit": took, "memory": peak, "loss": 1 - score}
+    yield run.library, {"predict": seconds(lambda: predict(table.X[:BATCH_ROWS]))}
 
 
 def _tables(folder: Path | None) -> Iterator[tuple[str, str, pd.DataFrame, list[str]]]:

@@ -9,16 +9,14 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
 
 import quickwood as qw
 from benchmarks.cases import UNSEEN
-from benchmarks.learners import Codes
 from benchmarks.tables import Table, load
+from benchmarks.tasks import LEVELS, interval_figures, lightgbm_each, target_loss
 
-LEVELS = np.arange(1, 20) / 20
 # The spread's settings were chosen on the first three alone.
 TABLES = [
     "communities_crime",
@@ -45,23 +43,6 @@ Results = Iterator[dict[str, Any]]
 def timed(fit: Callable[[], Any], clock: Callable[[], float]) -> tuple[Any, float]:
     started = clock()
     return fit(), clock() - started
-
-
-def lightgbm_each(table: Table, jobs: list[tuple[dict, np.ndarray]], threads: int) -> Callable:
-    """Fit a default LightGBM model for each `(settings, y)`, on a table that is binned once."""
-    encode = Codes()
-    X = encode(table.X)
-    data = lightgbm.Dataset(X, table.y[:, 0], categorical_feature=list(encode.levels))
-    shared = {"verbose": -1, "num_threads": threads}
-    models = [lightgbm.train(settings | shared, data.set_label(y)) for settings, y in jobs]
-    return lambda new: np.column_stack([model.predict(encode(new)) for model in models])
-
-
-def interval_figures(y: np.ndarray, quantiles: np.ndarray) -> dict[str, float]:
-    errors = y[:, None] - quantiles
-    is_inside = (errors[:, 0] >= 0) & (errors[:, -1] <= 0)
-    loss = np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean()
-    return {"loss": loss, "coverage": is_inside.mean()}
 
 
 def interval_results(options: argparse.Namespace, clock: Callable[[], float]) -> Results:
@@ -105,12 +86,6 @@ def target_tables(folder: Path) -> Iterator[tuple[str, Any, np.ndarray, bool]]:
     for n_rows in (20_000, 200_000):
         yield f"related, {n_rows:,} rows", *made_targets(n_rows, 3), False
         yield f"unrelated, {n_rows:,} rows", *made_targets(n_rows, 10), False
-
-
-def target_loss(Y: np.ndarray, found: np.ndarray, has_labels: bool) -> float:
-    if has_labels:
-        return -np.log(np.where(Y > 0, found, 1 - found)).mean()
-    return (((found - Y) ** 2).mean(axis=0) / Y.var(axis=0)).mean()
 
 
 def target_results(options: argparse.Namespace, clock: Callable[[], float]) -> Results:

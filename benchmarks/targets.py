@@ -44,7 +44,8 @@ def _defaults(tables: str, subject: str) -> list[Target]:
 
 DENSE = "^(?!.*sparse)"  # One sparse case's large lead would lift a mean.
 SOURCES = ("scikit-learn", "LightGBM", "XGBoost")
-TIMES = "fit|predict|SHAP, 1 row|SHAP, 10,000 rows|permutation|save|load|command"
+TIMES = "fit|predict|SHAP, 1 row|SHAP, 10,000 rows|interactions|interventional|permutation"
+TIMES += "|save|load|command"
 
 TARGETS: dict[str, list[Target]] = {
     "forest": [
@@ -90,7 +91,7 @@ TARGETS: dict[str, list[Target]] = {
     ],
     "cli": [
         Target("--help", most=0.3),
-        Target("fit penguins", most=2.5),
+        Target("fit penguins", most=1.5),
         Target("command", "quickwood fit", each=3),
         Target("process memory", "quickwood predict", most=1e9),
     ],
@@ -107,7 +108,7 @@ TARGETS: dict[str, list[Target]] = {
     "ordering": [Target("fit", "ranking", each=3), Target("fit", "survival", each=3)],
     "dask": [Target("fit", each=3)],
     "sweep": [
-        Target(TIMES, each=1, share=(0.9, 2)),
+        Target(TIMES, mean=5, each=1, share=(0.95, 2)),
         Target("command", "quickwood (convert|report)", most=10, subject="where no peer has one"),
     ],
 }
