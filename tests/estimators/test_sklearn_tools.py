@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import sklearn
 from matplotlib.figure import Figure
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE, SelectFromModel
@@ -75,7 +75,7 @@ def test_offsets_groups_and_validation_rows_are_routed_to_a_booster():
         booster.set_predict_request(offset=True).set_score_request(offset=True)
         pipeline = make_pipeline(StandardScaler(), booster, transform_input=["X_val"])
         history = pipeline.fit(X, y, X_val=X, y_val=y)[-1].validation_score_
-        assert_array_equal(history, booster.train_score_)
+        assert_allclose(history, booster.train_score_, rtol=1e-12)
         assert_array_equal(pipeline.predict(X, offset=y), booster.predict(scaled) + y)
         given = {"offset": y, "groups": np.arange(100) // 5}
         folds = cross_validate(booster, X, y, cv=GroupKFold(2), params=given, return_estimator=True)

@@ -18,6 +18,7 @@ from quickwood.model.trees import CATEGORICAL, Trees
 from quickwood.predict.links import inverse_link
 from quickwood.runtime.arrays import Array, Floats, Ints, UInt8s, binary_scale
 from quickwood.runtime.jit import kernel
+from quickwood.runtime.threads import run_tasks
 
 LEAVES = 64  # The most in a curve's tree. The last is for missing values.
 _FITTED_ROWS = 20_000
@@ -125,14 +126,17 @@ class CurveTable:
     def __init__(self, problem: Problem, columns: Ints) -> None:
         matrix, weights, n_levels = problem.parts[0], problem.weights, problem.n_levels
         limits = np.full(len(n_levels), LEAVES - 1)
-        self._binning: Binning = choose_bins(matrix, weights, n_levels, limits, 1)
+        n_threads = problem.n_threads if len(weights) > 5000 else 1
+        self._binning: Binning = choose_bins(matrix, weights, n_levels, limits, n_threads)
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         self._problem, self._columns, self._weights = problem, columns, weights
         self._sizes = np.diff(self._binning.start)[columns]
         self._codes = np.empty((len(columns), len(weights)), np.uint8)
         self._shapes = np.zeros((len(columns), 1 + len(_WAVES), LEAVES))
         self._is_level = np.zeros((len(columns), LEAVES), bool)  # It has an effect of its own.
-        for place, (column, size) in enumerate(zip(columns, self._sizes, strict=True)):
+
+        def bin_column(place: int, _: int) -> None:
+            column, size = columns[place], self._sizes[place]
             marks = self._binning.marks[self._binning.start[column] :][:size]
             values = matrix[:, [column]]
             values = np.ravel(values if isinstance(values, np.ndarray) else values.toarray())
@@ -140,6 +144,8 @@ class CurveTable:
             self._is_level[place, 0 if n_levels[column] else size : size + 1] = True
             if size > 1 and not n_levels[column]:
                 self._shapes[place, :, :size] = _shapes(values, bins, size)
+
+        run_tasks(bin_column, len(columns), n_threads)
 
     def scores(self, curves: Curves) -> Floats:
         """Of every row, as (outputs, rows)."""

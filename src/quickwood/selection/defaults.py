@@ -13,6 +13,7 @@ from quickwood.selection.config import Choices, Config
 FEWEST_VALIDATED_ROWS = 8
 FEW_ROWS = 500
 _FOLDED_ROWS = 5000  # A smaller table is validated on several folds.
+QUICK_RATE = 0.2
 TRIAL_ROWS = 60_000  # A larger table runs its trials on so many rows.
 REFIT_ROWS = 500_000  # Beyond, too small a share is held out to be worth a second fit.
 MOST_HELD_OUT = 25_000
@@ -81,7 +82,7 @@ class Request:
         slows_down = refits and is_worth_refit and "learning_rate" not in given and self.may_derive
         if slows_down and n_rows < _FOLDED_ROWS and self.effort == "normal" and not is_ordered:
             # The last models take smaller steps anyway, so the trials may take larger ones.
-            config = self._with_rounds(config.replace(learning_rate=0.2))
+            config = self._with_rounds(config.replace(learning_rate=QUICK_RATE))
         derives = config.derived_columns and self.may_derive
         return config.replace(
             shared_trees=bool(shares_trees),

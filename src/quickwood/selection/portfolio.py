@@ -11,6 +11,7 @@ from quickwood.selection.config import Config
 from quickwood.selection.defaults import FEW_ROWS, Request
 
 _FEWEST_LEAVES = 4
+_SHALLOW_ROWS = 10_000  # On more, the smallest trees take too many rounds to be worth a trial.
 _HALF_LIFE = 0.2
 _MOST_DRAWN_WAVES, _DRAWN_AT_ONCE = 12, 4
 
@@ -55,25 +56,27 @@ def _smooth(leaves: float = 1.0, **changes: Any) -> Variant:
 
 _MEANS, _PAIRS, _SUMS = KINDS
 _USUAL = _greedy()
-_DEEP = _greedy(3, max_features=0.25, subsample=0.7)
 _CAUTIOUS = _greedy(0.5, max_features=0.25, subsample=0.6, l2_regularization=3.0)
+_PAIRED = _greedy(max_features=0.35).using(*KINDS)
+_UNDERIVED = _greedy(max_features=0.3).using().curved(0.3)
+_SMOOTH = _smooth().using(_MEANS, _SUMS).curved(0.6)
+_DEEP_SMOOTH = _smooth(2.5, min_samples_leaf=2).using(*KINDS)
+_FROM_LINES = _smooth(1.5, min_samples_leaf=8).using(_SUMS).curved(1.0)
+_NEARLY_ADDITIVE = _smooth(0).using(*KINDS).curved(1.0, 1.0)
 
 # In a wave the slowest come first, so that the threads finish together.
-_AVERAGED = [
-    _smooth(0).using(*KINDS).curved(1.0, 1.0),
-    _greedy(max_features=0.35).using(*KINDS),
-    _smooth(1.5, min_samples_leaf=8).using(_SUMS).curved(1.0),
-    _greedy(max_features=0.3).using().curved(0.3),
-]
+_FOR_FEW_ROWS = [_NEARLY_ADDITIVE, _PAIRED, _FROM_LINES, _UNDERIVED]
+_FOR_MORE_ROWS = [_SMOOTH, _FROM_LINES, _PAIRED, _UNDERIVED]
+_WITHOUT_CURVES = [_DEEP_SMOOTH, _SMOOTH, _PAIRED, _UNDERIVED]
 _THOROUGH = [
     _smooth(3, max_features=0.2, min_samples_leaf=1, most_sums=MANY_SUMS).using(_MEANS, _SUMS),
     _smooth(max_features=0.3, most_sums=MANY_SUMS).using(_MEANS, _SUMS).curved(0.4),
-    _smooth(2, max_features=0.35, min_samples_leaf=2).using(*KINDS),
-    _smooth().using(_MEANS, _SUMS).curved(0.6),
-    *_AVERAGED,
+    _DEEP_SMOOTH,
+    _SMOOTH,
+    *_FOR_FEW_ROWS,
     _smooth(2, max_features=1.0).using().curved(0.3, 1.0),
     _CAUTIOUS.using(_MEANS, _SUMS).curved(0.6),
-    _DEEP.using(_MEANS),
+    _greedy(3, max_features=0.25, subsample=0.7).using(_MEANS),
     _smooth(max_features=0.8).using(_MEANS).curved(0.9, 1.0),
 ]
 # Where the best trial is the model, each must be good alone. The second wave builds on the first.
@@ -105,7 +108,7 @@ def _drawn(rng: np.random.Generator) -> Variant:
     return Variant(changes, 2 ** rng.uniform(-2, 3)).curved(rng.random(), float(rng.integers(2)))
 
 
-def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
+def waves(request: Request, config: Config, n_rows: int, seed: int) -> list[list[Variant]]:
     """The trials to run. Those of one wave run side by side, each on the best settings so far."""
     if not config.has_trials:
         return [[_USUAL]]
@@ -114,8 +117,12 @@ def waves(request: Request, config: Config, seed: int) -> list[list[Variant]]:
         found = [*([one] for one in _FOR_TIME), _THOROUGH if is_thorough else [_CAUTIOUS]]
     elif is_thorough:
         found = [_THOROUGH]
+    elif request.max_time or not config.refit:
+        found = _ALONE
+    elif "curve_share" in request.given:
+        found = [_WITHOUT_CURVES]
     else:
-        found = [_AVERAGED] if config.refit and not request.max_time else _ALONE
+        found = [_FOR_FEW_ROWS if n_rows < _SHALLOW_ROWS else _FOR_MORE_ROWS]
     if is_thorough and request.max_time:
         rng = np.random.default_rng(seed)
         drawn = [[_drawn(rng) for _ in range(_DRAWN_AT_ONCE)] for _ in range(_MOST_DRAWN_WAVES)]

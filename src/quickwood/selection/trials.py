@@ -16,13 +16,14 @@ from quickwood.selection import portfolio
 from quickwood.selection.backend import Backend, HeldOut, TrainingSet
 from quickwood.selection.blending import pick_blend
 from quickwood.selection.config import Config
-from quickwood.selection.defaults import TRIAL_ROWS, Request
+from quickwood.selection.defaults import QUICK_RATE, TRIAL_ROWS, Request
 from quickwood.selection.portfolio import Variant
 from quickwood.selection.tasks import side_by_side
 from quickwood.selection.watching import boost_by_rounds
 
 _LUCKY_ROWS, _HANDFUL = 300, 16
 _LEAST_GAIN = 0.05
+_WATCHED_AT_ONCE = 4  # A callback can end the search only between groups of trials.
 
 
 class Trial(NamedTuple):
@@ -78,19 +79,19 @@ class Search:
             count = portfolio.member_count(request, True) if config.refit else 1
             waves = [self._chosen_on_sample(count)]
         else:
-            waves = [
-                [(one,) for one in wave] for wave in portfolio.waves(request, config, self._seed)
-            ]
+            planned = portfolio.waves(request, config, n_rows, self._seed)
+            waves = [[(one,) for one in wave] for wave in planned]
         wanted = [self._applied(config, variants) for wave in waves for variants in wave]
         self.folds = self._backend.folds(wanted, self._deadline)
         # A plain booster has one trial, whose rounds are the tasks.
         watcher = request.watcher if request.is_tuned else Watcher()
         with watcher.stage("validating", None) as stage:
-            self._try(config, waves[0], stage)
-            for wave in waves[1:]:
-                if stage.is_stopped:
-                    break
-                self._try(config, [self._trials[0].variants + one for one in wave], stage)
+            for wave in waves:
+                so_far = self._trials[0].variants if self._trials else ()
+                size = _WATCHED_AT_ONCE if stage else len(wave)
+                for first in range(0, len(wave), size):
+                    if not stage.is_stopped:
+                        self._try(config, [so_far + one for one in wave[first:][:size]], stage)
         # A model that needs many rounds gains more from small steps than from company.
         best = self._trials[0]
         path = best.n_rounds * best.config.learning_rate
@@ -160,14 +161,21 @@ class Search:
         return [self._trials[pick] for pick in picks]
 
     def _trusted(self, trial: Trial) -> Trial:
-        """With fewer rounds, as far as its lead over a constant on few rows could be luck."""
+        """With fewer rounds and flatter curves, as far as their lead on few rows could be luck."""
         if trial.first_raw is None or not trial.config.refit or len(trial.first_raw) > _LUCKY_ROWS:
             return trial
-        lead = _lead(self._losses(trial.first_raw) - self._losses(trial.raw()))
-        trust = 1 - 2 / lead**2 if lead > 0 else 0
+
+        def trust(start: Floats | None) -> float:
+            assert start is not None
+            lead = _lead(self._losses(start) - self._losses(trial.raw()))
+            return 1 - 2 / lead**2 if lead > 2**0.5 else 0.0
+
+        flattest = min(self._trials, key=lambda one: one.config.curve_share)
+        share = trial.config.curve_share * trust(flattest.first_raw)
         # A handful of rows can be told apart by chance, however clear the lead.
         most = (len(trial.first_raw) / _HANDFUL) ** 2 / trial.config.learning_rate
-        return trial._replace(n_rounds=max(1, round(min(trial.n_rounds * trust, most))))
+        n_rounds = max(1, round(min(trial.n_rounds * trust(trial.first_raw), most)))
+        return trial._replace(config=trial.config.replace(curve_share=share), n_rounds=n_rounds)
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -229,12 +237,14 @@ class Search:
         """The changes that trials on a sample of a large table find worth averaging."""
         n_sampled = TRIAL_ROWS * 2 // 3
         n_rows, sample = self._backend.n_rows, self._backend.sample(n_sampled)
-        config = self._request.config(sample.n_rows, sample.is_ordered)
+        # These trials are only compared, so they may take large steps.
+        given = {"learning_rate": QUICK_RATE, **self._request.given}
+        unwatched = dataclasses.replace(self._request, given=given, watcher=Watcher())
+        config = unwatched.config(sample.n_rows, sample.is_ordered)
         if config.validation_fraction >= 1:
             config = config.replace(validation_fraction=config.validation_fraction / n_rows)
         share = n_sampled / (n_rows + n_sampled)
         deadline = time.monotonic() * (1 - share) + self._deadline * share
-        unwatched = dataclasses.replace(self._request, watcher=Watcher())
         try:
             trials = Search(sample, unwatched, self._seed, deadline).run(config.replace(refit=True))
         except ValueError:
