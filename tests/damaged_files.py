@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from mixed_tables import scores
+from mixed_tables import as_codes, mixed_table, scores
 from saved_models import FOLDER
 
 import quickwood as qw
@@ -29,6 +29,20 @@ from quickwood.predict.survival import has_curves
 
 NUMBERS = [0, 1, -1, 2, 3, 6, 255, 2**31 - 1, 2**40, 10**30, 0.5, 1e308, np.inf, np.nan]
 JUNK = [*NUMBERS, None, True, "", "x", "sum", "vote", "median", "softmax", "fit", [], [0], {}]
+
+
+def more_models():
+    """Those whose fields no fixture can have, as they do not take the fixtures' rows."""
+    X, targets = mixed_table(60)
+    y, days = targets["regression"], pd.date_range("2024-01-01", periods=len(X))
+    spelled = {"day": days.strftime("%d/%m/%Y"), "cost": [f"${999 * one:,.2f}" for one in y]}
+    noted = qw.DecisionTreeRegressor(max_depth=3).fit(pd.DataFrame(spelled), y)
+    noted.metadata_ = {"on": days[0].date(), "at": days[0].to_pydatetime(), "tags": {1}}
+    return {
+        "spelled": noted,
+        "array": qw.RandomForestRegressor(2, max_depth=2).fit(as_codes(X), np.c_[y, -y]),
+        "offset": qw.GradientBoostingRegressor(n_estimators=2).fit(X, y, offset=y / 2),
+    }
 
 
 def with_bytes_damaged(content, rng):
@@ -92,6 +106,9 @@ def rows_for(model):
 def use(model):
     """Everything that trusts the file."""
     table = rows_for(fitted_model(model))
+    if fitted_model(model).has_trees and model.ensemble_.needs_offset:
+        assert len(model.predict(table, np.zeros((70, model.ensemble_.n_outputs)))) == 70
+        return
     found = scores(model, table)
     parts = found if isinstance(found, list) else [found]  # Several labels have a table each.
     assert {len(model.predict(table)), *map(len, parts)} == {70}
@@ -102,6 +119,9 @@ def use(model):
         assert len(model.feature_importances_) == model.n_features_in_
         if model.ensemble_.n_trees:
             assert qw.export_text(model, tree=0)
+    if hasattr(model, "unusual_columns"):
+        model.unusual_columns(table, 1)
+        model.decision_function(table)
     if has_curves(fitted_model(model)):
         model.predict_survival_function(table, [0, 2])
     if hasattr(model, "staged_predict"):
@@ -148,11 +168,14 @@ def try_damage(seed, sources, path):
 def main(first_seed, count):
     warnings.simplefilter("ignore")
     sources, outcomes = sorted(FOLDER.glob("*.qw")), Counter()
-    for source in sources:
-        use(qw.load(source))
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, in_use + 2**29))
     with tempfile.TemporaryDirectory() as folder:
+        for name, model in more_models().items():
+            sources.append(Path(folder, f"{name}.qw"))
+            model.save(sources[-1])
+        for source in sources:
+            use(qw.load(source))
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**29, in_use + 2**29))
         for seed in range(first_seed, first_seed + count):
             print(seed, flush=True)
             faulthandler.dump_traceback_later(120, exit=True)

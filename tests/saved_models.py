@@ -94,6 +94,21 @@ def recipes():
         "cox-booster": (qw.GradientBoostingSurvival(**small), "survival"),
         "survival-forest": (qw.RandomSurvivalForest(**small, oob_score=True), "survival"),
         "weibull-booster": (qw.GradientBoostingSurvival(**small, loss="weibull"), "survival"),
+        "isolation-forest": (
+            qw.IsolationForest(n_estimators=3, max_samples=16, contamination=0.1),
+            "binary",
+        ),
+        "soft-label-booster": (
+            qw.GradientBoostingClassifier(**small, loss="cross_entropy"),
+            "soft",
+        ),
+        "any-quantile-booster": (
+            qw.GradientBoostingRegressor(**small, quantiles=True),
+            "regression",
+        ),
+        "lookup-booster": (qw.GradientBoostingClassifier(**small, derived_columns=True), "binary"),
+        "tuned-booster": (qw.GradientBoostingRegressor(learning_rate=0.7, max_depth=2), "slant"),
+        "from-xgboost-margin": (xgboost.XGBClassifier(**small, enable_categorical=True), "binary"),
         "from-lightgbm": (
             lightgbm.LGBMRegressor(**small, objective="poisson", verbose=-1, min_data_per_group=5),
             "regression",
@@ -113,6 +128,7 @@ def add_missing():
             continue
         X, targets = mixed_table(600 if task == "slant" else 150)
         targets["slant"] = np.sign(X["the length"].fillna(0) - (X["time"] - 1_700_000_500) / 300)
+        targets["soft"] = targets["multiclass"] / 2
         targets["ranking"] = np.c_[targets["multiclass"], np.arange(len(X)) % 15]
         targets["survival"] = np.c_[targets["binary"], 1 + np.abs(targets["regression"])]
         targets["targets"] = np.c_[targets["regression"], targets["multiclass"]]
@@ -127,8 +143,8 @@ def add_missing():
             rows = np.tile(np.arange(len(X)), 2)  # Copies, which the bags record.
             model.fit(X.iloc[rows], np.argsort(np.argsort(targets["regression"]))[rows] // 4)
         else:
-            y = targets[task]
-            model.fit(X, np.array(["low", "mid", "high"])[y] if is_classifier(model) else y)
+            y, has_labels = targets[task], is_classifier(model) and task != "soft"
+            model.fit(X, np.array(["low", "mid", "high"])[y] if has_labels else y)
         model.save(path)
         rows = rows_to_predict()
         answers = {"predict": model.predict(rows), "scores": scores(model, rows)}

@@ -256,3 +256,13 @@ def test_dask_refuses_them_by_name():
         AttributeError, match="GradientBoostingRanker cannot be fitted on a cluster"
     ):
         dask.GradientBoostingRanker()
+
+
+@pytest.mark.parametrize("loss", ["cox", "weibull"])
+def test_a_monotonic_constraint_holds_for_the_risk(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y = np.c_[rng.random(400) < 0.7, rng.exponential(np.exp(-X[:, 0]))]
+    model = qw.GradientBoostingSurvival(loss=loss, n_estimators=30, monotonic_cst=[1, 0])
+    risk = model.fit(X, y).predict(np.c_[np.linspace(-2, 2, 50), np.zeros(50)])
+    assert (np.diff(risk) >= 0).all() and risk[-1] > risk[0] + 1

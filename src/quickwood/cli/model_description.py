@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import quickwood
+from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.printing import Printer, listed
 from quickwood.cli.summaries import (
     classes_of,
@@ -67,7 +68,8 @@ def show(
     printer: Printer, model: Path, tree: int | None, depth: int | None, output: Path | None
 ) -> None:
     if tree is None and depth is None and output is None:
-        _summarise(printer, quickwood.load(model))  # Only the estimator knows its defaults.
+        import_scikit_learn()  # Only the estimator knows its defaults.
+        _summarise(printer, quickwood.load(model))
         return
     fitted = read_model(model)
     if not fitted.has_trees:

@@ -225,7 +225,7 @@ class BoostingParameters(Estimator):
 
     def _fixed_rules(self, table: TrainingTable, objective: Objective) -> Rules:
         """The rules of growth that have no "auto", and so are the same in every trial."""
-        signs = monotonic_signs(self.monotonic_cst, table)
+        signs = monotonic_signs(self.monotonic_cst, table, objective.n_outputs > 1)
         return Rules(
             max_depth=min(int(self.max_depth or 2**30), 2**30),
             min_leaf_hessian=float(self.min_child_weight),

@@ -165,13 +165,15 @@ class TreeParameters(Estimator):
             max_features=columns_per_split(self.max_features, n_columns),
             max_leaf_nodes=self.max_leaf_nodes and rows(self.max_leaf_nodes),
             multiway=self.categorical_split == "multiway",
-            monotonic=monotonic_signs(self.monotonic_cst, table),
+            monotonic=monotonic_signs(self.monotonic_cst, table, table.targets.shape[1] > 1),
             ccp_alpha=float(self.ccp_alpha),
             is_sparse=max(table.output_sizes, default=0) > _MOST_FULL_CLASSES,
         )
 
 
-def monotonic_signs(given: Any, table: TrainingTable) -> Ints | None:
+def monotonic_signs(
+    given: Any, table: TrainingTable, has_several_outputs: bool = False
+) -> Ints | None:
     """`monotonic_cst`, a sign for each column or a dict of signs by name, by encoded column."""
     if given is None:
         return None
@@ -187,7 +189,7 @@ def monotonic_signs(given: Any, table: TrainingTable) -> Ints | None:
         raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each of the {len(columns)} columns")
     if not signs.any():
         return None
-    if table.targets.shape[1] > 1 or sum(table.output_sizes) > 2:
+    if has_several_outputs or sum(table.output_sizes) > 2:
         raise ValueError("monotonic_cst is not supported with multiclass or multiple outputs")
     if len(unordered := np.flatnonzero(signs * table.schema.n_levels[: len(columns)])):
         name = columns[unordered[0]].name

@@ -4,7 +4,7 @@ import numpy as np
 
 from quickwood.data.ranks import edge_rows, rank_at
 from quickwood.grow.cart.levels import close_set, lists_all_levels, mark_level
-from quickwood.grow.cart.packed.amounts import is_local, items_of
+from quickwood.grow.cart.packed.amounts import is_local, items_from
 from quickwood.grow.cart.packed.large import bytes_of, fetch_keys
 from quickwood.grow.cart.packed.scores import ints, largest_lane
 from quickwood.grow.cart.packed.scratch import WIDTH, Packed
@@ -72,7 +72,7 @@ def _move(packed: Packed, node: Record) -> tuple[Ints, Ints]:
     """The items of the left child and of the right, after `_move_by_sides`."""
     n_left = _move_by_sides(packed, node)
     lefts = packed.items[packed.tops[1 - node.buffer] :][:n_left]
-    return lefts, items_of(packed, node)[: node.stop - node.start - n_left]
+    return lefts, items_from(packed, node)[: node.stop - node.start - n_left]
 
 
 @inline
