@@ -16,6 +16,7 @@ from quickwood.predict.derived import with_derived
 from quickwood.predict.keyed_nodes import split_shares
 from quickwood.predict.links import inverse_link
 from quickwood.predict.scores import Predictor, apply, predict, predict_raw, predict_shares
+from quickwood.predict.small_crowns import SmallCrownScorer
 
 
 def leaf_values(ensemble, table):
@@ -68,6 +69,18 @@ def test_the_sieve_and_crowns_of_any_size_give_the_slow_walk_bit_for_bit(seed):
         np.testing.assert_array_equal(scored(predictor, walker, table), expected)
         predictor.scorer("walk", False).below(tops[False]).label(cells_of(table), 0, labels)
         np.testing.assert_array_equal(labels, leaves)
+
+
+@pytest.mark.parametrize("in_registers", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_small_crowns_give_the_slow_walk_bit_for_bit(seed, in_registers):
+    rng = np.random.default_rng(seed)
+    table = random_table(rng, [1, 255, 257, 2100][seed % 4])
+    ensemble = random_ensemble(rng, table, 9, [1, 70, 255][seed % 3], 1, 1 + seed // 6 * 2)
+    predictor = Predictor(ensemble)
+    scorer = SmallCrownScorer(ensemble.trees, predictor._leaves, predictor.totals, in_registers)
+    expected = slow_sums(ensemble, table) + ensemble.base_score
+    np.testing.assert_array_equal(scored(predictor, scorer, table), expected)
 
 
 def test_the_deepest_crown():

@@ -1,4 +1,4 @@
-"""Imports scikit-learn for the commands that need it, without the libraries that they do not use."""
+"""Imports scikit-learn for a command, without the libraries that it does not use."""
 
 import contextlib
 import importlib

@@ -45,10 +45,13 @@ from quickwood.runtime.vectors import Vector, convert, larger, load, smaller, sp
 
 MAX_SPLITS = 4000  # In one crown. A step can then name its masks in sixteen bits.
 _PLANES = 12
+# So many steps in preorder run level by level, so that few wait for the store of the one before.
+_BATCH = 64
+_SLOTS = MAX_SPLITS + _BATCH  # For the steps' own masks, at most.
 _GROUP = 4  # The codes of a set are joined so many at a time.
-# The masks begin with these. Then come one for each level of the path, one for each of a tree's
+# The masks begin with these. Then come the steps' own, one for each of a tree's
 # groups of codes, and those of `answer_tests`.
-_ALL_ROWS, _FIRST_PLANE, _FIRST_ON_PATH = WORDS, 2 * WORDS, (2 + _PLANES) * WORDS
+_ALL_ROWS, FIRST_PLANE, _FIRST_OWN = WORDS, 2 * WORDS, (2 + _PLANES) * WORDS
 
 # Rows go right if they are in the mask of `test` or in the mask `other`, but not in both.
 STEP = record_type(
@@ -76,34 +79,46 @@ class Crowns(NamedTuple):
 
 @kernel
 def _link_steps(
-    trees: Trees, in_crown: Bools, labels_values: bool, stack: Int32s,
-    steps: Annotated[Array, STEP], exit_start: Int64s, exit_places: Int32s,
+    trees: Trees, in_crown: Bools, labels_values: bool, scratch: Int32s,
+    steps: Annotated[Array, STEP], turns: Int64s, exit_start: Int64s, exit_places: Int32s,
 ) -> int:  # fmt: skip
-    """Fill the exits, and the steps but for their tests. Returns the first mask after the path."""
-    n_steps, path_end = 0, _FIRST_ON_PATH
+    """Fill the exits, and the steps in preorder but for their tests. Returns the first free mask.
+
+    The steps are to run in the order of their `turns`.
+    """
+    path, held_for, stack = scratch, scratch[_SLOTS:], scratch[2 * _SLOTS :]
+    n_steps, n_slots, batch, slot = 0, 0, 0, 0
     for tree in range(len(trees.weight)):
-        first, n_exits, size = trees.split_start[tree], 0, 1
-        # A child, its two inherited masks, its own mask, and its parent's step if it is the right.
-        store(stack, 0, vector(np.int32(root_of(trees, tree)), _ALL_ROWS, NO_ROWS, _FIRST_ON_PATH))
+        first, first_step, n_exits, size = trees.split_start[tree], n_steps, 0, 1
+        # A child, its two inherited masks, its depth, and its parent's step if it is the right.
+        store(stack, 0, vector(np.int32(root_of(trees, tree)), _ALL_ROWS, NO_ROWS, 0))
         stack[4] = -1
         while size > 0:
             size -= 1
             top = stack[5 * size :]
-            child, from_subtree, beyond, own, parent = top[0], top[1], top[2], top[3], top[4]
+            child, from_subtree, beyond, depth, parent = top[0], top[1], top[2], top[3], top[4]
             if parent >= 0:
-                steps[parent].plane = _FIRST_PLANE + trailing_zeros(n_exits) * WORDS
+                steps[parent].plane = FIRST_PLANE + trailing_zeros(n_exits) * WORDS
             if child < 0 or not in_crown[first + child]:
                 code = n_exits ^ n_exits >> 1
                 exit_places[exit_start[tree] + code] = place_of(trees, tree, child, labels_values)
                 n_exits += 1
                 continue
+            if (n_steps - first_step) % _BATCH == 0:
+                # Of the earlier batches' masks, only those of the ancestors are read again.
+                batch, slot = batch + 1, 0
+                for level in range(depth):
+                    held_for[path[level]] = batch
+            while held_for[slot] == batch:
+                slot += 1
+            path[depth], own, slot = slot, _FIRST_OWN + slot * WORDS, slot + 1
             step, children = steps[n_steps], trees.children[2 * (first + child) :]
             step.from_subtree, step.beyond_subtree, step.from_here = from_subtree, beyond, own
-            store(top, 0, vector(np.int32(children[1]), own, beyond, own + WORDS))
-            store(top, 5, vector(np.int32(children[0]), from_subtree, own, own + WORDS))
-            top[4], top[9] = n_steps, -1
-            size, n_steps, path_end = size + 2, n_steps + 1, larger(path_end, own + WORDS)
-    return path_end
+            store(top, 0, vector(np.int32(children[1]), own, beyond, depth + 1))
+            store(top, 5, vector(np.int32(children[0]), from_subtree, own, depth + 1))
+            top[4], top[9], turns[n_steps] = n_steps, -1, batch * MAX_SPLITS + depth
+            size, n_steps, n_slots = size + 2, n_steps + 1, larger(n_slots, slot)
+    return _FIRST_OWN + n_slots * WORDS
 
 
 def make_crowns(trees: Trees, in_crown: Bools, labels_values: bool) -> Crowns:
@@ -114,8 +129,11 @@ def make_crowns(trees: Trees, in_crown: Bools, labels_values: bool) -> Crowns:
     splits = np.flatnonzero(in_crown)
     steps, step_start = np.zeros(len(splits), STEP), np.searchsorted(splits, trees.split_start)
     exit_start = np.append(0, np.cumsum(1 << np.frexp(np.diff(step_start))[1].astype(np.int64)))
-    exit_places, stack = np.zeros(exit_start[-1], np.int32), np.empty(5 * MAX_SPLITS + 10, np.int32)
-    running = _link_steps(trees, in_crown, labels_values, stack, steps, exit_start, exit_places)
+    exit_places, turns = np.zeros(exit_start[-1], np.int32), np.empty(len(steps), np.int64)
+    scratch = np.zeros(7 * _SLOTS, np.int32)
+    running = _link_steps(
+        trees, in_crown, labels_values, scratch, steps, turns, exit_start, exit_places
+    )
 
     columns, thresholds, flags = trees.column[splits], trees.threshold[splits], trees.flags[splits]
     is_set, missing_right = flags & CATEGORICAL != 0, flags & MISSING_LEFT == 0
@@ -144,6 +162,7 @@ def make_crowns(trees: Trees, in_crown: Bools, labels_values: bool) -> Crowns:
     steps["other"][~is_set] = np.where(missing_right[~is_set], missing, NO_ROWS)
     n_words = free + (len(tests.number_column) + most_masks(tests)) * WORDS
     fixed_masks = np.append([NO_ROWS, _ALL_ROWS], np.arange(running, free, WORDS)).astype(np.int32)
+    steps = steps[np.argsort(turns, kind="stable")]
     return Crowns(
         tests, steps, step_start, exit_places, exit_start, groups, group_start, running, free,
         n_words, fixed_masks,
@@ -157,12 +176,12 @@ def scratch_for(crowns: Crowns) -> tuple[Ints, Ints]:
 
 
 @inline
-def _on_cache_lines(masks: Ints) -> Ints:
+def on_cache_lines(masks: Ints) -> Ints:
     return view(aligned(view(masks, np.uint8)), np.int64)
 
 
 @inline
-def _start_block(
+def start_block(
     crowns: Crowns, cells: Cells, start: int, n_rows: int, masks: Ints, mask_of: Ints
 ) -> None:
     store(masks, NO_ROWS, splat(0, WORDS))
@@ -221,19 +240,24 @@ def _with_bit(numbers: Vector, bits: int) -> Vector:
     return numbers + numbers + convert(lanes & bits == lanes, np.uint16)
 
 
+@inline
+def fill_planes(crowns: Crowns, tree: int, n_planes: int, masks: Ints, mask_of: Ints) -> None:
+    """Leave the Gray code of each row's exit from the tree's crown in the planes."""
+    first, stop = crowns.group_start[tree], crowns.group_start[tree + 1]
+    _join_sets(crowns.groups[_GROUP * first : _GROUP * stop], masks, mask_of, crowns.first_running)
+    for plane in range(n_planes):
+        store(masks, FIRST_PLANE + plane * WORDS, splat(0, WORDS))
+    _run_steps(crowns.steps[crowns.step_start[tree] : crowns.step_start[tree + 1]], masks, mask_of)
+
+
 @subroutine
 def _find_exits(
     crowns: Crowns, tree: int, n_rows: int, masks: Ints, mask_of: Ints, exits: Ints
 ) -> None:
     """Set `exits` to the Gray code of each row's exit from the tree's crown."""
-    steps = crowns.steps[crowns.step_start[tree] : crowns.step_start[tree + 1]]
-    first, stop = crowns.group_start[tree], crowns.group_start[tree + 1]
-    _join_sets(crowns.groups[_GROUP * first : _GROUP * stop], masks, mask_of, crowns.first_running)
-    n_planes = bit_length(len(steps))
-    for plane in range(n_planes):
-        store(masks, _FIRST_PLANE + plane * WORDS, splat(0, WORDS))
-    _run_steps(steps, masks, mask_of)
-    _read_planes(masks[_FIRST_PLANE:], n_planes, n_rows, exits)
+    n_planes = bit_length(crowns.step_start[tree + 1] - crowns.step_start[tree])
+    fill_planes(crowns, tree, n_planes, masks, mask_of)
+    _read_planes(masks[FIRST_PLANE:], n_planes, n_rows, exits)
 
 
 @kernel
@@ -242,72 +266,43 @@ def fill_exits(
     exits: UInt16s,
 ) -> None:  # fmt: skip
     """Fill `exits`, of shape (trees, rows rounded up to 64), for the rows from `start` on."""
-    masks, n_trees = _on_cache_lines(masks), len(crowns.step_start) - 1
+    masks, n_trees = on_cache_lines(masks), len(crowns.step_start) - 1
     for first in range(0, n_rows, ROWS):
         count = smaller(ROWS, n_rows - first)
-        _start_block(crowns, cells, start + first, count, masks, mask_of)
+        start_block(crowns, cells, start + first, count, masks, mask_of)
         for tree in range(n_trees):
             own = exits[tree * (len(exits) // n_trees) + first :]
             _find_exits(crowns, tree, count, masks, mask_of, own)
 
 
-@inline
-def _add_exits(exits: Ints, values: Floats, sums: Floats, n_rows: int) -> None:
-    for row in range(0, n_rows, 4):
-        a, b, c, d = exits[row], exits[row + 1], exits[row + 2], exits[row + 3]
-        store(sums, row, load(sums, row, 4) + vector(values[a], values[b], values[c], values[d]))
-
-
 @kernel
 def _score_rows(
-    crowns: Crowns, leaves: LeafValues, exit_values: Floats, totals: Totals, cells: Cells,
-    start: int, stop: int, masks: Int64s, mask_of: Int32s, scratch: Floats, n_classes: int,
-    out: Floats,
+    crowns: Crowns, leaves: LeafValues, totals: Totals, cells: Cells, start: int, stop: int,
+    masks: Int64s, mask_of: Int32s, sums: Floats, n_classes: int, out: Floats,
 ) -> None:  # fmt: skip
-    """Fill `out` for the rows from `start` to `stop`, a block at a time.
-
-    Where a leaf is one number, `exit_values` has it, weighted, and the sums are (outputs, rows).
-    """
-    masks, stride, out_width = _on_cache_lines(masks), totals.stride, len(out) // (stop - start)
+    """Fill `out` for the rows from `start` to `stop`, a block at a time."""
+    masks, stride, out_width = on_cache_lines(masks), totals.stride, len(out) // (stop - start)
     exits, places = on_stack(ROWS, np.uint16), on_stack(ROWS, np.int32)
-    sums, spare = scratch[: stride * ROWS], scratch[stride * ROWS :]
     for first in range(start, stop, ROWS):
         n_rows = smaller(ROWS, stop - first)
-        _start_block(crowns, cells, first, n_rows, masks, mask_of)
+        start_block(crowns, cells, first, n_rows, masks, mask_of)
         for cell in range(len(sums)):
             sums[cell] = 0.0
         for tree in range(len(leaves.weight)):
             _find_exits(crowns, tree, n_rows, masks, mask_of, exits)
-            first_exit = crowns.exit_start[tree]
-            if leaves.width == 1:
-                own = sums[leaves.output[tree] * ROWS :]
-                _add_exits(exits, exit_values[first_exit:], own, n_rows)
-            else:
-                exit_places = crowns.exit_places[first_exit:]
-                for row in range(n_rows):
-                    places[row] = exit_places[exits[row]]
-                add_leaves(leaves, tree, places[:n_rows], sums, stride)
-        by_row = sums
-        if leaves.width == 1 and stride > 1:
-            by_row = spare
-            for output in range(stride):
-                for row in range(n_rows):
-                    by_row[row * stride + output] = sums[output * ROWS + row]
-        finish_rows(
-            totals, by_row[: n_rows * stride], n_classes, out[(first - start) * out_width :]
-        )
+            exit_places = crowns.exit_places[crowns.exit_start[tree] :]
+            for row in range(n_rows):
+                places[row] = exit_places[exits[row]]
+            add_leaves(leaves, tree, places[:n_rows], sums, stride)
+        finish_rows(totals, sums[: n_rows * stride], n_classes, out[(first - start) * out_width :])
 
 
 class CrownScorer:
     """Scores a dense table with trees that are all crown."""
 
     def __init__(self, trees: Trees, leaves: LeafValues, totals: Totals) -> None:
-        crowns = make_crowns(trees, np.ones(len(trees.column), bool), True)
-        self._crowns, self._leaves, self._totals = crowns, leaves, totals
-        self._exit_values = np.zeros(0)
-        if leaves.width == 1:
-            weights = np.repeat(trees.weight, np.diff(crowns.exit_start))
-            self._exit_values = weights * leaves.values[~crowns.exit_places, 0]
+        self._crowns = make_crowns(trees, np.ones(len(trees.column), bool), True)
+        self._leaves, self._totals = leaves, totals
 
     def row_words(self, is_dense: bool) -> int:
         """Its scratch does not grow with the rows."""
@@ -316,7 +311,6 @@ class CrownScorer:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         _score_rows(
-            self._crowns, self._leaves, self._exit_values, self._totals, cells, start,
-            start + len(out), *scratch_for(self._crowns), np.empty(2 * self._totals.stride * ROWS),
-            n_classes, out,
+            self._crowns, self._leaves, self._totals, cells, start, start + len(out),
+            *scratch_for(self._crowns), np.empty(self._totals.stride * ROWS), n_classes, out,
         )  # fmt: skip

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from quickwood.model.trees import Trees
-from quickwood.predict import blend, crowns, row_masks, sieve
+from quickwood.predict import blend, crowns, row_masks, sieve, small_crowns
 from quickwood.predict.keyed_nodes import split_shares
 from quickwood.runtime.arrays import Bools
 
-Name = Literal["walk", "blend", "crowns", "crowns_and_walk", "sieve"]
+Name = Literal["walk", "blend", "small_crowns", "crowns", "crowns_and_walk", "sieve"]
 
 _LAYOUT, _LAYOUT_A_SPLIT = 2_000_000, 300
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
@@ -97,7 +97,11 @@ def list_methods(trees: Trees, n_columns: int, n_outputs: int, width: int) -> Me
     split_cost = _CROWN_SPLIT + _CROWN_CODE * n_codes / max(n_splits, 1)
     masking = 25 * n_used + 2 * n_trees + adding
     if sizes.max(initial=0) <= crowns.MAX_SPLITS and n_outputs <= _MOST_CROWNED_OUTPUTS:
-        for_dense.append(_by_masks("crowns", masking, n_splits, split_cost))
+        if sizes.max(initial=0) < small_crowns.MAX_LEAVES and width == 1 and not trees.is_sparse:
+            row_cost = 8 * n_used + n_trees + adding
+            for_dense.append(_by_masks("small_crowns", row_cost, n_splits, 0.7 * split_cost))
+        else:
+            for_dense.append(_by_masks("crowns", masking, n_splits, split_cost))
 
     in_crown = shares > split_cost / (_DEEP * step)
     splits = np.flatnonzero(in_crown)

@@ -18,6 +18,7 @@ from quickwood.predict.methods import Method, Name, list_methods
 from quickwood.predict.offsets import row_offsets
 from quickwood.predict.row_masks import ROWS as MASK_ROWS
 from quickwood.predict.sieve import Sieve
+from quickwood.predict.small_crowns import SmallCrownScorer
 from quickwood.predict.walk import Walker
 from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Matrix, for_kernel
 from quickwood.runtime.cached import cached_property
@@ -86,6 +87,8 @@ class Predictor:
             made = self.scorer("walk", labels_values).below(crowns)
         elif name == "sieve":
             made = Sieve(self.scorer("walk").paths, self._leaves, self.totals)
+        elif name == "small_crowns":
+            made = SmallCrownScorer(trees, self._leaves, self.totals)
         elif name == "crowns":
             made = CrownScorer(trees, self._leaves, self.totals)
         else:

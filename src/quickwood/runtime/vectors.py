@@ -59,6 +59,11 @@ def shuffle(left: Vector, right: Vector, *lanes: int) -> Any:
 
 
 @operation
+def interleave(left: Vector, right: Vector, half: int) -> Any:
+    """Within every 16 bytes, the lanes of half 0 or 1 of the two vectors, taking turns."""
+
+
+@operation
 def permute(values: Vector, picks: Vector) -> Any:
     """Like `shuffle` for one vector, with lanes that are given by another at run time."""
 

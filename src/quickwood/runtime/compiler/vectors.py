@@ -210,6 +210,14 @@ def _shuffle(left: Any, right: Any, *lanes: Any) -> Lowering:
     return kind, lambda context, builder, a, b, *_: _pick_lanes(builder, a, b, picks)
 
 
+@native(vectors.interleave)
+def _interleave(kind: Any, right: Any, half: Any) -> Lowering:
+    size = 64 // kind.dtype.bitwidth
+    own = [lane for lane in range(kind.width) if lane // size % 2 == half.literal_value]
+    picks = [lane + side for lane in own for side in (0, kind.width)]
+    return kind, lambda context, builder, a, b, _: _pick_lanes(builder, a, b, picks)
+
+
 @native(vectors.permute)
 def _permute(kind: Any, picks: Any) -> Lowering:
     def emit(context: Any, builder: Any, value: Any, lanes: Any) -> Any:
