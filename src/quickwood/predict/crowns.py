@@ -176,7 +176,7 @@ def scratch_for(crowns: Crowns) -> tuple[Ints, Ints]:
 
 
 @inline
-def on_cache_lines(masks: Ints) -> Ints:
+def on_cache_lines(masks: Array) -> Ints:
     return view(aligned(view(masks, np.uint8)), np.int64)
 
 
