@@ -21,6 +21,7 @@ BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share 
 _TILE = 8
 _BLOCK = 1024
 _AHEAD = 32
+_CACHED_ROWS = 100_000  # The amounts of more do not stay in the second-level cache.
 _STARTS = _BLOCK + _AHEAD
 
 
@@ -32,15 +33,18 @@ def _stride(rows: Rows) -> int:
 
 @inline
 def _add_tile(
-    scratch: Ints, stride: int, bins: Array, starts: Ints, amounts: Ints, width: int, fetched: int
-) -> None:
-    """Also asks for the first `fetched` bins of the rows to come. Asked for all at once, before
-    the loop, most would be dropped."""
+    scratch: Ints, stride: int, bins: Array, starts: Ints, amounts: Ints, width: int, fetched: int,
+    packed: Ints, coming: Ints,
+) -> None:  # fmt: skip
+    """Also asks for the first `fetched` bins of the rows just ahead, and for the amounts of any
+    `coming` rows. Asked for all at once, before the loop, most would be dropped."""
     for i in range(len(amounts)):
         own, amount = bins[starts[i] :], amounts[i]
         if fetched > 0:
             prefetch(bins, starts[i + _AHEAD])
             prefetch(bins, starts[i + _AHEAD] + fetched - 1)
+        if len(coming) > 0:
+            prefetch(packed, coming[i])
         for column in range(_TILE):
             if column < width:
                 scratch[column * stride + own[column]] += amount
@@ -59,14 +63,23 @@ def _add_dense(
             amounts[i], starts[i] = packed[block[i]], block[i] * n_places
         for i in range(len(amounts), len(amounts) + _AHEAD):
             starts[i] = block[smaller(i, len(block) - 1)] * n_places
+        coming = block[smaller(_BLOCK, len(block) - len(amounts)) :]
+        is_far = len(block) > _BLOCK and len(packed) > _CACHED_ROWS
         for place in range(first, stop, _TILE):
             tile, bins, width = scratch[(place - first) * stride :], by_row[place:], stop - place
+            fetched, none = width * (place == first), block[:0]
+            # The first tile fetches bins, so the next block's amounts are left to any second.
+            fetches_amounts = is_far and place == first + _TILE * (stop - first > _TILE)
+            # Each call is compiled for its own constants.
             if width < _TILE:
-                _add_tile(tile, stride, bins, starts, amounts, width, width * (place == first))
+                wanted = coming if fetches_amounts else none
+                _add_tile(tile, stride, bins, starts, amounts, width, fetched, packed, wanted)
+            elif fetches_amounts:
+                _add_tile(tile, stride, bins, starts, amounts, _TILE, fetched, packed, coming)
             elif place == first:
-                _add_tile(tile, stride, bins, starts, amounts, _TILE, width)
+                _add_tile(tile, stride, bins, starts, amounts, _TILE, width, packed, none)
             else:
-                _add_tile(tile, stride, bins, starts, amounts, _TILE, 0)
+                _add_tile(tile, stride, bins, starts, amounts, _TILE, 0, packed, none)
 
 
 @subroutine
