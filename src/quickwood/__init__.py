@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("quickwood.serve")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # Another thread could meet a library that has been put off, so it must be the only one.
+    if _MODULES[name].startswith("quickwood.estimators") and threading.active_count() == 1:
+        importlib.import_module("quickwood.runtime.imports").import_scikit_learn()
     value = globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
     return value
 

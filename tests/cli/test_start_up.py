@@ -64,5 +64,23 @@ def test_a_fit_that_needs_the_postponed_libraries_gets_them(run):
     assert run("predict new.qw p.csv") == run("predict here.qw p.csv")
 
 
+SCRIPT = """
+import sys, numpy as np, quickwood as qw
+X = np.random.default_rng(0).random((200, 3))
+y = X[:, 0] > 0.5
+qw.GradientBoostingClassifier().fit(X, y).shap_values(X)
+print(sorted({"pandas", "scipy.stats", "scipy.special"} & set(sys.modules)))
+import pandas, scipy.stats
+from sklearn.model_selection import RandomizedSearchCV
+search = RandomizedSearchCV(qw.DecisionTreeClassifier(), {"max_depth": scipy.stats.randint(1, 4)})
+print(search.fit(pandas.DataFrame(X), y).best_score_ > 0.9)
+"""
+
+
+def test_a_script_puts_off_large_libraries_and_can_still_use_them():
+    in_a_new_process("-c", SCRIPT)
+    assert in_a_new_process("-c", SCRIPT).stdout.split() == ["[]", "True"]
+
+
 def test_warmup_says_which_build_works(run):
     assert run.json("warmup")["build"] == chosen_build().name

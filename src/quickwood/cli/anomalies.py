@@ -9,7 +9,6 @@ import polars as pl
 
 import quickwood
 from quickwood.cli.dataset import Roles, read_unlabelled
-from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.model_input import ModelInput, open_for
 from quickwood.cli.printing import Printer
 from quickwood.cli.summaries import describe_columns
@@ -79,7 +78,6 @@ def fit(
     }
     if name := next((name for name, value in unused.items() if value), None):
         raise ValueError(f"--{name} does not apply to --task anomaly")
-    import_scikit_learn()
     (model,) = make_models(["isolation"], "anomaly", parse_settings(settings), seed).values()
     data = read_unlabelled(file, options, roles)
     printer.add([f"Read {counted(data.features.height, 'row')} from {file}"])

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import quickwood
-from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.printing import Printer, listed
 from quickwood.cli.summaries import (
     classes_of,
@@ -68,8 +67,7 @@ def show(
     printer: Printer, model: Path, tree: int | None, depth: int | None, output: Path | None
 ) -> None:
     if tree is None and depth is None and output is None:
-        import_scikit_learn()  # Only the estimator knows its defaults.
-        _summarise(printer, quickwood.load(model))
+        _summarise(printer, quickwood.load(model))  # Only the estimator knows its defaults.
         return
     fitted = read_model(model)
     if not fitted.has_trees:

@@ -21,7 +21,6 @@ from quickwood.cli.families import (
     parse_settings,
     set_known,
 )
-from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.printing import Printer, aligned, score_lines
 from quickwood.cli.spelling import with_spellings
 from quickwood.cli.summaries import describe_columns, describe_task, describe_top_columns
@@ -30,6 +29,7 @@ from quickwood.cli.tables.table import ReadOptions
 from quickwood.explain.subject import subject_of
 from quickwood.explain.usage import feature_notes
 from quickwood.model.fitted import fitted_model
+from quickwood.runtime.imports import import_scikit_learn
 from quickwood.runtime.wording import counted
 from quickwood.selection.metrics import LABELS, SQUARED_ERROR, OrderMetric, leading_metric
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from quickwood.cli.imports import import_scikit_learn
 from quickwood.cli.printing import Printer
 from quickwood.estimators.registry import estimator_class
 from quickwood.runtime.builds import chosen_build, this_platform
@@ -10,7 +9,6 @@ from quickwood.runtime.builds import chosen_build, this_platform
 
 def warm_up(printer: Printer) -> None:
     """Fit and predict a tiny table, which loads the kernels and runs the main ones."""
-    import_scikit_learn()
     X = np.random.default_rng(0).random((300, 3))
     y = X[:, 0] > 0.5
     for family in ("forest", "boosting"):

@@ -1,4 +1,4 @@
-"""Imports scikit-learn for a command, without the libraries that it does not use."""
+"""Imports scikit-learn, and puts off the libraries that it imports but seldom uses."""
 
 import contextlib
 import importlib
