@@ -3,7 +3,7 @@
 import numpy as np
 
 from quickwood.data.binning import sample_rows
-from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
+from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, dot
 
 _STUDIED_ROWS = 2_000
 _CLOCK_CORRELATION = 0.95
@@ -20,8 +20,8 @@ def find_clocks(matrix: Matrix, n_levels: Ints, progress: Floats) -> list[int]:
         values = values[np.isfinite(values)].astype(np.float64)
         if len(values) > len(rows) / 2 and values.min() < values.max():
             ranks = np.searchsorted(np.sort(values), values)
-            in_order = np.sort(ranks)
-            if abs(np.corrcoef(ranks, in_order)[0, 1]) > _CLOCK_CORRELATION:
+            ranks = ranks - ranks.mean()
+            if abs(dot(ranks, np.sort(ranks))) > _CLOCK_CORRELATION * dot(ranks, ranks):
                 clocks.append(column)
     return clocks
 

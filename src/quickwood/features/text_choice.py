@@ -15,7 +15,7 @@ from quickwood.features import tokens
 from quickwood.features.ridge import LANES, Goals, SparseRows, fit_lanes, freedom_by_effect
 from quickwood.features.text import Text, texts_of
 from quickwood.features.tokens import TextBlock, Vocabulary, weigh
-from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, Ints
+from quickwood.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, Ints, dot
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
 
@@ -238,7 +238,7 @@ class TextStudy:
             sums = np.bincount(texts, weights * (aim - np.average(aim, weights=weights)), n_texts)
             own, own_squares = (np.bincount(words, one[users], n_tokens) for one in (sums, sums**2))
             shares = np.bincount(words, by_text[users], n_tokens)
-            noise = (1 - shares) ** 2 * own_squares + shares**2 * (sums @ sums - own_squares)
+            noise = (1 - shares) ** 2 * own_squares + shares**2 * (dot(sums, sums) - own_squares)
             best = np.maximum(best, np.abs(own) / np.sqrt(np.maximum(noise, 1e-9)))
         telling = np.flatnonzero(best > _WORD_EVIDENCE)
         return telling[np.argsort(-best[telling], kind="stable")].astype(np.int32)
@@ -269,6 +269,6 @@ def is_telling(values: Floats, aims: Aims, weights: Floats) -> bool:
         score, aim = (one - np.average(one, weights=weights) for one in (score, aim))
         products = weights * score * aim
         # Two rows that share tokens each enter the other's score, which doubles the variance.
-        if products.sum() > _SCORE_EVIDENCE * np.sqrt(2 * products @ products):
+        if products.sum() > _SCORE_EVIDENCE * np.sqrt(2 * dot(products, products)):
             return True
     return False

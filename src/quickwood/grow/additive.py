@@ -16,7 +16,7 @@ from quickwood.grow.boost.state import Rules
 from quickwood.model.ensemble import Link
 from quickwood.model.trees import CATEGORICAL, Trees
 from quickwood.predict.links import inverse_link
-from quickwood.runtime.arrays import Array, Floats, Ints, UInt8s, binary_scale
+from quickwood.runtime.arrays import Array, Floats, Ints, UInt8s, binary_scale, dot
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks
 
@@ -65,11 +65,6 @@ def _by_row(codes: UInt8s, values: Floats) -> Floats:
     return sums
 
 
-def _dot(first: Floats, second: Floats) -> float:
-    """Not by BLAS, whose sums depend on its threads."""
-    return float(np.einsum("i,i", first.ravel(), second.ravel()))
-
-
 def _bins_of(values: Array, marks: Floats, is_category: bool) -> Ints:
     bins = np.searchsorted(marks, values)
     is_known = marks.take(bins, mode="clip") == values if is_category else values == values
@@ -86,10 +81,10 @@ def _shapes(values: Array, bins: Ints, n_bins: int) -> Floats:
     line = totals[:n_bins] / np.maximum(counts, 1)
     line = line.clip(*line[np.searchsorted(ends, [_TAIL, 1 - _TAIL])])
     line = line / binary_scale(np.abs(line).max())
-    line = line - _dot(line, shares)
+    line = line - dot(line, shares)
     waves = np.cos(np.pi * _WAVES[:, None] * (ends - shares / 2)) / _WAVES[:, None]
     waves -= (waves * shares).sum(axis=1, keepdims=True)
-    return np.vstack([line / (_dot(line**2, shares) ** 0.5 or 1.0), waves * (n_bins > 2)])
+    return np.vstack([line / (dot(line**2, shares) ** 0.5 or 1.0), waves * (n_bins > 2)])
 
 
 class Curves(NamedTuple):
@@ -159,7 +154,7 @@ class CurveTable:
         rows, link = rows[sample_rows(len(rows), _FITTED_ROWS)], self._problem.objective.link
         weights, targets, scores = self._weights[rows], self._problem.targets[rows], scores[:, rows]
         weights = weights / weights.max()
-        weights *= weights.sum() / _dot(weights, weights)  # They add up to the rows' worth.
+        weights *= weights.sum() / dot(weights, weights)  # They add up to the rows' worth.
         truth = targets == np.arange(len(scores))[:, None] if link == "softmax" else targets[None]
         shapes = self._shapes * np.append(1, np.full(len(_WAVES), bend))[:, None]
         ridge = _Ridge(self._codes.take(rows, 1), weights, shapes, self._is_level * _LEVEL_SPREAD)
@@ -229,13 +224,13 @@ class _Ridge:
             penalty = self._penalty(penalty, coefficients, curvatures, errors, link)
             pulls = self._pulls(errors * weights) - penalty * coefficients
             wanted = pulls / (curvature * self._squares + penalty)
-            if not (size := _dot(pulls, wanted)) > 1e-12 * curvature:
+            if not (size := dot(pulls, wanted)) > 1e-12 * curvature:
                 break
-            direction = wanted + max(size - _dot(pulls, last), 0) / last_size * direction
+            direction = wanted + max(size - dot(pulls, last), 0) / last_size * direction
             last, last_size = wanted, size
             change = _by_row(self._codes, self._values(direction))
-            step = _dot(pulls, direction) / (
-                _dot(curvatures, change**2) + penalty * _dot(direction, direction)
+            step = dot(pulls, direction) / (
+                dot(curvatures, change**2) + penalty * dot(direction, direction)
             )
             # The level moves with the curves, and then half of the way to its own best value.
             lacking = (errors * weights - step * curvatures * change).sum(axis=1, keepdims=True)
@@ -256,10 +251,10 @@ class _Ridge:
         if not last:  # As if the columns explained half of the variance.
             return float(squares.sum() / total) + _LEAST_CLASS_PENALTY
         freedom = float((squares / (squares + last)).sum())
-        spread = _dot(coefficients, coefficients) / max(freedom * max(n_outputs - 1, 1), 1e-9)
+        spread = dot(coefficients, coefficients) / max(freedom * max(n_outputs - 1, 1), 1e-9)
         if link != "identity":
             return max(1 / (spread + 1e-12), _LEAST_CLASS_PENALTY)
-        noise = _dot(errors**2, self._weights) / max(total - freedom, total / 4)
+        noise = dot(errors**2, self._weights) / max(total - freedom, total / 4)
         return max(noise / (spread + 1e-24), 1e-3)
 
 

@@ -67,6 +67,11 @@ def record_type(**fields: type) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
+def dot(first: Array, second: Array) -> float:
+    """Not by BLAS, whose sums depend on its threads, and whose threads then spin on our cores."""
+    return float(np.einsum("i,i", first.ravel(), second.ravel()))
+
+
 def binary_scale(magnitude: float) -> float:
     """A scale that divides without rounding, and brings the magnitude to between 1 and 2."""
     return math.ldexp(0.5, math.frexp(magnitude)[1]) if magnitude > 0 else 1.0

@@ -13,7 +13,7 @@ import numpy as np
 
 from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, class_numbers
-from quickwood.runtime.arrays import Array, Floats, Ints
+from quickwood.runtime.arrays import Array, Floats, Ints, dot
 from quickwood.selection.concordance import concordance_index
 from quickwood.selection.ranking_metrics import Ranking
 
@@ -250,7 +250,7 @@ def auc(is_positive: Array, share: Floats, weights: Floats) -> float:
     positives, negatives = (
         np.bincount(rank, weights * side) for side in (is_positive, ~is_positive)
     )
-    wins = positives @ (negatives.cumsum() - negatives / 2)
+    wins = dot(positives, negatives.cumsum() - negatives / 2)
     return float(wins / (positives.sum() * negatives.sum()))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.data.schema import Schema
-from quickwood.runtime.arrays import Array, Floats, Matrix
+from quickwood.runtime.arrays import Array, Floats, Matrix, dot
 
 _FEWEST_ROWS = 40
 _FEWEST_MOMENTS = 4
@@ -114,8 +114,8 @@ def _neighbours_agree(values: Floats, starts: Array) -> bool:
     centred = values - (np.bincount(block, values) / sizes)[block]
     # Per block, both have the same expectation if its rows are shuffled.
     near = (np.diff(values)[~starts] ** 2).sum() / 2
-    far = centred @ centred
-    if far <= 1e-12 * (values @ values):
+    far = dot(centred, centred)
+    if far <= 1e-12 * dot(values, values):
         return False
     correlation = 1 - near / far
     # A few far values, such as a rare class, are less evidence than their table's size.
