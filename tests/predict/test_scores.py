@@ -42,13 +42,13 @@ def blended(ensemble, table):
 
 
 def scored(predictor, scorer, table):
-    out = np.empty((len(table), len(predictor.totals.base_score)))
+    out = np.empty((table.shape[0], len(predictor.totals.base_score)))
     scorer.score(cells_of(table), 0, 0, out)
     return out
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_the_sieve_and_crowns_of_any_size_give_the_slow_walk_bit_for_bit(seed):
+def test_the_sieve_zero_paths_and_crowns_of_any_size_give_the_slow_walk_bit_for_bit(seed):
     rng = np.random.default_rng(seed)
     table, width = random_table(rng, [1, 70, 600, 2100][seed % 4]), [1, 1, 2, 9][seed // 4]
     ensemble = random_ensemble(rng, table, 4, int(rng.choice([1, 30, 900])), width, max(width, 2))
@@ -61,6 +61,10 @@ def test_the_sieve_and_crowns_of_any_size_give_the_slow_walk_bit_for_bit(seed):
     expected, predictor = slow_sums(ensemble, table) + ensemble.base_score, Predictor(ensemble)
     for name in ("crowns", "sieve"):
         np.testing.assert_array_equal(scored(predictor, predictor.scorer(name), table), expected)
+    table[rng.random(table.shape) < 0.7 * (seed % 2)] = 0
+    found = scored(predictor, predictor.scorer("zero_paths"), scipy.sparse.csr_array(table))
+    expected = slow_sums(ensemble, table) + ensemble.base_score
+    np.testing.assert_array_equal(found, expected)
     labels, shares = np.empty((len(table), 4), np.int32), split_shares(ensemble.trees)
     leaves = slow_leaves(ensemble, table)
     for least in (0.02, 0.3, 2):

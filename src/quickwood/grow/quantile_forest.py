@@ -177,6 +177,8 @@ class QuantileForest(NamedTuple):
             [bags.counts(seed)[rows] == 0 for seed in self.ensemble.trees.seed]
         )
         rows, is_unseen = rows[is_unseen.any(axis=1)], is_unseen[is_unseen.any(axis=1)]
+        if not len(rows):
+            return _no_correction()
         originals = everyone if bags.originals is None else bags.originals.astype(np.int64)
         hidden = Hidden(originals[np.argsort(table.targets[:, 0], kind="stable")], originals[rows])
         tested = _take(table, rows)

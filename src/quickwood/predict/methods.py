@@ -13,12 +13,13 @@ from quickwood.predict import blend, crowns, row_masks, sieve, small_crowns
 from quickwood.predict.keyed_nodes import split_shares
 from quickwood.runtime.arrays import Bools
 
-Name = Literal["walk", "blend", "small_crowns", "crowns", "crowns_and_walk", "sieve"]
+Name = Literal["walk", "blend", "small_crowns", "crowns", "crowns_and_walk", "sieve", "zero_paths"]
 
 _LAYOUT, _LAYOUT_A_SPLIT = 2_000_000, 300
 _BLENDED_VALUES = 1 << 25  # The blender keeps its own copy.
 # For each row: a step of the walker, and one split or one code of a set in a crown.
 _STEP, _CROWN_SPLIT, _CROWN_CODE = 6, 0.03, 0.008
+_ZERO_STEP, _TURNS = 2, 600  # Along a path of zeros; and all of a tree's turns off them.
 _DEEP = 1.5  # Steps below a crown miss the cache more often than the average step.
 _MOST_SIFTED_COLUMNS = 32  # The keys of more leave the cache, which makes the sieve slow.
 # With more, the exits or the sums of one block of rows would take over 8 MB.
@@ -34,6 +35,7 @@ class Method:
     block_cost: float = 0.0  # For every `block_rows`, or part of them.
     block_rows: int = 1
     unpaid: float = 0.0  # Of the layout.
+    entry_cost: float = 0.0  # For each stored value of a sparse table.
 
     def cost(self, n_rows: int) -> float:
         """Of so many rows on one thread."""
@@ -47,7 +49,9 @@ class Methods(NamedTuple):
     for_sparse: list[Method]
     in_crown: Bools  # The splits that "crowns_and_walk" does not walk.
 
-    def choose(self, n_rows: int, n_threads: int, is_dense: bool, must_label: bool) -> Method:
+    def choose(
+        self, n_rows: int, n_threads: int, is_dense: bool, must_label: bool, n_entries: int = 0
+    ) -> Method:
         """The quickest method whose layout is paid for. Only walkers can label leaves.
 
         What a quicker one would have saved goes toward its layout.
@@ -61,7 +65,7 @@ class Methods(NamedTuple):
                 or (must_label and method.name != "crowns_and_walk")
             ):
                 continue
-            if (cost := method.cost(share)) < least:
+            if (cost := method.cost(share) + method.entry_cost * n_entries / n_threads) < least:
                 method.unpaid -= (least - cost) * n_threads
                 if method.unpaid < 0:
                     best, least = method, cost
@@ -93,6 +97,11 @@ def list_methods(trees: Trees, n_columns: int, n_outputs: int, width: int) -> Me
         for_dense.append(dataclasses.replace(blending, row_cost=row_cost + 10 * n_used))
         if len(trees.set_start) == 1:
             for_sparse.append(blending)
+
+    # Only a sparse table grows trees so deep that this is quicker, and their paths are its zeros.
+    row_cost = _ZERO_STEP * n_steps + _TURNS * n_trees + adding
+    layout = _LAYOUT + 50 * n_splits
+    for_sparse.append(Method("zero_paths", row_cost, unpaid=layout, entry_cost=8 * n_trees))
 
     split_cost = _CROWN_SPLIT + _CROWN_CODE * n_codes / max(n_splits, 1)
     masking = 25 * n_used + 2 * n_trees + adding

@@ -20,6 +20,7 @@ from quickwood.predict.row_masks import ROWS as MASK_ROWS
 from quickwood.predict.sieve import Sieve
 from quickwood.predict.small_crowns import SmallCrownScorer
 from quickwood.predict.walk import Walker
+from quickwood.predict.zero_paths import ZeroPathScorer
 from quickwood.runtime.arrays import Array, Floats, Int32s, Ints, Matrix, for_kernel
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.jit import kernel
@@ -87,6 +88,8 @@ class Predictor:
             made = self.scorer("walk", labels_values).below(crowns)
         elif name == "sieve":
             made = Sieve(self.scorer("walk").paths, self._leaves, self.totals)
+        elif name == "zero_paths":
+            made = ZeroPathScorer(trees, self._n_columns, self._leaves, self.totals)
         elif name == "small_crowns":
             made = SmallCrownScorer(trees, self._leaves, self.totals)
         elif name == "crowns":
@@ -99,7 +102,8 @@ class Predictor:
     def _method(self, matrix: Matrix, n_jobs: int | None, must_label: bool) -> Method:
         n_rows = matrix.shape[0]
         n_threads = _threads_for(n_rows * self.methods.walk.row_cost, n_jobs)
-        return self.methods.choose(n_rows, n_threads, isinstance(matrix, np.ndarray), must_label)
+        is_dense = isinstance(matrix, np.ndarray)
+        return self.methods.choose(n_rows, n_threads, is_dense, must_label, matrix.size)
 
     def _in_blocks(
         self, fill: Callable[[Cells, int, Any], None], matrix: Matrix, out: Array, method: Method,
