@@ -182,6 +182,8 @@ def _search_column(
     if column.is_category:
         min_rows = tree.rules.min_category_rows
         line = _line_of_levels(thread, limits, histogram, column, min_rows, search)
+        if line.n_bins == 0:
+            return
     score, bin_, flags = _best_cut(thread, tree, index, limits, line)
     best = search.candidates[2 * index + side]
     if thread.lane == 0:
