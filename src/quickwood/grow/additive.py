@@ -22,7 +22,7 @@ from quickwood.runtime.threads import run_tasks
 
 LEAVES = 64  # The most in a curve's tree. The last is for missing values.
 _FITTED_ROWS = 20_000
-_MOST_COLUMNS, MOST_OUTPUTS = 500, 20  # With more, the curves are too large a part of a model.
+_MOST_COLUMNS, _MOST_OUTPUTS = 500, 20  # With more, the curves are too large a part of a model.
 _STEPS = 10
 _TAIL = 0.005  # Of the rows. A line is flat within each tail, so that outliers cannot tilt it.
 _WAVES = np.arange(1, 6)
@@ -107,7 +107,7 @@ def curved_columns(problem: Problem, rules: Rules) -> Ints:
         not (is_mean and objective.formula)
         or problem.targets.ndim > 1
         or len(columns) > _MOST_COLUMNS
-        or objective.n_outputs > MOST_OUTPUTS
+        or objective.n_outputs > _MOST_OUTPUTS
     ):
         return columns[:0]
     if groups := rules.groups():

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.features.weighted_sum import MANY_SUMS
-from quickwood.grow.additive import MOST_OUTPUTS
 from quickwood.grow.boost.extension import KINDS
 from quickwood.selection.config import Config
 from quickwood.selection.defaults import FEW_ROWS, Request
@@ -120,7 +119,7 @@ def waves(request: Request, config: Config, n_rows: int, seed: int) -> list[list
         found = [_THOROUGH]
     elif request.max_time or not config.refit:
         found = _ALONE
-    elif "curve_share" in request.given or request.objective.n_outputs > MOST_OUTPUTS:
+    elif "curve_share" in request.given:
         found = [_WITHOUT_CURVES]
     else:
         found = [_FOR_FEW_ROWS if n_rows < _SHALLOW_ROWS else _FOR_MORE_ROWS]
