@@ -14,6 +14,7 @@ _MODULES = {
     if isinstance(line, ast.ImportFrom)
     for alias in line.names
 }
+_ESTIMATOR_ENDINGS = ("Classifier", "Regressor", "Ranker", "Survival", "Forest")
 
 __all__ = sorted(_MODULES)
 
@@ -25,8 +26,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("quickwood.serve")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    gives_estimator = name == "load" or name.endswith(_ESTIMATOR_ENDINGS)
     # Another thread could meet a library that has been put off, so it must be the only one.
-    if _MODULES[name].startswith("quickwood.estimators") and threading.active_count() == 1:
+    if gives_estimator and threading.active_count() == 1:
         importlib.import_module("quickwood.runtime.imports").import_scikit_learn()
     value = globals()[name] = getattr(importlib.import_module(_MODULES[name]), name)
     return value

@@ -39,12 +39,14 @@ def test_using_a_model_of_one_ensemble_imports_no_large_library(run):
     table = noisy_table()
     source.fit(table.select("x").to_numpy(), table["z"].to_numpy()).booster_.save_model("a.txt")
     imported = imported_by(*lines, "convert a.txt -o m.qw")
-    assert not imported & {"numba", "llvmlite", "sklearn", "scipy", "pandas", "matplotlib"}
+    large = imported & {"numba", "llvmlite", "sklearn", "scipy", "pandas", "matplotlib"}
+    assert not large
 
 
 def test_commands_that_read_no_table_import_no_reader(run):
     run("fit p.csv -t species -m tree --no-score -o m.qw")
     assert "polars" not in imported_by("show m.qw", "show m.qw --tree 1", "export m.qw -o m.onnx")
+    assert "sklearn" not in imported_by("export m.qw -o m.onnx")
 
 
 def test_training_imports_only_the_base_of_scikit_learn(run):
