@@ -14,7 +14,6 @@ _MODULES = {
     if isinstance(line, ast.ImportFrom)
     for alias in line.names
 }
-_ESTIMATOR_ENDINGS = ("Classifier", "Regressor", "Ranker", "Survival", "Forest")
 
 __all__ = sorted(_MODULES)
 
@@ -26,7 +25,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("quickwood.serve")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    gives_estimator = name == "load" or name.endswith(_ESTIMATOR_ENDINGS)
+    registry = importlib.import_module("quickwood.estimators.registry")
+    gives_estimator = name == "load" or name in registry.ESTIMATORS.values()
     # Another thread could meet a library that has been put off, so it must be the only one.
     if gives_estimator and threading.active_count() == 1:
         importlib.import_module("quickwood.runtime.imports").import_scikit_learn()

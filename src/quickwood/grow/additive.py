@@ -22,6 +22,7 @@ from quickwood.runtime.threads import run_tasks
 
 LEAVES = 64  # The most in a curve's tree. The last is for missing values.
 _FITTED_ROWS = 20_000
+_THREADED_ROWS = 5000  # Binning fewer is not worth waking a thread for.
 _MOST_COLUMNS, _MOST_OUTPUTS = 500, 20  # With more, the curves are too large a part of a model.
 _STEPS = 10
 _TAIL = 0.005  # Of the rows. A line is flat within each tail, so that outliers cannot tilt it.
@@ -121,7 +122,7 @@ class CurveTable:
     def __init__(self, problem: Problem, columns: Ints) -> None:
         matrix, weights, n_levels = problem.parts[0], problem.weights, problem.n_levels
         limits = np.full(len(n_levels), LEAVES - 1)
-        n_threads = problem.n_threads if len(weights) > 5000 else 1
+        n_threads = problem.n_threads if len(weights) > _THREADED_ROWS else 1
         self._binning: Binning = choose_bins(matrix, weights, n_levels, limits, n_threads)
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
         self._problem, self._columns, self._weights = problem, columns, weights

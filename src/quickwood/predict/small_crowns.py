@@ -91,16 +91,12 @@ def _add(sums: Floats, place: int, values: Vector) -> None:
 @inline
 def _add_from_memory(values: Floats, leaves: Ints, sums: Floats) -> None:
     for first in range(0, len(leaves), _LANES):
-        for eighth in range(4):
+        for quarter in range(4):
             # In the order that `_add_from_registers` leaves them in.
-            own, place = leaves[first + 2 * eighth :], first + 8 * eighth
+            own, place = leaves[first + 2 * quarter :], first + 8 * quarter
             for half in range(2):
-                a, b, c, d = (
-                    own[16 * half],
-                    own[16 * half + 1],
-                    own[16 * half + 8],
-                    own[16 * half + 9],
-                )
+                lane = 16 * half
+                a, b, c, d = own[lane], own[lane + 1], own[lane + 8], own[lane + 9]
                 four = vector(values[a], values[b], values[c], values[d])
                 store(sums, place + 4 * half, load(sums, place + 4 * half, 4) + four)
 
@@ -160,10 +156,8 @@ def _score_rows(
         for tree in range(len(output)):
             fill_planes(crowns, tree, 8, masks, mask_of)
             _number_leaves(masks[FIRST_PLANE:], n_rows, words)
-            own, own_sums = (
-                values[value_start[tree] : value_start[tree + 1]],
-                sums[output[tree] * ROWS :],
-            )
+            own = values[value_start[tree] : value_start[tree + 1]]
+            own_sums = sums[output[tree] * ROWS :]
             if in_registers:
                 for page in range(len(own) // _PAGE):
                     _add_from_registers(
@@ -187,10 +181,8 @@ class SmallCrownScorer:
     ) -> None:
         if in_registers is None:
             in_registers = chosen_build().name == "avx512"
-        crowns, sizes = (
-            make_crowns(trees, np.ones(len(trees.column), bool), True),
-            np.diff(trees.split_start) + 1,
-        )
+        crowns = make_crowns(trees, np.ones(len(trees.column), bool), True)
+        sizes = np.diff(trees.split_start) + 1
         unit = _PAGE if in_registers else 1
         start = np.append(0, np.cumsum(-(-sizes // unit) * unit))
         numbers = runs(np.zeros_like(sizes), sizes)
