@@ -40,7 +40,6 @@ def cells_of(matrix: Matrix) -> Cells:
     if values.dtype not in CELL_TYPES:
         values = values.astype(np.float64)
     data, size = values.view(_BYTE), values.itemsize
-    data.setflags(False)
     return Cells(data, size == 4, size == 1, row_stride, column_stride, row_start, columns)
 
 

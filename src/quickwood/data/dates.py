@@ -16,6 +16,7 @@ import numpy as np
 
 from quickwood.data.spellings import GAP, MOSTLY, tidy
 from quickwood.data.values import factorize
+from quickwood.data.values import as_level
 from quickwood.runtime.arrays import Array, Floats
 
 # The ways to read three small numbers, such as 01.02.03. Of two that read as much, the first wins.
@@ -283,10 +284,16 @@ def find_dates(
     return next(best[one] for one in ORDERS if one in best)
 
 
-def plain_dates(texts: Sequence[str] | Array, counts: Array, usual: str = "") -> Dates | None:
-    """The texts as dates, if nearly all of the rows that have a value are dates.
+def _as_text(level: Any) -> str:
+    """Among dates that were typed as text, there may be gaps and real dates."""
+    plain = level if type(level) is str else as_level(level)
+    return "" if plain is None else str(plain)
 
-    `counts` has the rows of each text. The few texts that are not dates raise ValueError.
+
+def plain_dates(levels: Sequence[Any] | Array, counts: Array, usual: str = "") -> Dates | None:
+    """The levels as dates, if nearly all of the rows that have a value are dates.
+
+    `counts` has the rows of each level. The few levels that are not dates raise ValueError.
     """
     # Evenly spaced rows spare a long column of other text a full reading.
     ends = np.cumsum(counts)
@@ -294,14 +301,15 @@ def plain_dates(texts: Sequence[str] | Array, counts: Array, usual: str = "") ->
     positions, repeats = np.unique(sampled, return_counts=True)
     lead = 0
     for position, repeat in zip(positions.tolist(), repeats.tolist(), strict=True):
-        text = tidy(texts[position])
+        text = tidy(_as_text(levels[position]))
         is_likely = len(text) <= _LONGEST and _form(text.translate(_ZEROS), DAY_FIRST, False)
         lead += repeat if is_likely else 0 if is_gap(text) else -repeat
         if lead < -_SAMPLE // 4:
             return None
     if lead < 0:
         return None
-    dates = find_dates(list(texts), usual=usual)
+    texts = list(map(_as_text, levels))
+    dates = find_dates(texts, usual=usual)
     is_date = ~np.isnan(dates.moments)
     if not is_date.any():
         return None

@@ -48,8 +48,6 @@ def _plain_number(value: Any) -> float | None:
 
 def numbers_among_gaps(levels: Sequence[Any] | Array) -> Floats | None:
     """The levels as numbers, if they are text only because gaps are written as "?" or the like."""
-    if all(isinstance(level, str) and level.isdecimal() for level in levels):
-        return None  # Ids, which can be very many, have no gap among them.
     numbers, has_marker = np.empty(len(levels)), False
     for position, level in enumerate(levels):
         if (number := _plain_number(level)) is None:

@@ -1,5 +1,6 @@
 """Decides which rows and which kinds of column make the training table."""
 
+import contextlib
 import datetime
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,6 +12,7 @@ from quickwood.data import labels
 from quickwood.data.copies import find_copies
 from quickwood.data.dates import DAY_FIRST, MONTH_FIRST, offset_name, plain_dates, two_ways
 from quickwood.data.encoders import numbers_among_gaps
+from quickwood.data.free_text import is_like_text
 from quickwood.data.limits import MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS, check_limit
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.row_labels import row_label_columns
@@ -44,6 +46,7 @@ class TrainingTable(NamedTuple):
     kept: Ints | None  # Where the rows are in the caller's table; None if none was dropped.
     n_given_rows: int
     source: Table | None = None  # The rows that had weight, as the caller gave them.
+    free_text: Collection[str] = ()  # The names of the columns that `is_like_text`.
     # Where features learn the target, `relearn(rows, learned)` gives their columns, by number, for
     # `rows` if only those marked `learned` are learned from. Rows are numbered as in `kept`.
     relearn: Callable[[Ints, Array], dict[int, Array]] | None = None
@@ -102,16 +105,17 @@ def training_table(
     kept = None if counted.all() else np.flatnonzero(counted)
     if kept is not None:
         table, targets, weights = table.take(kept), targets[kept], weights[kept]
+    free_text: Collection[str] = ()
     if schema is None:
         options = categorical_features, min_category_rows, n_jobs, left_out
-        schema, matrix = fit_schema(table, *options)
+        schema, matrix, free_text = fit_schema(table, *options)
         originals = _rows_that_decide_levels(schema, matrix, targets, min_category_rows)
         if originals is not None:
-            schema, _ = fit_schema(table.take(originals), *options)
+            schema = fit_schema(table.take(originals), *options)[0]
             matrix = schema.encode(table, n_jobs)
     else:
         matrix = schema.encode(table, n_jobs)
-    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table)
+    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table, free_text)
 
 
 def columns_of_many_levels(schema: Schema, n_rows: int, min_rows: int) -> Ints:
@@ -166,17 +170,21 @@ def fit_schema(
     left_out: Collection[int] = (),
     *,
     as_given: bool = False,
-) -> tuple[Schema, Matrix]:
-    """The table's columns and their values. `as_given` keeps row labels, and dates as text."""
+) -> tuple[Schema, Matrix, set[str]]:
+    """The table's columns, their values, and the names of those that are like free text.
+
+    `as_given` keeps row labels, and dates as text.
+    """
     n_rows, n_columns = table.shape
     given_names = table.names()
     refuse_repeated(given_names or [])
     declared = declared_columns(categorical_features, given_names, n_columns)
     left_out = {*left_out, *(() if as_given else row_label_columns(table, given_names))}
     if not (declared or left_out) and (matrix := table.matrix()) is not None:
-        return Schema.numeric(n_columns, given_names), matrix
+        return Schema.numeric(n_columns, given_names), matrix, set()
     names = given_names or default_names(n_columns)
     positions = [position for position in range(n_columns) if position not in left_out]
+    free_text: set[str] = set()
 
     def fit_column(position: int, usual_order: str = "") -> tuple[Column, Array]:
         name, is_declared = names[position], position in declared
@@ -186,13 +194,15 @@ def fit_schema(
                 return Column(name, "category"), np.full(n_rows, np.nan, np.float32)
             if not values.is_coded:
                 return Column(name, values.kind, zone=zone_of(table, position, values)), values.data
-            counts = level_counts(values)
+            counts, levels = level_counts(values), values.levels
             stays_text = as_given or is_declared or table.is_categorical(position)
             is_text = values.kind == "category" and not stays_text
-            if is_text and (parsed := parsed_column(name, values.levels, counts, usual_order)):
+            if is_text and (parsed := parsed_column(name, levels, counts, usual_order)):
                 return parsed[0], look_up(parsed[1], values, np.float64)
+            if values.kind == "category" and is_like_text(levels, counts):
+                free_text.add(name)
             column, codes = coded_column(
-                name, values.kind, values.levels, counts, min_category_rows, is_declared
+                name, values.kind, levels, counts, min_category_rows, is_declared
             )
             return column, look_up(codes, values, np.float32)
 
@@ -202,7 +212,8 @@ def fit_schema(
         if column.spelling == UNSETTLED:
             fitted[index] = fit_column(positions[index], shown_order(c for c, _ in fitted))
     columns, data = zip(*fitted, strict=True)
-    return Schema(columns, given_names is not None), stack_columns(list(data), n_threads)
+    matrix = stack_columns(list(data), n_threads)
+    return Schema(columns, given_names is not None), matrix, free_text
 
 
 def zone_of(table: Table, position: int, values: Values) -> str:
@@ -225,17 +236,17 @@ def parsed_column(
     If dates do not show whether the day or the month is first, the spelling is `UNSETTLED`. Call
     again then, with the table's `shown_order`.
     """
-    texts = levels
-    if not set(map(type, levels)) <= {str}:  # Gaps, or real dates beside those typed as text.
-        texts = ["" if level is None else str(level) for level in map(as_level, levels)]
+    with contextlib.suppress(TypeError):  # Raised by a level that is not text.
+        if all(map(str.isdecimal, levels)):
+            return None  # Ids, which can be very many.
     if (numbers := numbers_among_gaps(levels)) is not None:
         return Column(name, "number", (), "."), numbers
-    dates = plain_dates(texts, counts, usual_order)
+    dates = plain_dates(levels, counts, usual_order)
     if dates is None:
         return None
     if dates.doubt is not None and usual_order:
         raise ValueError(
-            f"{two_ways(texts[dates.doubt])}, and no date in the table shows which. Convert the "
+            f"{two_ways(levels[dates.doubt])}, and no date in the table shows which. Convert the "
             "column, as with pd.to_datetime(column, dayfirst=True), or list it in "
             "categorical_features"
         )
@@ -297,8 +308,8 @@ def coded_column(
 
 def _sorted_text(text: list[str]) -> tuple[list[Any], Ints]:
     """The distinct strings in order, and each string's place among them, without hashing any."""
-    order = np.array(sorted(range(len(text)), key=text.__getitem__), np.intp)
-    ordered, places = np.array(text, object)[order], np.empty_like(order)
+    order = np.fromiter(sorted(range(len(text)), key=text.__getitem__), np.intp, len(text))
+    ordered, places = np.fromiter(text, object, len(text))[order], np.empty_like(order)
     is_new = np.ones(len(text), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]  # An Arrow dictionary may repeat a value.
     places[order] = np.cumsum(is_new) - 1

@@ -29,7 +29,7 @@ def reversible_encoding(fitted: Schema, X: Any) -> tuple[Schema, Callable[[Float
             "A model that is built of other models needs an array or a frame, not a dict"
         )
     source = frame[:, positions] if is_frame else table.source[:, positions]
-    schema, matrix = fit_schema(
+    schema, matrix, _ = fit_schema(
         open_table(nw.to_native(source, pass_through=True)), None, 1, None, as_given=True
     )
     known = [np.unique(column, return_index=True) for column in matrix.T]

@@ -1,9 +1,8 @@
-"""Decides which columns are text, and learns their `Text` features.
+"""Learns the `Text` features of a column of free text.
 
 A training row never sees its own target: its scores come from a model of the other folds.
 """
 
-import re
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,42 +24,8 @@ _MOST_TOKENS, _MOST_WEIGHTS = 1 << 18, 1 << 21
 _MOST_SCORES = 32
 _MOST_WORDS = 8
 _PENALTY = 1.0
-_FEWEST_TEXTS, _RARE_ROWS, _RARE_SHARE = 30, 20, 0.05
 # In standard errors. A word is the best of thousands, so it has the higher bar.
 _SCORE_EVIDENCE, _WORD_EVIDENCE = 3.5, 5.0
-_PIECES = re.compile(r"[0-9A-Za-z\u00c0-\U0010ffff]+")
-
-
-def may_be_varied(codes: Array) -> bool:
-    """From a column's category codes alone, whether `is_like_text` could hold for its texts."""
-    counts = np.bincount(np.fmax(codes + 1, 0).astype(np.intp))  # Rare levels may have no code.
-    n_rare = counts[0] + counts[1:][counts[1:] < _RARE_ROWS].sum()
-    return bool(n_rare >= _RARE_SHARE * len(codes))
-
-
-def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
-    """Whether levels with these counts of rows are made of words, and too varied for categories."""
-    used = np.flatnonzero(counts)
-    if len(used) < _FEWEST_TEXTS or counts[counts < _RARE_ROWS].sum() < _RARE_SHARE * counts.sum():
-        return False
-    return is_wordy([str(levels[index]) for index in used[:: 1 + len(used) // 500].tolist()])
-
-
-def is_wordy(texts: Sequence[str]) -> bool:
-    """Ids and codes are not: they are short, have digits in them, or are one word and a number."""
-    sample = [text[:200] for text in texts[:: 1 + len(texts) // 1000]]
-    if all(map(str.isdecimal, sample)):
-        return False
-    wordings = [[piece for piece in _PIECES.findall(text) if _is_word(piece)] for text in sample]
-    if np.mean([len(words) for words in wordings]) >= 2:
-        return True
-    long = [" ".join(words) for words in wordings if len(" ".join(words).encode()) > 3]
-    return 2 * len(long) >= len(sample) and len(set(long)) >= _FEWEST_TEXTS // 2
-
-
-def _is_word(piece: str) -> bool:
-    """Scripts with no spaces run their words and numbers together."""
-    return len(piece) > 1 and (piece.isalpha() or not piece.isascii())
 
 
 class Aims(NamedTuple):

@@ -10,6 +10,7 @@ from quickwood.features.feature import CellFeature
 from quickwood.model.entries import Entries, entries_of, vote_entries
 from quickwood.model.trees import Trees, make_trees
 from quickwood.runtime.arrays import Floats
+from quickwood.runtime.cached import cached_property
 
 Link = Literal["identity", "logistic", "softmax", "exp"]
 Combiner = Literal["sum", "mean", "vote", "median", "weighted_median"]
@@ -66,11 +67,11 @@ class Ensemble:
     def n_outputs(self) -> int:
         return len(self.base_score)
 
-    @property
+    @cached_property
     def has_offsets(self) -> bool:
         return self.needs_offset or bool(self.offset_columns)
 
-    @property
+    @cached_property
     def has_several_labels(self) -> bool:
         return self.link == "logistic" and len(self.base_score) > 1
 

@@ -27,9 +27,9 @@ from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
-_SMALLEST_TASK = 300_000
+_SMALLEST_TASK = 500_000
 _LARGEST_TASK = 1_000_000_000
-_HEAD_START = 100_000  # Of the caller, so that it never waits for a helper to wake or report.
+_HEAD_START = 250_000  # Of the caller, so that it never waits for a helper to wake or report.
 _DERIVED_COST = 20  # Of one derived cell.
 _BLOCK_WORDS = 1 << 18  # Of scratch for one thread's block of rows.
 
@@ -67,6 +67,7 @@ class Predictor:
         base_score = for_kernel(ensemble.base_score, np.float64)
         self.totals = Totals(ensemble.n_outputs + padding, divisor, base_score)
         self.n_classes = class_count(ensemble.link, ensemble.n_outputs)
+        self._n_outputs, self._row_shape = ensemble.n_outputs, (1, ensemble.n_columns)
         self._n_columns = ensemble.n_columns + len(ensemble.derived)
         self.methods = list_methods(trees, self._n_columns, ensemble.n_outputs, values.shape[1])
         self._scorers: dict[tuple[str, bool], Any] = {}
@@ -98,6 +99,12 @@ class Predictor:
             made = Blender(trees, self._n_columns, self.values, self.totals)
         self._scorers[name, labels_values] = made
         return made
+
+    @cached_property
+    def _row_walker(self) -> Walker | None:
+        """The walker, if it can take a lone row by its short path."""
+        walker = None if self.combines_leaves else self.scorer("walk")
+        return walker if walker and walker.suits_lone_rows else None
 
     def _method(self, matrix: Matrix, n_jobs: int | None, must_label: bool) -> Method:
         n_rows = matrix.shape[0]
@@ -182,13 +189,19 @@ class Predictor:
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
         """Raw scores or, if given its `n_classes`, their shares under the link."""
-        ensemble, n_rows, is_dense = self._ensemble, matrix.shape[0], isinstance(matrix, np.ndarray)
+        ensemble, is_dense = self._ensemble, isinstance(matrix, np.ndarray)
+        if is_dense and matrix.shape == self._row_shape and (walker := self._row_walker):
+            out = np.empty((1, n_classes or self._n_outputs))
+            row = with_derived(ensemble, matrix) if ensemble.derived else matrix
+            walker.score_row(row, n_classes, out)
+            return out
+        n_rows = matrix.shape[0]
         if self.combines_leaves:
             raw = self._combined_scores(matrix, n_jobs)
             return class_shares(ensemble.link, raw) if n_classes else raw
-        method = self.methods.walk if n_rows == 1 else self._method(matrix, n_jobs, False)
+        method = self._method(matrix, n_jobs, must_label=False)
         scorer = self.scorer(method.name)
-        out = np.empty((n_rows, n_classes or len(self.totals.base_score)))
+        out = np.empty((n_rows, n_classes or self._n_outputs))
         cost = method.cost(n_rows) + n_rows * _DERIVED_COST * len(ensemble.derived)
         if n_rows and cost < 2 * _SMALLEST_TASK:
             scorer.score(cells_of(with_derived(ensemble, matrix)), 0, n_classes, out)

@@ -26,7 +26,7 @@ from quickwood.predict.walk_step import (
     keys_a_row,
     step,
 )
-from quickwood.runtime.arrays import Floats, Int32s, Int64s, Ints, UInt16s
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, Ints, UInt16s
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import bit_length
 from quickwood.runtime.span import on_stack, view
@@ -35,9 +35,11 @@ from quickwood.runtime.vectors import lane_bits, larger, load, smaller, store
 _GROUP = 1024  # With fewer rows than this, several trees are walked at once.
 _SLOTS_A_STEP = 3  # With more, keys are read as they are needed.
 _STEPS_BELOW_CROWNS = 2  # Between looks for walkers that are at a leaf.
+_ROW_SCRATCH = 2 * _GROUP  # The words that a lone row may take on the stack.
 _CACHED_SPLITS, _CACHED_ROWS = 8192, 128
 _NO_LABELS = np.zeros((0, 1), np.int32)
 _NO_SCORES = np.zeros((0, 1))
+_DOUBLE = np.dtype(np.float64)
 
 
 class _Walk(NamedTuple):
@@ -74,6 +76,7 @@ class Walker:
         self._sparse_words = keyed.n_slots // 2 + 1 + totals.stride
         self._dense_words = 1 + totals.stride if is_lazy else self._sparse_words
         self._crowns: Crowns | None = None
+        self.suits_lone_rows = max(self._dense_words, n_columns) <= _ROW_SCRATCH - _GROUP
 
     def below(self, crowns: Crowns) -> "Walker":
         """A walker for dense tables that starts where rows leave the crowns, with their labels."""
@@ -101,6 +104,10 @@ class Walker:
     def score(self, cells: Cells, start: int, n_classes: int, out: Floats) -> None:
         """Fill `out`, as `finish_rows` does, for the rows from `start` on."""
         self._run(cells, start, len(out), n_classes, out, _NO_LABELS)
+
+    def score_row(self, row: Array, n_classes: int, out: Floats) -> None:
+        """`score` for a table of one row, with less to set up, if it `suits_lone_rows`."""
+        _walk_row(self._walk, _FROM_ROOTS, np.ascontiguousarray(row, _DOUBLE), n_classes, out)
 
     def label(self, cells: Cells, start: int, labels: Ints) -> None:
         """Fill `labels`, of shape (rows, trees), for the rows from `start` on."""
@@ -256,3 +263,11 @@ def _walk_rows(
         own_out, own_labels = out[len(out) // n_rows * row :], labels[len(labels) // n_rows * row :]
         count = smaller(size, n_rows - row)
         _walk_block(walk, exits, cells, start + row, count, scratch, n_classes, own_out, own_labels)
+
+
+@kernel
+def _walk_row(walk: _Walk, exits: _Exits, row: Floats, n_classes: int, out: Floats) -> None:
+    """Walk one row from the roots. The arrays of `exits` are empty, and stand for all that are."""
+    cells = Cells(view(row, np.uint8), False, False, 0, 1, exits.start, exits.start)
+    scratch = on_stack(_ROW_SCRATCH, np.float64)
+    _walk_block(walk, exits, cells, 0, 1, scratch, n_classes, out, exits.places)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.schema import Schema, blaming, stack_columns
-from quickwood.data.training import TrainingTable, declared_columns, level_counts
+from quickwood.data.training import TrainingTable, declared_columns
 from quickwood.features.calendar import choose_calendar, date_extent
 from quickwood.features.elapsed import choose_elapsed
 from quickwood.features.feature import ColumnFeature
@@ -18,9 +18,7 @@ from quickwood.features.text_choice import (
     Texts,
     TextStudy,
     aims_of,
-    is_like_text,
     is_telling,
-    may_be_varied,
 )
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.threads import thread_count
@@ -101,17 +99,13 @@ def text_candidates(table: TrainingTable, wanted: Wanted) -> list[int]:
     return [index for index in columns if positions[index] not in declared]
 
 
-def read_texts(table: TrainingTable, columns: list[int], must_look_so: bool) -> dict[int, Texts]:
+def read_texts(table: TrainingTable, columns: list[int]) -> dict[int, Texts]:
     """The distinct texts of these columns."""
     found = {}
     if columns and table.source is not None:
         positions = table.schema.positions(table.source)
         for index in columns:
-            if must_look_so and not may_be_varied(table.matrix[:, index]):
-                continue
-            values = table.source.values(positions[index], True)
-            if not must_look_so or is_like_text(values.levels, level_counts(values)):
-                found[index] = Texts.of(values)
+            found[index] = Texts.of(table.source.values(positions[index], True))
     return {index: texts for index, texts in found.items() if texts.distinct}
 
 
@@ -175,7 +169,10 @@ def expand(
     for feature in features:
         added.extend(feature.compute([table.matrix[:, i] for i in feature.sources], n_threads))
     learner, is_auto = None, is_automatic(wanted.text)
-    if texts := read_texts(table, text_candidates(table, wanted), is_auto):
+    columns = text_candidates(table, wanted)
+    if is_auto:
+        columns = [index for index in columns if schema.names[index] in table.free_text]
+    if texts := read_texts(table, columns):
         learner = TextLearner(table, texts, groups, n_threads)
         for text, values in learner.learn(must_tell=is_auto):
             features.append(text)
@@ -199,7 +196,7 @@ def learned_columns(schema: Schema) -> list[int]:
 def _training_texts(table: TrainingTable) -> dict[int, Texts] | None:
     """The texts, if this is the table that the schema's text features were learned from."""
     checksums = {f.sources[0]: f.checksum for f in table.schema.features if isinstance(f, Text)}
-    texts = read_texts(table, list(checksums), False)
+    texts = read_texts(table, list(checksums))
     found = {index: own.checksum(table.targets) for index, own in texts.items()}
     return texts if found == checksums else None
 

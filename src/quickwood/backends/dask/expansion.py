@@ -9,9 +9,10 @@ import numpy as np
 from quickwood.backends.dask.partitions import Partition, Partitions, group_numbers
 from quickwood.backends.dask.survey import Reader
 from quickwood.data.copies import row_hashes
+from quickwood.data.free_text import is_like_text, is_wordy
 from quickwood.data.tables import DictTable
-from quickwood.data.training import TrainingTable
-from quickwood.features.text_choice import STUDIED_CHARACTERS, is_wordy
+from quickwood.data.training import TrainingTable, level_counts
+from quickwood.features.text_choice import STUDIED_CHARACTERS
 from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.selection import expansion
 from quickwood.selection.expansion import Wanted
@@ -39,7 +40,7 @@ def _glance(context: tuple[Reader, Wanted], partition: Partition) -> _Glance:
     reader, wanted = context
     table, characters = reader.read(partition), {}
     candidates = expansion.text_candidates(table, wanted)
-    for index, texts in expansion.read_texts(table, candidates, False).items():
+    for index, texts in expansion.read_texts(table, candidates).items():
         if is_wordy(texts.distinct) or not expansion.is_automatic(wanted.text):
             characters[index] = int(np.array([*map(len, texts.distinct), 0])[texts.of_row].sum())
     dates = expansion.date_columns(reader.schema, wanted)
@@ -52,7 +53,7 @@ def _sample(context: tuple[Reader, list[int], float], partition: Partition) -> _
     table, start = reader.read(partition), int(reader.starts[partition.number])
     cells = np.full((len(table.weights), len(columns)), None)
     hashed = [*table.matrix.T, *table.targets.T]
-    for index, texts in expansion.read_texts(table, columns, False).items():
+    for index, texts in expansion.read_texts(table, columns).items():
         cells[:, columns.index(index)] = np.array([*texts.distinct, None], object)[texts.of_row]
         sums = [zlib.crc32(text.encode(errors="replace")) for text in texts.distinct]
         hashed.append(np.array([*sums, 0])[texts.of_row])
@@ -70,11 +71,14 @@ def _as_table(reader: Reader, columns: list[int], sample: _Sample) -> TrainingTa
     source = dict.fromkeys(names, blank) | {
         names[index]: texts for index, texts in zip(columns, sample.texts.T, strict=True)
     }
+    table = DictTable(source)
+    values = {names[index]: table.values(index, True) for index in columns}
     return reader.outline()._replace(
         matrix=sample.matrix,
         targets=sample.targets,
         weights=sample.weights,
-        source=DictTable(source),
+        source=table,
+        free_text=[n for n, own in values.items() if is_like_text(own.levels, level_counts(own))],
     )
 
 

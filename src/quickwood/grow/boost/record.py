@@ -73,7 +73,8 @@ def trees_from_notes(notes: Sequence[Notes], binning: Binning, n_outputs: int) -
     parts = [
         np.concatenate([np.zeros(0, np.uint8), *(tree[i] for tree in notes)]) for i in range(3)
     ]
-    splits, leaves, in_set = parts[0].view(SPLIT), parts[1].view(LEAF), np.flatnonzero(parts[2])
+    splits, leaves = parts[0].view(SPLIT), parts[1].view(LEAF)
+    in_set = np.flatnonzero(parts[2].view(bool))  # Far quicker than on bytes.
     first_mark = binning.start[splits["column"]]
     threshold = binning.marks[first_mark + splits["bin"]]
     is_set = splits["flags"] & CATEGORICAL != 0
