@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quickwood.data.spellings import GAP, MOSTLY, tidy
-from quickwood.data.values import factorize
-from quickwood.data.values import as_level
+from quickwood.data.values import as_level, factorize
 from quickwood.runtime.arrays import Array, Floats
 
 # The ways to read three small numbers, such as 01.02.03. Of two that read as much, the first wins.

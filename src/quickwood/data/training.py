@@ -115,7 +115,9 @@ def training_table(
             matrix = schema.encode(table, n_jobs)
     else:
         matrix = schema.encode(table, n_jobs)
-    return TrainingTable(schema, matrix, targets, weights, tuple(found), kept, n_rows, table, free_text)
+    return TrainingTable(
+        schema, matrix, targets, weights, tuple(found), kept, n_rows, table, free_text
+    )
 
 
 def columns_of_many_levels(schema: Schema, n_rows: int, min_rows: int) -> Ints:
