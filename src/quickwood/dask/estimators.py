@@ -58,7 +58,7 @@ class _OnDask(Estimator):
     def __init_subclass__(cls, ordinary: Any = None) -> None:
         if ordinary is not None:
             cls._ordinary = ordinary
-            for name in ("__init__", "__dataclass_fields__", "_task", "score"):
+            for name in ("__init__", "__dataclass_fields__", "_task", "_is_boosted", "score"):
                 setattr(cls, name, getattr(ordinary, name))
             cls.__doc__ = (ordinary.__doc__ or "").replace(
                 "\n\nParameters\n", f"\n\n{cls.__doc__}\n\nParameters\n", 1

@@ -30,6 +30,7 @@ from quickwood.runtime.arrays import Array, Floats, Ints
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.docstrings import described
 from quickwood.runtime.files import FilePath
+from quickwood.selection.metrics import Aim, aim_of
 
 _RECORD = ("dict", "One row's values, by column name.")
 _QUANTILES = ("float or list of float", "Levels from 0 to 1.")
@@ -48,6 +49,7 @@ class Estimator(BaseEstimator):
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _task: ClassVar[Task]
     _bodies: ClassVar[tuple[type, ...]] = (Ensemble,)  # Those that its models may have.
+    _is_boosted: ClassVar[bool] = False
 
     n_jobs: int | None = None
     _members: Sequence[Any] = ()  # If the model is a combination, the estimators of its members.
@@ -282,6 +284,7 @@ class Estimator(BaseEstimator):
 
 
 fitted_model.register(Estimator, lambda estimator: estimator._current_model())
+aim_of.register(Estimator, lambda own: Aim(own._task, own.get_params(deep=False), own._is_boosted))
 
 
 class Classifier(ClassifierMixin, Estimator):

@@ -105,6 +105,8 @@ def _groups_in(table: TrainingTable, groups: Array | None) -> Array | None:
 class GradientBoosting(CallbackSupportMixin, BoostingParameters):
     """Trees that are grown in turn, each on the gradients that the earlier ones leave."""
 
+    _is_boosted = True
+
     params_ = Recorded('What each "auto" became, which rows were held out, and what is averaged.')
     train_score_ = Recorded(
         "The training rows' score before the first round and after each one tried, higher being "

@@ -5,6 +5,7 @@ to fit, and which gives no loss for each row.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 
 from quickwood.model.fitted import FittedModel
 from quickwood.model.outputs import by_target, class_numbers
+from quickwood.model.tasks import Task
 from quickwood.runtime.arrays import Array, Floats, Ints, dot
 from quickwood.selection.concordance import concordance_index
 from quickwood.selection.ranking_metrics import Ranking
@@ -199,29 +201,49 @@ _METRIC_OF_LOSS: dict[str, Callable[[Mapping[str, Any]], Metric]] = {
 }
 
 
-def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
-    """The metric that suits the task and loss of a `FittedModel` or an unfitted estimator.
+class Aim(NamedTuple):
+    """What decides how a model is best judged."""
 
-    `n_classes` has a count for each target, and is empty for regression.
-    """
-    ensemble, task = None, getattr(model, "_task", None)
-    if isinstance(model, FittedModel):
-        task = model.task
-        model, ensemble = model.recipe, model.ensemble if model.has_trees else None
-    parameters = model.get_params(deep=False)
-    if task is not None and task.name in ("survival", "ranking"):
-        return CONCORDANCE if task.name == "survival" else ndcg(*ndcg_settings(parameters))
-    if len(n_classes):
-        # A tree or a forest may give a class a share of 0, and one such row would decide log loss.
-        is_boosted = ensemble.combiner == "sum" if ensemble else "loss" in parameters
-        return log_loss(n_classes) if is_boosted else brier_score(n_classes)
+    task: Task
+    parameters: Mapping[str, Any]
+    is_boosted: bool
+    predicts_positive_means: bool = False
+
+
+@functools.singledispatch
+def aim_of(model: FittedModel) -> Aim:
+    """Classes of estimators register how to get theirs, which needs no fit."""
+    if not model.has_trees:
+        return Aim(model.task, model.recipe.parameters, False)
+    trees = model.ensemble
+    return Aim(model.task, model.recipe.parameters, trees.combiner == "sum", trees.link == "exp")
+
+
+def _metric_of_loss(parameters: Mapping[str, Any]) -> Metric | None:
+    """That of a regressor's own loss, or of its members'."""
     loss = str(parameters.get("loss") or parameters.get("criterion"))
     if loss in _METRIC_OF_LOSS:
         return _METRIC_OF_LOSS[loss](parameters)
-    if (member := parameters.get("estimator")) is not None:
-        return leading_metric(member, n_classes)
-    # A converted model has no loss, but its link tells that it predicts positive means.
-    return deviance(1) if ensemble and ensemble.link == "exp" else SQUARED_ERROR
+    member = parameters.get("estimator")
+    return None if member is None else _metric_of_loss(member.get_params(deep=False))
+
+
+def leading_metric(model: Any, n_classes: Sequence[int]) -> Metric:
+    """The metric that suits the task and loss of a `FittedModel` or an estimator.
+
+    `n_classes` has a count for each target, and is empty for regression.
+    """
+    aim = aim_of(model)
+    if aim.task.name == "survival":
+        return CONCORDANCE
+    if aim.task.name == "ranking":
+        return ndcg(*ndcg_settings(aim.parameters))
+    if len(n_classes):
+        # A tree or a forest may give a class a share of 0, and one such row would decide log loss.
+        return log_loss(n_classes) if aim.is_boosted else brier_score(n_classes)
+    # A converted model has no loss, so its link tells.
+    by_link = deviance(1) if aim.predicts_positive_means else SQUARED_ERROR
+    return _metric_of_loss(aim.parameters) or by_link
 
 
 class Decision(NamedTuple):
