@@ -15,12 +15,12 @@ from quickwood.runtime.threads import run_tasks
 from quickwood.runtime.vectors import (
     Vector,
     convert,
+    lane_numbers,
     larger,
     load,
     smaller,
     splat,
     store,
-    vector,
     where,
 )
 
@@ -75,7 +75,7 @@ def _weigh_pairs(lists: _Lists, n_rows: int, least_gap: float, scratch: Float32s
     """
     scores, odds, gains = _plane(scratch, _SCORE), _plane(scratch, _ODDS), _plane(scratch, _GAIN)
     gradients, hessians = _plane(scratch, _GRADIENT), _plane(scratch, _HESSIAN)
-    lanes = vector(np.int32(0), 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+    lanes = lane_numbers(_WIDTH)
     pulls = splat(np.float32(0), _WIDTH)
     for i in range(smaller(n_rows - 1, _PAIRED * lists.n_counted)):
         own_gradient = own_hessian = splat(np.float32(0), _WIDTH)

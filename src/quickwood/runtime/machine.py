@@ -22,6 +22,11 @@ def trailing_zeros(number: int) -> Any:
 
 
 @operation
+def has_wide_vectors() -> Any:
+    """Whether a register holds 64 bytes. It is a constant in each build of a kernel."""
+
+
+@operation
 def rarely(condition: Any) -> Any:
     """The condition, with a hint to keep what it guards out of the hot loop's way."""
 

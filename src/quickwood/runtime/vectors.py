@@ -1,8 +1,8 @@
 """Short vectors for kernels, as generic LLVM types that compile for any CPU.
 
 Arithmetic, comparisons and bit operations work lane by lane, and a scalar operand stands for
-that value in every lane. `vector[i]` reads a lane. Widths must be constants. `where`, `smaller`,
-`larger`, `convert` and `reinterpret` take scalars too.
+that value in every lane. `vector[i]` reads a lane. A width is a constant, or a vector that has
+it. `where`, `smaller`, `larger`, `convert` and `reinterpret` take scalars too.
 """
 
 from typing import Any, TypeAlias
@@ -34,6 +34,16 @@ def vector(*lanes: Any) -> Any:
 
 
 @operation
+def lane_numbers(width: int) -> Any:
+    """The int32 lanes 0, 1, 2 and so on."""
+
+
+@operation
+def largest_lane(values: Vector) -> Any:
+    """The largest of the lanes, as a scalar. None of them may be NaN."""
+
+
+@operation
 def splat(scalar: Any, width: int) -> Any:
     """A vector with the scalar in every lane."""
 
@@ -56,6 +66,14 @@ def gather(span: Array, indices: Array, start: int, width: int) -> Any:
 @operation
 def shuffle(left: Vector, right: Vector, *lanes: int) -> Any:
     """The given lanes, counted through the first vector and then the second."""
+
+
+@operation
+def half_words(words: Vector, half: int) -> Any:
+    """The low (0) or high (1) uint32 of int64 lanes.
+
+    Each eight come in the order 0, 1, 4, 5, 2, 3, 6, 7, which AVX2 makes in one instruction.
+    """
 
 
 @operation

@@ -25,7 +25,7 @@ _JOURNAL_BYTES, _MOST_ROUNDS = 1 << 20, 128  # One round may need more bytes.
 
 def histogram_size(columns: Array) -> int:
     """The words of one histogram: three planes, each padded so that a vector may overrun it."""
-    return 3 * (int(columns["n_slots"].sum()) + 15 & -8)
+    return 3 * (int(columns["n_slots"].sum()) + 23 & -8)
 
 
 def _category_slots(columns: Array) -> int:
@@ -66,7 +66,7 @@ def make_search(columns: Array, n_groups: int) -> Search:
         allowed=np.ones(2 * len(columns), np.uint8),
         candidates=reserve(2 * n_groups, state.CANDIDATE),
         candidate_bins=np.zeros(2 * n_groups * width, np.uint8),
-        level_sums=np.zeros(3 * n_groups * (width + 8), np.int64),
+        level_sums=np.zeros(3 * n_groups * (width + 16), np.int64),
         level_order=np.zeros(2 * n_groups * width, np.int64),
     )
 

@@ -14,24 +14,30 @@ from quickwood.grow.boost.sums import (
     pack,
     plane_size,
     sums_at,
+    unpack,
 )
 from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
-from quickwood.runtime.arrays import Ints, Record
+from quickwood.runtime.arrays import Floats, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
+from quickwood.runtime.machine import has_wide_vectors
 from quickwood.runtime.random import draw, draw_below
 from quickwood.runtime.sorting import LOW_HALF, sort_by_high_half
 from quickwood.runtime.span import view
 from quickwood.runtime.vectors import (
     Vector,
     convert,
+    half_words,
+    lane_bits,
+    lane_numbers,
     larger,
+    largest_lane,
     load,
     multiply_add,
     reinterpret,
     shuffle,
     smaller,
     splat,
-    vector,
+    store,
     where,
 )
 
@@ -71,15 +77,11 @@ def is_wide(tree: Tree, node: Record) -> bool:
 
 @inline
 def _narrow_sides(
-    limits: Limits, sums: Ints, slot: int, extra: int
+    limits: Limits, sums: Ints, slot: int, extra: int, lanes: Vector
 ) -> tuple[Vector, Vector, Vector, Vector, Vector]:
-    """Lanes come in the order of `_lane_bins`, which takes one shuffle for each half."""
-    low = reinterpret(load(sums, slot, 4) + extra, np.uint32)
-    high = reinterpret(load(sums, slot + 4, 4) + extra, np.uint32)
-    low, high = (
-        shuffle(low, high, 0, 2, 8, 10, 4, 6, 12, 14),
-        shuffle(low, high, 1, 3, 9, 11, 5, 7, 13, 15),
-    )
+    """As `sides_of`, with lanes in the order of `half_words`."""
+    packed = load(sums, slot, lanes) + extra
+    low, high = half_words(packed, 0), half_words(packed, 1)
     gradient = reinterpret(high, np.int32) >> GRADIENT_SHIFT - 32
     hessian = reinterpret(
         low >> COUNT_BITS | (high & (1 << GRADIENT_SHIFT - 32) - 1) << 32 - COUNT_BITS, np.int32
@@ -109,33 +111,15 @@ def sides_of(
 
 
 @inline
-def _wide_lanes(sums: Ints, slot: int, extra: int) -> Vector:
-    lanes = as_float(load(sums, slot, 8) + extra)
-    return shuffle(lanes, lanes, 0, 1, 4, 5, 2, 3, 6, 7)
-
-
-@inline
 def _wide_sides(
-    limits: Limits, sums: Ints, slot: int, extra: tuple[int, int, int]
+    limits: Limits, sums: Ints, slot: int, extra: tuple[int, int, int], lanes: Vector
 ) -> tuple[Vector, Vector, Vector, Vector, Vector]:
     size = plane_size(sums)
     extra_gradient, extra_hessian, extra_count = extra
-    gradient = _wide_lanes(sums, slot, extra_gradient)
-    hessian = _wide_lanes(sums, size + slot, extra_hessian)
-    count = _wide_lanes(sums, 2 * size + slot, extra_count)
+    gradient = as_float(load(sums, slot, lanes) + extra_gradient)
+    hessian = as_float(load(sums, size + slot, lanes) + extra_hessian)
+    count = as_float(load(sums, 2 * size + slot, lanes) + extra_count)
     return sides_of(limits, gradient, hessian, count)
-
-
-@inline
-def _lane_bins() -> Vector:
-    return vector(np.int32(0), 1, 4, 5, 2, 3, 6, 7)
-
-
-@inline
-def _largest(lanes: Vector) -> Vector:
-    lanes = larger(lanes, shuffle(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3))
-    lanes = larger(lanes, shuffle(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5))
-    return larger(lanes, shuffle(lanes, lanes, 1, 0, 3, 2, 5, 4, 7, 6))
 
 
 @inline
@@ -163,20 +147,22 @@ def cut_scores(
 @inline
 def _scan_as(
     limits: Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int],
-    direction: int, is_wide: bool, is_free: bool,
+    direction: int, is_wide: bool, is_free: bool, lanes: Vector,
 ) -> tuple[float, int]:  # fmt: skip
-    best, best_bin, bins = splat(np.float32(-np.inf), 8), splat(np.int32(0), 8), _lane_bins()
+    """It takes a bin for each of the `lanes` at once."""
+    best, best_bin = splat(np.float32(-np.inf), lanes), splat(np.int32(0), lanes)
+    bins = lanes if is_wide else convert(half_words(convert(lanes, np.int64), 0), np.int32)
     packed_extra = pack(*extra)
-    for first in range(slot, slot + n_bins, 8):
+    for first in range(slot, slot + n_bins, len(lanes)):
         if is_wide:
-            sides = _wide_sides(limits, sums, first, extra)
+            sides = _wide_sides(limits, sums, first, extra, lanes)
         else:
-            sides = _narrow_sides(limits, sums, first, packed_extra)
+            sides = _narrow_sides(limits, sums, first, packed_extra, lanes)
         score = cut_scores(limits, sides, bins < n_bins, direction, is_free)
         best, best_bin = larger(score, best), where(score > best, bins, best_bin)
-        bins += 8
-    top = _largest(best)
-    return np.float64(top[0]), -_largest(where(best == top, 0 - best_bin, -n_bins))[0]
+        bins += len(lanes)
+    top = largest_lane(best)
+    return np.float64(top), -largest_lane(where(best == top, 0 - best_bin, -n_bins))
 
 
 @subroutine
@@ -184,9 +170,12 @@ def _scan(
     limits: Limits, sums: Ints, slot: int, n_bins: int, extra: tuple[int, int, int], direction: int
 ) -> tuple[float, int]:
     """The best score with `extra` and the first bins on the left, and the lowest such last bin."""
-    if limits.is_free and not limits.is_wide:  # The common case is compiled on its own.
-        return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True)
-    return _scan_as(limits, sums, slot, n_bins, extra, direction, limits.is_wide, limits.is_free)
+    is_wide, is_free, lanes = limits.is_wide, limits.is_free, lane_numbers(8)
+    if is_wide or not is_free:
+        return _scan_as(limits, sums, slot, n_bins, extra, direction, is_wide, is_free, lanes)
+    if has_wide_vectors():  # The common case is compiled on its own.
+        return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True, lane_numbers(16))
+    return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True, lanes)
 
 
 @inline
@@ -201,12 +190,55 @@ def _bin_sums(limits: Limits, sums: Ints, slot: int, bin_: int) -> tuple[int, in
 
 
 @inline
-def level_ratio(limits: Limits, histogram: Ints, column: Record, level: int) -> tuple[float, int]:
-    """What a category's levels are ordered by, shrunk toward the node's mean; and its rows."""
+def _ratio(limits: Limits, gradient: Vector, hessian: Vector) -> Vector:
+    """What a category's levels are ordered by, shrunk toward the node's mean."""
     prior = _CATEGORY_PRIOR_ROWS * limits.hessian / limits.n_rows + 1
     mean = limits.gradient / (limits.hessian + 1)
+    return (gradient - mean * hessian) / (hessian + prior)
+
+
+@inline
+def level_ratio(limits: Limits, histogram: Ints, column: Record, level: int) -> tuple[float, int]:
+    """One level's ratio, and its rows."""
     gradient, hessian, count = _bin_sums(limits, histogram, column.slot, level)
-    return (gradient - mean * hessian) / (hessian + prior), count
+    return _ratio(limits, gradient, hessian), count
+
+
+@inline
+def _eight_levels(plane: Ints, first: int) -> Vector:
+    """The levels' own parts of a column's running sums."""
+    sums = load(plane, first, 8)
+    if first > 0:
+        return sums - load(plane, first - 1, 8)
+    return sums - shuffle(splat(0, 8), sums, 0, 8, 9, 10, 11, 12, 13, 14)
+
+
+@inline
+def _list_levels(
+    limits: Limits, histogram: Ints, column: Record, min_rows: int, order: Ints, ratios: Floats
+) -> tuple[int, float, float]:
+    """Fill `ratios` by level, and list the levels with enough rows in `order`.
+
+    Returns their count, and the range of all the ratios.
+    """
+    own, size, n_levels = histogram[column.slot :], plane_size(histogram), 0
+    low, high = splat(np.inf, 8), splat(-np.inf, 8)
+    for first in range(0, column.missing_bin, 8):
+        gradient = _eight_levels(own, first)
+        if limits.is_wide:
+            hessian, count = _eight_levels(own[size:], first), _eight_levels(own[2 * size :], first)
+        else:
+            gradient, hessian, count = unpack(gradient)
+        is_level = lane_numbers(8) < column.missing_bin - first
+        ratio = _ratio(limits, as_float(gradient), as_float(hessian))
+        store(ratios, first, ratio)
+        low = smaller(low, where(is_level, ratio, np.inf))
+        high = larger(high, where(is_level, ratio, -np.inf))
+        has_enough = lane_bits(is_level & (count >= min_rows))
+        for lane in range(8):
+            order[n_levels] = first + lane
+            n_levels += has_enough >> lane & 1
+    return n_levels, -largest_lane(0 - low), largest_lane(high)
 
 
 @inline
@@ -229,16 +261,11 @@ def _sort_levels(
 
     The other levels go with the missing values.
     """
-    n_levels, spare = 0, order[len(order) >> 1 :]
-    ratios, low, high = view(spare, np.float64), np.inf, -np.inf
-    for level in range(column.missing_bin):
-        ratio, count = level_ratio(limits, histogram, column, level)
-        order[n_levels], ratios[n_levels] = level, ratio
-        low, high = smaller(low, ratio), larger(high, ratio)
-        n_levels += count >= min_rows
+    ratios = view(sums, np.float64)
+    n_levels, low, high = _list_levels(limits, histogram, column, min_rows, order, ratios)
     for i in range(n_levels):
-        order[i] |= ratio_key(ratios[i], low, high) << 32
-    sort_by_high_half(order[:n_levels], spare)
+        order[i] |= ratio_key(ratios[order[i]], low, high) << 32
+    sort_by_high_half(order[:n_levels], order[len(order) >> 1 :])
     for plane in range(3 if limits.is_wide else 1):
         source, total = histogram[plane * plane_size(histogram) + column.slot :], 0
         for i in range(n_levels):
@@ -366,7 +393,7 @@ def search_group(
     node, rules, n_groups = tree.nodes[number], tree.rules, len(search.group_start) - 1
     best, width = search.candidates[2 * group + side], len(search.candidate_bins) // (2 * n_groups)
     order = search.level_order[2 * group * width :][: 2 * width]
-    level_sums = search.level_sums[3 * group * (width + 8) :][: 3 * (width + 8)]
+    level_sums = search.level_sums[3 * group * (width + 16) :][: 3 * (width + 16)]
     limits = limits_of(tree, node, histogram, tree.columns[first])
     unsplit = unsplit_score(limits)
     for index in range(first, stop):

@@ -43,6 +43,7 @@ from quickwood.runtime.vectors import (
     convert,
     lane_bits,
     larger,
+    largest_lane,
     load,
     reinterpret,
     shuffle,
@@ -115,11 +116,6 @@ def _four_times(lanes: Vector) -> Vector:
 
 
 @inline
-def _largest_lane(lanes: Vector) -> int:
-    return larger(larger(lanes[0], lanes[1]), larger(lanes[2], lanes[3]))
-
-
-@inline
 def _grid_cell(keys: Vector, grid: Grid) -> Vector:
     """Each key's cell, which is 0 for a missing one."""
     cell = smaller(larger((keys - grid.second_start >> grid.shift) + 2, 1), grid.last_cell)
@@ -154,7 +150,7 @@ def shift_for(span: Vector, cell_bits: int) -> Vector:
 def _merge_copies(cells: Floats, size: int, is_copied: Vector, last_cell: Vector) -> None:
     """Move the other three copies of the copied lanes' cells into the first."""
     is_merged = shuffle(is_copied, is_copied, 0, 0, 2, 2, 1, 1, 3, 3)
-    for offset in range(0, (_largest_lane(where(is_copied, last_cell, 0)) + 1) * size, PAIR):
+    for offset in range(0, (largest_lane(where(is_copied, last_cell, 0)) + 1) * size, PAIR):
         total = load(cells, offset, PAIR)
         for copy in range(offset + _COPY * size, MAX_CELLS * size, _COPY * size):
             sums = load(cells, copy, PAIR)
@@ -194,7 +190,7 @@ def _best_cells(
     work: Work, node: Record, last_cell: Vector, live: Vector, has_missing: Vector
 ) -> Choices:
     """Scan the cells, and leave them empty."""
-    best = scan_cells(work, node, _largest_lane(last_cell), where(live, last_cell, 0), has_missing)
+    best = scan_cells(work, node, largest_lane(last_cell), where(live, last_cell, 0), has_missing)
     end_scan(work)
     return best
 

@@ -11,14 +11,9 @@ from quickwood.grow.cart.partition import lane_holding
 from quickwood.grow.cart.workspace import ABSOLUTE_ERROR, CELLS, EXACT, LANES, Work
 from quickwood.runtime.arrays import Record
 from quickwood.runtime.jit import inline, subroutine
-from quickwood.runtime.vectors import Vector, lane_bits, larger, vector
+from quickwood.runtime.vectors import lane_bits, lane_numbers, larger
 
 _REFINED_ROWS = 8192
-
-
-@inline
-def _lane_numbers() -> Vector:
-    return vector(np.int32(0), 1, 2, 3)
 
 
 @inline
@@ -56,7 +51,7 @@ def _search_columns(work: Work, number: int, n_lanes: int) -> None:
     rows = work.sparse_rows if is_short else work.rows
     extent = extent_of(rows.keys, n_rows)
     live = (extent.low < extent.high) | (extent.has_missing & (extent.low == extent.high))
-    live &= _lane_numbers() < n_lanes
+    live &= lane_numbers(4) < n_lanes
     for lane in range(n_lanes):
         column = work.lanes[lane].column
         is_searched = work.settings.is_multiway and work.table.columns[column].n_levels > 0
@@ -118,5 +113,5 @@ def find_split(work: Work, number: int) -> None:
         and node.column >= 0
         and work.table.columns[node.column].n_levels == 0
     ):
-        live = _lane_numbers() == lane_holding(work, number)
+        live = lane_numbers(4) == lane_holding(work, number)
         refine_cut(work, node, live, extent_of(work.rows.keys, node.stop - node.start))

@@ -10,6 +10,7 @@ from quickwood.runtime.pointers import TABLE_SYMBOL
 # Numba calls some of C's functions through wrappers of its own, which an install does not have.
 _C_NAMES = {"numba_ldexp": "ldexp", "numba_frexp": "frexp"}
 _WINDOWS_NAMES = _C_NAMES | {"sched_yield": "SwitchToThread"}
+WIDE_SYMBOL = "quickwood_has_wide_vectors"  # Kernels call it, and each build gives its answer.
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -39,7 +40,10 @@ def object_code(bitcode: bytes, symbol: str, platform: Platform, build: Build) -
     machine = llvm.Target.from_triple(platform.triple).create_target_machine(
         cpu=build.cpu, opt=3, reloc="pic", codemodel="default"
     )
-    module = llvm.parse_bitcode(bitcode, llvm.create_context())
+    context, is_wide = llvm.create_context(), int("AVX512F" in build.needs)
+    module = llvm.parse_bitcode(bitcode, context)
+    answer = f"define linkonce_odr i1 @{WIDE_SYMBOL}() alwaysinline {{ ret i1 {is_wide} }}"
+    module.link_in(llvm.parse_assembly(answer, context))
     module.triple, module.data_layout = platform.triple, str(machine.target_data)
     _optimise(module, machine)
     is_windows = platform.suffix == ".dll"

@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from quickwood.runtime import machine
+from quickwood.runtime.compiler.backend import WIDE_SYMBOL
 from quickwood.runtime.compiler.lowering import Lowering, native
 from quickwood.runtime.compiler.span import INDEX, element_pointer
 
@@ -32,6 +33,11 @@ def _count_ones(number: Any) -> Lowering:
 @native(machine.trailing_zeros)
 def _trailing_zeros(number: Any) -> Lowering:
     return types.int64, lambda context, builder, value: builder.cttz(value, cgutils.false_bit)
+
+
+@native(machine.has_wide_vectors)
+def _has_wide_vectors() -> Lowering:
+    return types.boolean, lambda context, builder: _call(builder, WIDE_SYMBOL, cgutils.bool_t)
 
 
 @native(machine.rarely)

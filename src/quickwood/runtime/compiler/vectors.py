@@ -37,6 +37,10 @@ def _with_lanes(kind: Any, dtype: Any) -> Any:
     return VectorType(dtype, kind.width) if isinstance(kind, VectorType) else dtype
 
 
+def _width(given: Any) -> int:
+    return given.width if isinstance(given, VectorType) else given.literal_value
+
+
 def _common(left: Any, right: Any) -> Any:
     for kind in (left, right):
         if isinstance(kind, VectorType):
@@ -154,9 +158,32 @@ def _vector(*lanes: Any) -> Lowering:
     return kind, emit
 
 
+@native(len, VectorType)
+def _length(vector: Any) -> Lowering:
+    return types.int64, lambda context, builder, _: INDEX(vector.width)
+
+
+@native(vectors.lane_numbers)
+def _lane_numbers(width: Any) -> Lowering:
+    kind = VectorType(types.int32, _width(width))
+    return kind, lambda context, builder, _: context.get_value_type(kind)(list(range(kind.width)))
+
+
+@native(vectors.largest_lane)
+def _largest_lane(kind: Any) -> Lowering:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        while half := value.type.count // 2:
+            low = _pick_lanes(builder, value, value, list(range(half)))
+            high = _pick_lanes(builder, value, value, list(range(half, 2 * half)))
+            value = _chooser(">")(builder, kind.dtype, low, high)
+        return builder.extract_element(value, _LANE(0))
+
+    return kind.dtype, emit
+
+
 @native(vectors.splat)
 def _splat(scalar: Any, width: Any) -> Lowering:
-    kind = VectorType(types.unliteral(scalar), width.literal_value)
+    kind = VectorType(types.unliteral(scalar), _width(width))
     return kind, lambda context, builder, x, _: _broadcast(context, builder, x, scalar, kind)
 
 
@@ -167,7 +194,7 @@ def _vector_pointer(context: Any, builder: Any, span: Any, index: Any, kind: Vec
 
 @native(vectors.load)
 def _load(span: Any, index: Any, width: Any) -> Lowering:
-    kind = VectorType(span.dtype, width.literal_value)
+    kind = VectorType(span.dtype, _width(width))
 
     def emit(context: Any, builder: Any, source: Any, start: Any, _: Any) -> Any:
         return builder.load(_vector_pointer(context, builder, source, start, kind), align=1)
@@ -187,7 +214,7 @@ def _store(span: Any, index: Any, kind: Any) -> Lowering:
 
 @native(vectors.gather)
 def _gather(span: Any, indices: Any, start: Any, width: Any) -> Lowering:
-    kind = VectorType(span.dtype, width.literal_value)
+    kind = VectorType(span.dtype, _width(width))
 
     def emit(context: Any, builder: Any, source: Any, picks: Any, first: Any, _: Any) -> Any:
         result = context.get_value_type(kind)(ir.Undefined)
@@ -201,6 +228,19 @@ def _gather(span: Any, indices: Any, start: Any, width: Any) -> Lowering:
         return result
 
     return kind, emit
+
+
+@native(vectors.half_words)
+def _half_words(words: Any, half: Any) -> Lowering:
+    order = [
+        first + lane for first in range(0, words.width, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)
+    ]
+
+    def emit(context: Any, builder: Any, value: Any, _: Any) -> Any:
+        value = builder.bitcast(value, ir.VectorType(_LANE, 2 * words.width))
+        return _pick_lanes(builder, value, value, [2 * lane + half.literal_value for lane in order])
+
+    return VectorType(types.uint32, words.width), emit
 
 
 @native(vectors.shuffle)

@@ -14,8 +14,6 @@ from quickwood.grow.cart.packed.cells import cell_size, lane_slot, read_pair, sc
 from quickwood.grow.cart.packed.scores import (
     Splits,
     ints,
-    lane_numbers,
-    largest_lane,
     no_splits,
     random_cuts,
 )
@@ -26,7 +24,16 @@ from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import on_stack, view
-from quickwood.runtime.vectors import Vector, lane_bits, larger, load, smaller, where
+from quickwood.runtime.vectors import (
+    Vector,
+    lane_bits,
+    lane_numbers,
+    larger,
+    largest_lane,
+    load,
+    smaller,
+    where,
+)
 
 _FEWEST_BYTES = 16
 
@@ -179,10 +186,10 @@ def search_large(
         low, high = fetch_keys(work, packed, items, columns[lane])
         shift = shift_for(ints(high - low), 7)[0]
         _add_by_keys(packed, len(items), lane, low, shift)
-        lows[lane], shifts[lane], is_own = low, shift, lane_numbers() == lane
+        lows[lane], shifts[lane], is_own = low, shift, lane_numbers(WIDTH) == lane
         first, last = where(is_own, 1, first), where(is_own, ints((high - low >> shift) + 1), last)
     only = random_cuts(packed, first, last) if work.settings.splitter == RANDOM else ints(0)
-    best = scan_cells(work, packed, -largest_lane(0 - first)[0], largest_lane(last)[0], only)
+    best = scan_cells(work, packed, -largest_lane(0 - first), largest_lane(last), only)
     varies = (first < last) | (has_missing & (last > 0))
     return _in_keys(best, load(lows, 0, WIDTH), load(shifts, 0, WIDTH)), has_missing, varies
 

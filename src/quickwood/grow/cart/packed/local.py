@@ -24,8 +24,6 @@ from quickwood.grow.cart.packed.scores import (
     has_one_pair,
     ints,
     keep_better,
-    lane_numbers,
-    largest_lane,
     n_all_pairs,
     no_splits,
     pair_score,
@@ -43,7 +41,9 @@ from quickwood.runtime.vectors import (
     Vector,
     convert,
     lane_bits,
+    lane_numbers,
     larger,
+    largest_lane,
     load,
     shuffle,
     smaller,
@@ -299,7 +299,7 @@ def _try_grid(
     work: Work, packed: Packed, n_rows: int, n_lanes: int, low: Vector, high: Vector
 ) -> Splits:
     keys, size, n_pairs = packed.keys, cell_size(packed), packed.state[0].n_pairs
-    span = where(lane_numbers() < n_lanes, high - smaller(low, high), 0)
+    span = where(lane_numbers(WIDTH) < n_lanes, high - smaller(low, high), 0)
     shift = shift_for(span, cell_bits(n_rows))
     for offset in range(0, n_rows * WIDTH, WIDTH):
         key = load(keys, offset, WIDTH)
@@ -309,7 +309,7 @@ def _try_grid(
     if n_all_pairs(packed) > n_pairs:
         counts = packed.cells[n_pairs * WIDTH :]
         _add_rows(counts, keys, packed.ones[:n_rows], pair_offset[:0], n_lanes)
-    best = scan_cells(work, packed, 1, largest_lane(span >> shift)[0] + 1, ints(0))
+    best = scan_cells(work, packed, 1, largest_lane(span >> shift) + 1, ints(0))
     return Splits(best.score, low + (best.cut << shift) - 1, best.left_units)
 
 

@@ -6,7 +6,7 @@ from quickwood.data.ranks import edge_rows, rank_at
 from quickwood.grow.cart.levels import close_set, lists_all_levels, mark_level
 from quickwood.grow.cart.packed.amounts import is_local, items_from
 from quickwood.grow.cart.packed.large import bytes_of, fetch_keys
-from quickwood.grow.cart.packed.scores import ints, largest_lane
+from quickwood.grow.cart.packed.scores import ints
 from quickwood.grow.cart.packed.scratch import WIDTH, Packed
 from quickwood.grow.cart.partition import add_two_children
 from quickwood.grow.cart.workspace import MISSING, Work
@@ -21,6 +21,7 @@ from quickwood.runtime.vectors import (
     convert,
     lane_bits,
     larger,
+    largest_lane,
     load,
     permute,
     reinterpret,
@@ -87,7 +88,7 @@ def _of_eight_rows(values: Array, items: Ints, step: int, dtype: type) -> Vector
 
 @inline
 def _row_of_largest(numbers: Vector, rows: Vector) -> int:
-    return largest_lane(where(numbers == largest_lane(numbers), rows, 0))[0]
+    return largest_lane(where(numbers == largest_lane(numbers), rows, 0))
 
 
 @inline
@@ -114,7 +115,7 @@ def _move_by_key(
         above_rows = where(above == unsigned ^ LOW_HALF, rows, above_rows)
         sides[number] = lane_bits(distance < 0)
     node.cut = _row_of_largest(below, below_rows)
-    has_above = past_cut + (largest_lane(above)[0] ^ LOW_HALF) - rise < MISSING
+    has_above = past_cut + (largest_lane(above) ^ LOW_HALF) - rise < MISSING
     node.focus = where(has_above, _row_of_largest(above, above_rows), -1)
     return _move(packed, node)
 

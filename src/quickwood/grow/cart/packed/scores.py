@@ -18,10 +18,8 @@ from quickwood.runtime.vectors import (
     lane_bits,
     larger,
     load,
-    shuffle,
     splat,
     store,
-    vector,
     where,
 )
 
@@ -37,19 +35,6 @@ class Splits(NamedTuple):
 @inline
 def ints(number: int) -> Vector:
     return splat(np.int32(number), WIDTH)
-
-
-@inline
-def lane_numbers() -> Vector:
-    return vector(np.int32(0), 1, 2, 3, 4, 5, 6, 7)
-
-
-@inline
-def largest_lane(lanes: Vector) -> Vector:
-    """The largest of the lanes, in each of them."""
-    lanes = larger(lanes, shuffle(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3))
-    lanes = larger(lanes, shuffle(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5))
-    return larger(lanes, shuffle(lanes, lanes, 1, 0, 3, 2, 5, 4, 7, 6))
 
 
 @inline

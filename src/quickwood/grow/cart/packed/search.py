@@ -9,8 +9,6 @@ from quickwood.grow.cart.packed.local import search_local
 from quickwood.grow.cart.packed.scores import (
     Splits,
     ints,
-    lane_numbers,
-    largest_lane,
     no_splits,
     random_lanes,
 )
@@ -22,7 +20,16 @@ from quickwood.runtime.jit import inline
 from quickwood.runtime.machine import trailing_zeros
 from quickwood.runtime.sorting import LOW_HALF
 from quickwood.runtime.span import on_stack
-from quickwood.runtime.vectors import gather, lane_bits, load, smaller, store, where
+from quickwood.runtime.vectors import (
+    gather,
+    lane_bits,
+    lane_numbers,
+    largest_lane,
+    load,
+    smaller,
+    store,
+    where,
+)
 
 _PERFECT = 1 - 2.0**-18  # Of the full score, allowing for rounding.
 # A split that removes this much of the impurity marks a real edge, which is worth placing finely.
@@ -68,7 +75,7 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
     while n_drawn < n_columns and (n_drawn < n_wanted or not has_split):
         is_extra = n_drawn >= n_wanted
         if in_runs:
-            store(bundle, 0, lane_numbers() + n_drawn)
+            store(bundle, 0, lane_numbers(WIDTH) + n_drawn)
             n_lanes = smaller(n_columns - n_drawn, WIDTH)
             optimism = load(packed.optimism, n_drawn, WIDTH)
             n_drawn += n_lanes
@@ -86,9 +93,9 @@ def find_split(work: Work, packed: Packed, node: Record) -> bool:
             varying = lane_bits(varies)
             for lane in range(n_lanes):
                 packed.constant_until[bundle[lane]] = where(varying >> lane & 1 != 0, 0, node.stop)
-        is_found = (found.score >= 0) & (lane_numbers() < n_lanes)
+        is_found = (found.score >= 0) & (lane_numbers(WIDTH) < n_lanes)
         if is_extra:  # Only the first column with a split counts.
-            is_found &= lane_numbers() == trailing_zeros(lane_bits(is_found))
+            is_found &= lane_numbers(WIDTH) == trailing_zeros(lane_bits(is_found))
         score, lot = found.score - optimism * state.full_score, random_lanes(packed)
         wins = is_found & ((score > best.score) | ((score == best.score) & (lot > best_lot)))
         best = Splits(
