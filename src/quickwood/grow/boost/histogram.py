@@ -14,11 +14,12 @@ from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import element_size, on_stack
-from quickwood.runtime.vectors import load, shuffle, smaller, splat, store
+from quickwood.runtime.vectors import larger, load, shuffle, smaller, splat, store
 
 STRIP = 32  # Places of a dense row in the scratch, which has room for one more.
 BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
-_TILE = 8
+# A narrow tile would wait on its own last addition, so the last tile takes in a few more columns.
+_TILE, _WIDEST = 8, 12
 _BLOCK = 1024
 _AHEAD = 32
 _CACHED_ROWS = 100_000  # The amounts of more do not stay in the second-level cache.
@@ -45,7 +46,7 @@ def _add_tile(
             prefetch(bins, starts[i + _AHEAD] + fetched - 1)
         if len(coming) > 0:
             prefetch(packed, coming[i])
-        for column in range(_TILE):
+        for column in range(_WIDEST):
             if column < width:
                 scratch[column * stride + own[column]] += amount
 
@@ -65,13 +66,14 @@ def _add_dense(
             starts[i] = block[smaller(i, len(block) - 1)] * n_places
         coming = block[smaller(_BLOCK, len(block) - len(amounts)) :]
         is_far = len(block) > _BLOCK and len(packed) > _CACHED_ROWS
-        for place in range(first, stop, _TILE):
+        last = first + larger(stop - first - _WIDEST + _TILE - 1, 0) // _TILE * _TILE
+        for place in range(first, last + 1, _TILE):
             tile, bins, width = scratch[(place - first) * stride :], by_row[place:], stop - place
             fetched, none = width * (place == first), block[:0]
             # The first tile fetches bins, so the next block's amounts are left to any second.
-            fetches_amounts = is_far and place == first + _TILE * (stop - first > _TILE)
+            fetches_amounts = is_far and place == smaller(first + _TILE, last)
             # Each call is compiled for its own constants.
-            if width < _TILE:
+            if place == last and width != _TILE:
                 wanted = coming if fetches_amounts else none
                 _add_tile(tile, stride, bins, starts, amounts, width, fetched, packed, wanted)
             elif fetches_amounts:
