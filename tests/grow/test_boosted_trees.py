@@ -168,3 +168,30 @@ def test_threads_storage_and_spare_memory_change_no_bit(n_classes, options, monk
         assert_equal(trees(table, n_jobs), expected)
     monkeypatch.setattr(allocation, "_HISTOGRAM_BYTES", 0)
     assert_equal(trees(X, 2), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_leaf_nodes": 200, "min_samples_leaf": 1},
+        {"max_leaf_nodes": None, "max_depth": 7},
+        {"max_features": 0.5, "colsample_bytree": 0.8, "subsample": 0.7},
+        {"interaction_cst": [[0, 1, 4], [2, 3]]},
+        {"loss": "absolute_error", "monotonic_cst": [1, -1, 0, 0, 0]},
+    ],
+    ids=str,
+)
+def test_small_nodes_that_threads_expand_ahead_of_their_turn_change_no_bit(options):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(12_000, 4)), rng.integers(90, size=12_000)]
+    y = X[:, 0] * X[:, 2] - X[:, 1] + np.sin(X[:, 4]) + rng.normal(size=len(X))
+    X[rng.random(X.shape) < 0.05] = np.nan
+    options = {"max_leaf_nodes": 63, "n_estimators": 4, "categorical_features": [4], **options}
+
+    def trees(n_jobs):
+        model = qw.GradientBoostingRegressor(n_jobs=n_jobs, random_state=0, **options)
+        return tuple(model.fit(X, y, 1 + np.arange(len(y)) % 3).ensemble_.trees)
+
+    expected = trees(1)
+    for n_jobs in (2, 3, 7):
+        assert_equal(trees(n_jobs), expected)

@@ -16,23 +16,11 @@ from quickwood.backends.cuda.threads import (
     warp_sum,
 )
 from quickwood.grow.boost.histogram import subtract_histogram
+from quickwood.grow.boost.levels import level_ratio, level_sum, ratio_key
+from quickwood.grow.boost.limits import Limits, is_wide, limits_of, unsplit_score
 from quickwood.grow.boost.planner import Planner, pooled
-from quickwood.grow.boost.search import (
-    Limits,
-    Line,
-    clear_candidate,
-    cut_scores,
-    is_varied,
-    is_wide,
-    level_ratio,
-    level_sum,
-    limits_of,
-    missing_sums,
-    offer_cut,
-    ratio_key,
-    sides_of,
-    unsplit_score,
-)
+from quickwood.grow.boost.scan import cut_scores, sides_of
+from quickwood.grow.boost.search import Line, clear_candidate, is_varied, missing_sums, offer_cut
 from quickwood.grow.boost.state import NONE, WITH_MISSING, Search, Tree
 from quickwood.grow.boost.sums import as_float, load_sums, plane_size, store_sums, sums_at
 from quickwood.grow.boost.tree import may_split, settle_root, settle_split

@@ -10,6 +10,7 @@ import numpy as np
 from quickwood.grow.boost import allocation, state
 from quickwood.grow.boost.booster import Booster
 from quickwood.grow.boost.columns import allow_columns
+from quickwood.grow.boost.limits import is_wide
 from quickwood.grow.boost.planner import (
     Planner,
     acquire_histogram,
@@ -22,7 +23,7 @@ from quickwood.grow.boost.planner import (
     weigh_nodes,
 )
 from quickwood.grow.boost.record import Notes, write_notes
-from quickwood.grow.boost.search import clear_candidate, is_wide, search_group
+from quickwood.grow.boost.search import clear_candidate, search_group
 from quickwood.grow.boost.state import NODE, NONE, SCALE, LossRows, Rules
 from quickwood.grow.boost.sums import load_sums, plane_size, store_sums
 from quickwood.grow.boost.tree import (

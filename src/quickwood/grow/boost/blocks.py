@@ -50,7 +50,7 @@ def _start(
 def _expand(rows: Rows, batch: Batch, is_precise: bool, totals: Int64s, spare: Int64s) -> None:
     for i in range(len(batch.numbers)):
         left_bins = batch.left_bins[i * (len(batch.left_bins) // len(batch.numbers)) :]
-        split_rows(rows, 0, batch.numbers[i], batch.nodes[i], left_bins)
+        split_rows(rows, 0, 0, batch.numbers[i], batch.nodes[i], left_bins)
     for i in range(len(batch.built)):
         number, buffer, columns = batch.built[i], batch.buffers[i], (0, len(rows.table.columns))
         bounds = range_of(rows, 0, number)
@@ -65,7 +65,7 @@ def _follow(block: BinnedBlock, tree: Tree, output: int, weights: Int64s) -> Non
     if len(weights) > 0:
         weigh_leaves(tree, block.loss_rows, block.rows, 0, weights)
     else:
-        add_tree(tree, block.rows, 0, block.loss_rows.scores[output * block.rows.table.n_rows :])
+        add_tree(tree, block.rows, 0, 0, block.loss_rows.scores[output * block.rows.table.n_rows :])
 
 
 class BlockRows:

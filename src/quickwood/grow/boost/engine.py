@@ -1,7 +1,6 @@
 """Grows boosted trees on this machine's threads, many rounds to a call."""
 
 from quickwood.grow.boost import state
-from quickwood.grow.boost.columns import allow_columns
 from quickwood.grow.boost.gradients import fit_scale
 from quickwood.grow.boost.journal import keep_rows, total_losses, write_tree, write_vectors
 from quickwood.grow.boost.leaf_quantiles import (
@@ -11,6 +10,7 @@ from quickwood.grow.boost.shared import settle_steps
 from quickwood.grow.boost.state import NONE, SPREAD_SIZE, Tree
 from quickwood.grow.boost.steps import (
     ADD,
+    EXPAND,
     GATHER,
     MOVE,
     REVIEW,
@@ -21,10 +21,12 @@ from quickwood.grow.boost.steps import (
     SUM_LEAVES,
     WEIGH,
     Engine,
+    allow_job_columns,
     assist,
     count_shards,
     histogram_at,
     run_step,
+    settle_job,
 )
 from quickwood.grow.boost.tree import (
     add_children,
@@ -34,10 +36,11 @@ from quickwood.grow.boost.tree import (
     plant_root,
     send_missing_to_heavier,
     settle_root,
-    settle_split,
 )
 from quickwood.runtime.arrays import Int64s, Record
+from quickwood.runtime.heap import pop_node, push_node
 from quickwood.runtime.jit import inline, kernel, subroutine
+from quickwood.runtime.vectors import smaller
 
 # What `work_on_trees` answers.
 DONE, PAUSED = range(2)
@@ -46,6 +49,8 @@ TREES_ONLY, END_ROUNDS, NOTE_LOSSES, KEEP_SCORES = range(4)
 
 # A step on fewer rows, or cells, than these is not worth handing to other threads.
 _SHARED_ROWS, _SHARED_CELLS = 3000, 12_000
+_BATCHED_CELLS = 64_000  # A node of more work is better divided among the threads.
+_LOOKAHEAD = 0.3  # Of the splits that are left, the share that is given out in one batch.
 _CELLS_A_CALL = 400_000_000  # A fraction of a second, after which Python can see Ctrl-C.
 
 
@@ -86,9 +91,7 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
             count > _SHARED_ROWS and (is_large or n_groups < count_shards(engine))
         )
         _acquire(engine, tree.nodes[built])
-        allow_columns(tree, engine.search, 0, built)
-    if derived != NONE:
-        allow_columns(tree, engine.search, 1, derived)
+        allow_job_columns(tree, engine.search, job)
     if parent != NONE or job.is_by_shard:
         run_step(engine, SPLIT, job.is_by_shard or tree.nodes[parent].count > _SHARED_ROWS)
     if built == NONE:
@@ -98,16 +101,20 @@ def _examine(engine: Engine, parent: int, built: int, derived: int) -> None:
     if built == 0:
         settle_root(tree, engine.search, histogram_at(engine, tree.nodes[0].histogram))
         return
-    for side in range(1 + (derived != NONE)):
-        number = derived if side else built
-        settle_split(tree, engine.search, side, number)
-        if tree.nodes[number].column == NONE:
-            _release(engine, tree.nodes[number])
+    settle_job(tree, engine.search, job)
+    _release_unsplit(engine, job)
 
 
 @inline
-def _expand(engine: Engine, number: int) -> None:
-    """Give a node its children. The larger's histogram is found by subtraction, if it can be."""
+def _release_unsplit(engine: Engine, job: Record) -> None:
+    for number in (job.built, job.derived):
+        if number != NONE and engine.tree.nodes[number].column == NONE:
+            _release(engine, engine.tree.nodes[number])
+
+
+@inline
+def _add_children(engine: Engine, number: int) -> tuple[int, int, int]:
+    """Returns which children to build, to derive by subtraction, and to build afterwards."""
     tree, node = engine.tree, engine.tree.nodes[number]
     add_children(tree, number)
     small = node.left + (2 * node.left_count > node.count)
@@ -117,12 +124,58 @@ def _expand(engine: Engine, number: int) -> None:
     splits_large = may_split(tree, tree.nodes[large]) and not is_last
     if splits_large and node.histogram != NONE:
         tree.nodes[large].histogram, node.histogram = node.histogram, NONE
-        _examine(engine, number, small, large)
-        return
+        return small, large, NONE
     _release(engine, node)
-    _examine(engine, number, small if splits_small else NONE, NONE)
-    if splits_large:
-        _examine(engine, NONE, large, NONE)
+    return small if splits_small else NONE, NONE, large if splits_large else NONE
+
+
+@inline
+def _expand(engine: Engine, number: int) -> None:
+    built, derived, rebuilt = _add_children(engine, number)
+    _examine(engine, number, built, derived)
+    if rebuilt != NONE:
+        _examine(engine, NONE, rebuilt, NONE)
+
+
+@inline
+def _suits_batch(engine: Engine, node: Record) -> bool:
+    n_built = smaller(node.left_count, node.count - node.left_count)
+    n_cells = 3 * engine.histogram_size + 2 * node.count + n_built * len(engine.tree.columns)
+    return node.left == NONE and node.histogram != NONE and n_cells < _BATCHED_CELLS
+
+
+@subroutine
+def _expand_batch(engine: Engine) -> bool:
+    """Expand the best node, and ahead of their turn the next best, if they are small.
+
+    Only leaves of the tree so far are taken: a node's rows are lost once its children's are split.
+    """
+    tree, batch, progress = engine.tree, engine.batch, engine.tree.progress[0]
+    n_ahead = (progress.n_nodes + 1) // 2 - progress.n_leaves
+    most_jobs = smaller(len(batch.jobs), engine.n_spare - n_ahead)
+    n_likely = int(_LOOKAHEAD * (tree.rules.max_leaves - progress.n_leaves))
+    n_looked = smaller(smaller(n_likely, progress.n_open), len(batch.popped))
+    if smaller(most_jobs, n_looked) < 2 or not _suits_batch(engine, tree.nodes[tree.open_nodes[0]]):
+        return False
+    n_suited = 0
+    for i in range(n_looked):
+        batch.popped[i] = pop_node(tree.open_nodes, progress.n_open - i, tree.nodes)
+        n_suited += _suits_batch(engine, tree.nodes[batch.popped[i]])
+    n_jobs = 0
+    for i in range(n_looked):
+        number = batch.popped[i]
+        push_node(tree.open_nodes, progress.n_open - n_looked + i, tree.nodes, number)
+        if n_suited > 1 and n_jobs < most_jobs and _suits_batch(engine, tree.nodes[number]):
+            job, n_jobs = batch.jobs[n_jobs], n_jobs + 1
+            job.parent = number
+            job.built, job.derived, _ = _add_children(engine, number)
+            if job.built != NONE:
+                _acquire(engine, tree.nodes[job.built])
+    engine.job[0].n_batched = n_jobs
+    run_step(engine, EXPAND, True)
+    for i in range(n_jobs):
+        _release_unsplit(engine, batch.jobs[i])
+    return n_jobs > 0
 
 
 @inline
@@ -216,7 +269,8 @@ def work_on_trees(engine: Engine, worker: int, keys: Int64s, first_output: int, 
             n_cells += engine.rows.table.n_rows * len(tree.columns)
         node = next_to_expand(tree)
         while node != NONE and n_cells <= _CELLS_A_CALL:
-            _expand(engine, node)
+            if not _expand_batch(engine):
+                _expand(engine, node)
             n_cells += tree.nodes[node].count * len(tree.columns) // 2 + engine.histogram_size
             node = next_to_expand(tree)
         if n_cells > _CELLS_A_CALL:

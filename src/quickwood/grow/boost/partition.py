@@ -60,13 +60,15 @@ def _scatter(source: Ints, target: Ints, bins: Array, is_left: Array, lane_order
 
 
 @subroutine
-def split_rows(rows: Rows, shard: int, number: int, node: Record, left_bins: Array) -> None:
+def split_rows(
+    rows: Rows, worker: int, shard: int, number: int, node: Record, left_bins: Array
+) -> None:
     """`left_bins` is the node's row of `Tree.left_bins`."""
     table, n_rows = rows.table, rows.table.n_rows
     column, bounds = table.columns[node.column], range_of(rows, shard, number)
     is_sparse = len(table.row_start) > 0
     flip = column.zero_bin if is_sparse else 0
-    is_left = rows.is_left[shard * (len(rows.is_left) // (len(rows.shard_start) - 1)) :]
+    is_left = rows.is_left[worker * rows.is_left_size :]
     if node.flags & CATEGORICAL:
         for bin_ in range(column.missing_bin):
             side = left_bins[bin_]

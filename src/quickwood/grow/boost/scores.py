@@ -31,7 +31,7 @@ def _add_steps(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
 
 
 @subroutine
-def add_tree(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
+def add_tree(tree: Tree, rows: Rows, worker: int, shard: int, scores: Floats) -> None:
     """Add each leaf's step to the scores of the shard's rows.
 
     The sampled rows are in their leaves already. The others are first sent down the tree.
@@ -43,5 +43,5 @@ def add_tree(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
         return
     for number in range(tree.progress[0].n_nodes):
         if tree.nodes[number].is_chosen:
-            split_rows(rows, shard, number, tree.nodes[number], left_bins_of(tree, number))
+            split_rows(rows, worker, shard, number, tree.nodes[number], left_bins_of(tree, number))
     _add_steps(tree, rows, shard, scores)

@@ -139,5 +139,6 @@ class Rows(NamedTuple):
     scratch: Int64s  # For each thread, all zero between uses.
     scratch_size: int
     lane_orders: UInt8s
-    is_left: UInt8s  # For each shard, the side of each bin in the split at hand.
+    is_left: UInt8s  # For each thread, the side of each bin in the split at hand.
+    is_left_size: int
     expanded: Bins  # A sparse column, made dense; all zero between uses.

@@ -10,7 +10,7 @@ import numpy as np
 from quickwood.grow.boost.columns import sample_tree_columns
 from quickwood.grow.boost.gains import best_value, loss_drop
 from quickwood.grow.boost.gradients import power_of_two
-from quickwood.grow.boost.search import is_wide
+from quickwood.grow.boost.limits import is_wide
 from quickwood.grow.boost.state import NONE, Search, Tree
 from quickwood.grow.boost.sums import sums_at
 from quickwood.model.trees import CATEGORICAL, MET_MISSING, MISSING_LEFT
