@@ -37,12 +37,15 @@ def _optimise(module: Any, machine: Any) -> None:
 
 def object_code(bitcode: bytes, symbol: str, platform: Platform, build: Build) -> bytes:
     """Only `symbol` and the gateway's table are exported."""
+    is_wide = "AVX512F" in build.needs
+    # Separate loads beat gather instructions on AMD's CPUs, and on Intel's that have a security fix.
+    features = "+prefer-no-gather,+prefer-no-scatter" if is_wide else ""
     machine = llvm.Target.from_triple(platform.triple).create_target_machine(
-        cpu=build.cpu, opt=3, reloc="pic", codemodel="default"
+        cpu=build.cpu, features=features, opt=3, reloc="pic", codemodel="default"
     )
-    context, is_wide = llvm.create_context(), int("AVX512F" in build.needs)
+    context = llvm.create_context()
     module = llvm.parse_bitcode(bitcode, context)
-    answer = f"define linkonce_odr i1 @{WIDE_SYMBOL}() alwaysinline {{ ret i1 {is_wide} }}"
+    answer = f"define linkonce_odr i1 @{WIDE_SYMBOL}() alwaysinline {{ ret i1 {is_wide:d} }}"
     module.link_in(llvm.parse_assembly(answer, context))
     module.triple, module.data_layout = platform.triple, str(machine.target_data)
     _optimise(module, machine)
