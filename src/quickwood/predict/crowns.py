@@ -39,10 +39,11 @@ from quickwood.runtime.arrays import (
     record_type,
 )
 from quickwood.runtime.jit import inline, kernel, subroutine
-from quickwood.runtime.machine import bit_length, trailing_zeros
+from quickwood.runtime.machine import bit_length, prefetch, trailing_zeros
 from quickwood.runtime.span import aligned, on_stack, view
 from quickwood.runtime.vectors import Vector, convert, larger, load, smaller, splat, store, vector
 
+_AHEAD = 24  # Steps.
 MAX_SPLITS = 4000  # In one crown. A step can then name its masks in sixteen bits.
 _PLANES = 12
 # So many steps in preorder run level by level, so that few wait for the store of the one before.
@@ -203,10 +204,13 @@ def _join_sets(groups: Ints, masks: Ints, mask_of: Ints, target: int) -> None:
 
 
 @inline
-def _run_steps(steps: Array, masks: Ints, mask_of: Ints) -> None:
+def _run_steps(steps: Array, n_steps: int, masks: Ints, mask_of: Ints) -> None:
+    """Do the first `n_steps`. The masks of a large model's tests must be asked for early."""
     # An index is taken as signed, so the unsigned fields that may be large are widened first.
-    for i in range(len(steps)):
-        step = steps[i]
+    for i in range(n_steps):
+        step, coming = steps[i], mask_of[steps[smaller(i + _AHEAD, len(steps) - 1)].test]
+        prefetch(masks, coming)
+        prefetch(masks, coming + WORDS // 2)
         goes_right = load(masks, mask_of[step.test], WORDS) ^ load(masks, step.other, WORDS)
         from_here = goes_right & load(masks, convert(step.from_subtree, np.int64), WORDS)
         from_here |= load(masks, convert(step.beyond_subtree, np.int64), WORDS)
@@ -247,7 +251,8 @@ def fill_planes(crowns: Crowns, tree: int, n_planes: int, masks: Ints, mask_of: 
     _join_sets(crowns.groups[_GROUP * first : _GROUP * stop], masks, mask_of, crowns.first_running)
     for plane in range(n_planes):
         store(masks, FIRST_PLANE + plane * WORDS, splat(0, WORDS))
-    _run_steps(crowns.steps[crowns.step_start[tree] : crowns.step_start[tree + 1]], masks, mask_of)
+    first, stop = crowns.step_start[tree], crowns.step_start[tree + 1]
+    _run_steps(crowns.steps[first:], stop - first, masks, mask_of)
 
 
 @subroutine

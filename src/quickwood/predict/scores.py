@@ -27,9 +27,9 @@ from quickwood.runtime.jit import kernel
 from quickwood.runtime.threads import run_tasks, thread_count
 
 # In CPU cycles: what is worth waking a thread for, and what may run without seeing Ctrl-C.
-_SMALLEST_TASK = 500_000
+_SMALLEST_TASK = 300_000
 _LARGEST_TASK = 1_000_000_000
-_HEAD_START = 250_000  # Of the caller, so that it never waits for a helper to wake or report.
+_HEAD_START = 150_000  # Of the caller, so that it never waits for a helper to wake or report.
 _DERIVED_COST = 20  # Of one derived cell.
 _BLOCK_WORDS = 1 << 18  # Of scratch for one thread's block of rows.
 

@@ -38,7 +38,7 @@ def _optimise(module: Any, machine: Any) -> None:
 def object_code(bitcode: bytes, symbol: str, platform: Platform, build: Build) -> bytes:
     """Only `symbol` and the gateway's table are exported."""
     is_wide = "AVX512F" in build.needs
-    # Separate loads beat gather instructions on AMD's CPUs, and on Intel's that have a security fix.
+    # Separate loads beat gather instructions on AMD's CPUs, and on Intel's with a security fix.
     features = "+prefer-no-gather,+prefer-no-scatter" if is_wide else ""
     machine = llvm.Target.from_triple(platform.triple).create_target_machine(
         cpu=build.cpu, features=features, opt=3, reloc="pic", codemodel="default"
