@@ -19,7 +19,7 @@ from benchmarks.jobs import BATCH_ROWS, Figures, Run, resized
 from benchmarks.measure import measure, seconds
 from quickwood.selection import metrics
 
-QUERY_ROWS, FOLDS = 100, 3
+QUERY_ROWS, FOLDS, SHUFFLES = 100, 3, (1, 2, 3)
 METRICS = {"ranking": metrics.ndcg(10, False), "survival": metrics.CONCORDANCE}
 LIBRARIES = {
     "ranking": ["quickwood", "LightGBM", "XGBoost", "CatBoost"],
@@ -140,10 +140,12 @@ def _tables(folder: Path | None) -> Iterator[tuple[str, str, pd.DataFrame, list[
             yield task, entry["name"], pd.read_parquet(folder / "tasks" / entry["file"]), targets
 
 
-def default_score(task: str, library: str, frame: pd.DataFrame, targets: list[str]) -> float:
+def default_score(
+    task: str, library: str, frame: pd.DataFrame, targets: list[str], seed: int
+) -> float:
     """The mean over three folds, which keep queries whole."""
     frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "bool"]), "category"))
-    frame = frame.sample(frac=1, random_state=1)
+    frame = frame.sample(frac=1, random_state=seed)
     units = pd.factorize(frame[targets[1]])[0] if task == "ranking" else np.arange(len(frame))
     frame, units = frame.iloc[np.argsort(units, kind="stable")], np.sort(units)
     first, second = (frame[name] for name in targets)
@@ -164,7 +166,8 @@ def main() -> None:
     for task, name, frame, targets in _tables(options.data):
         for library in LIBRARIES[task]:
             if not {task, library} & set(options.skip):
-                score = default_score(task, library, frame, targets)
+                # On a few hundred queries, one shuffle's luck exceeds the gaps between libraries.
+                score = np.mean([default_score(task, library, frame, targets, s) for s in SHUFFLES])
                 print(f"{name:24}{library:18}{METRICS[task].label} {score:.4f}", flush=True)
 
 

@@ -40,7 +40,9 @@ def test_log_is_within_a_few_ulp_and_finite_at_zero():
     assert_allclose(exp_and_log(values)[1], np.log(values.clip(1e-300)), rtol=1e-15)
 
 
-@given(n_items=st.sampled_from([0, 1, 15, 16, 17, 50, 128, 129, 300, 5000]), n_bits=st.integers(0, 31))
+@given(
+    n_items=st.sampled_from([0, 1, 15, 16, 17, 50, 128, 129, 300, 5000]), n_bits=st.integers(0, 31)
+)
 def test_sorting_is_stable(n_items, n_bits):
     rng = np.random.default_rng(n_bits)
     items = rng.integers(2**n_bits, size=n_items) << 32 | rng.integers(2**32, size=n_items)

@@ -52,6 +52,7 @@ class Objective:
     # If so, rows with tiny gradients are fitted already, not drowned by an outlier.
     has_bounded_gradients: ClassVar[bool] = False
     has_values: ClassVar[bool] = True  # Whether the loss of any scores is known, as trials need.
+    default_l2: ClassVar[float] = 0.5  # Of a booster that chooses its own settings.
 
     parameter: float = 0.0
     n_outputs: int = 1

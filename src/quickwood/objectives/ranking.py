@@ -221,6 +221,7 @@ class LambdaMart(JointObjective):
 
     is_softmax: ClassVar[bool] = False
     max_step = 10.0
+    default_l2 = 0.05  # A whole query has about the hessian that one row has under other losses.
     has_bounded_gradients = True
 
     has_linear_gain: bool = False

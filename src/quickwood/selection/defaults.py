@@ -51,7 +51,7 @@ class Request:
         config = Config(max_bins=int(np.clip(_ALL_BINS // self.n_columns, 15, 255)))
         shares_trees = self.may_share_trees and given.get("shared_trees", self.is_tuned)
         if self.is_tuned:
-            config = config.replace(**_tuned(n_rows, self.objective.n_outputs, shares_trees))
+            config = config.replace(**_tuned(n_rows, self.objective, shares_trees))
         validates = self.has_validation_rows or (self.is_tuned and n_rows >= FEWEST_VALIDATED_ROWS)
         config = config.replace(early_stopping=validates).replace(**given)
         if self.is_tuned:
@@ -108,9 +108,9 @@ class Request:
         return config.replace(n_estimators=n_rounds, n_iter_no_change=patience)
 
 
-def _tuned(n_rows: int, n_outputs: int, shares_trees: bool) -> dict[str, Any]:
+def _tuned(n_rows: int, objective: Objective, shares_trees: bool) -> dict[str, Any]:
     """For a model whose rounds are found by validation."""
-    n_leaves = int(np.clip(n_rows**0.5 / 3.5, 10, 255))
+    n_leaves, n_outputs = int(np.clip(n_rows**0.5 / 3.5, 10, 255)), objective.n_outputs
     most_splits = _SPLIT_BUDGET * max(n_rows / 100_000, 1) ** 0.5
     if shares_trees:
         most_splits = min(1.5 * most_splits, _VALUE_BUDGET / n_outputs)
@@ -123,7 +123,7 @@ def _tuned(n_rows: int, n_outputs: int, shares_trees: bool) -> dict[str, Any]:
         "learning_rate": float(np.clip(round(45 / most_rounds, 2), 0.1, 0.2)),
         "max_leaf_nodes": n_leaves,
         "min_samples_leaf": int(np.clip(n_rows // 20, 1, 3)),
-        "l2_regularization": 0.5,
+        "l2_regularization": objective.default_l2,
         "subsample": 0.9 if n_rows >= _FEWEST_SAMPLED_ROWS else 1.0,
         "max_features": 0.5,
         "derived_columns": True,
