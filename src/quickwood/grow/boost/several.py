@@ -15,7 +15,6 @@ from quickwood.grow.boost.gradients import BLOCK, derive_block
 from quickwood.grow.boost.leaf_quantiles import find_quantiles
 from quickwood.grow.boost.losses import side_losses
 from quickwood.grow.boost.record import LEAF, Notes
-from quickwood.grow.boost.shared import BLOCK_ROWS
 from quickwood.grow.boost.state import LossRows, Rules
 from quickwood.grow.boost.sums import nearest_integer
 from quickwood.grow.boost.threaded import CELLS_A_THREAD, ThreadBooster
@@ -26,7 +25,10 @@ from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, for_kernel
 from quickwood.runtime.jit import kernel
 from quickwood.runtime.span import on_stack
 from quickwood.runtime.threads import run_tasks
-from quickwood.runtime.vectors import larger, smaller
+from quickwood.runtime.vectors import gather, larger, load, smaller, store, vector
+
+_TURNS = 4  # Rows add to a leaf's sums in turns, so that each need not wait for the one before.
+_MIXED_ROWS = 20_000  # Their mix stays in the cache while every output is added to it.
 
 
 def _rows_of_each(objective: Several, loss_rows: LossRows) -> list[LossRows]:
@@ -88,18 +90,20 @@ def add_to_mix(
 def newton_steps(
     loss_rows: LossRows, rules: Rules, leaves: Int32s, sums: Floats, steps: Floats
 ) -> None:
-    """Fill each leaf's step. `sums` is (leaves, 2) zeros, for the gradients and hessians."""
+    """Fill each leaf's step. `sums` is (leaves, `_TURNS`, 2) zeros, for the derivatives."""
     block, limit = on_stack(512, np.float64), rules.max_step
     for first in range(0, len(leaves), BLOCK):
         count = smaller(BLOCK, len(leaves) - first)
         derive_block(loss_rows, 0, first, first + count, block)
         for i in range(count):
-            cell = 2 * leaves[first + i]
-            sums[cell] += block[i]
-            sums[cell + 1] += block[BLOCK + i]
+            cell = 2 * (_TURNS * leaves[first + i] + (i & _TURNS - 1))
+            store(sums, cell, load(sums, cell, 2) + vector(block[i], block[BLOCK + i]))
     for leaf in range(len(steps)):
-        hessian = larger(sums[2 * leaf + 1] + rules.l2, rules.min_leaf_hessian + 1e-30)
-        steps[leaf] = best_value(sums[2 * leaf], hessian, rules.l1, -limit, limit)
+        both = vector(0.0, 0.0)
+        for turn in range(_TURNS):
+            both += load(sums, 2 * (_TURNS * leaf + turn), 2)
+        hessian = larger(both[1] + rules.l2, rules.min_leaf_hessian + 1e-30)
+        steps[leaf] = best_value(both[0], hessian, rules.l1, -limit, limit)
 
 
 @kernel
@@ -127,7 +131,10 @@ def quantile_steps(
 
 @kernel
 def _add_steps(leaves: Int32s, steps: Floats, scores: Floats) -> None:
-    for row in range(len(leaves)):
+    n_vectored = len(leaves) & -8
+    for row in range(0, n_vectored, 8):
+        store(scores, row, load(scores, row, 8) + gather(steps, leaves, row, 8))
+    for row in range(n_vectored, len(leaves)):
         scores[row] += steps[leaves[row]]
 
 
@@ -172,21 +179,22 @@ class MixBooster(ThreadBooster):
         mix, shares = self._loss_rows.given, self._several.random_mix(rng)
         shares = shares / np.sqrt((shares**2).sum())
         of_gradients, of_hessians = shares / self._gradient_sizes, shares**2 / self._hessian_sizes
-        n_rows = mix.shape[-1]
-        mix.fill(0)
+        n_rows, n_threads = mix.shape[-1], self._task_threads()
+        n_blocks = -(-n_rows // (_MIXED_ROWS * n_threads)) * n_threads
 
         def mix_block(block: int, _: int) -> None:
-            start, stop = block * BLOCK_ROWS, min(n_rows, (block + 1) * BLOCK_ROWS)
+            start, stop = n_rows * block // n_blocks, n_rows * (block + 1) // n_blocks
+            mix[..., start:stop] = 0
             for output, rows in enumerate(self._mix_inputs):
                 add_to_mix(rows, start, stop, of_gradients[output], of_hessians[output], mix)
 
-        run_tasks(mix_block, -(-n_rows // BLOCK_ROWS), self._task_threads())
+        run_tasks(mix_block, n_blocks, n_threads)
 
     def _step_finder(self, leaves: Int32s, n_leaves: int) -> Callable[[LossRows, Floats], None]:
         """What fills one output's steps, before the learning rate, given each row's leaf."""
         if self._several.losses[0].leaf_quantile is None:
             return lambda rows, steps: newton_steps(
-                rows, self._step_rules, leaves, np.zeros((n_leaves, 2)), steps
+                rows, self._step_rules, leaves, np.zeros((n_leaves, _TURNS, 2)), steps
             )
         own = leaves[self._trained].astype(np.min_scalar_type(n_leaves))  # Which sorts faster.
         by_leaf, sizes = (

@@ -9,59 +9,55 @@ from quickwood.data.ranks import rank_table
 from quickwood.data.training import TrainingTable
 from quickwood.grow.bags import Bags
 from quickwood.grow.cart.rules import TreeRules
-from quickwood.grow.survival.growth import N_COUNTS, PENDING, grow_tree
+from quickwood.grow.survival.growth import N_COUNTS, PENDING, grow_trees
 from quickwood.grow.survival.search import CELLS_A_ROW, GROUP, SEARCH, Work
 from quickwood.model.leaf_curves import LeafCurves
 from quickwood.model.trees import FIELD_TYPES, SPLIT_FIELDS, Trees, join_trees
-from quickwood.runtime.arrays import Array, Floats, binary_scale, reserve
+from quickwood.runtime.arrays import Array, Floats, Int64s, binary_scale, reserve
 from quickwood.runtime.threads import run_tasks
+
+_ROWS_A_CALL = 12_000  # A small table's trees are grown several at a time, to spare Python's share.
 
 
 class _Grower:
-    """Holds scratch memory, so each thread needs its own."""
+    """Holds scratch memory for so many trees, so each thread needs its own."""
 
-    def __init__(self, work: Work, by_time: Array) -> None:
+    def __init__(self, work: Work, by_time: Array, n_trees: int) -> None:
         self._work, self._by_time = work, by_time
         n_leaves = len(by_time) // work.min_leaf_rows + 1
         self._pending = reserve(n_leaves + 1, PENDING)
-        room: dict[str, Array] = {
-            name: np.zeros(2 * n_leaves, dtype) for name, dtype in FIELD_TYPES.items()
-        }
+        n_leaves, n_steps = n_trees * n_leaves, n_trees * int(work.events.sum())
+        room = {name: reserve(2 * n_leaves, dtype) for name, dtype in FIELD_TYPES.items()}
         self._room = Trees(**room)
-        n_steps = int(work.events.sum())
         self._curves = LeafCurves(
             np.empty(n_leaves, np.int32), np.empty(n_steps, np.int32), np.empty(n_steps, np.float32)
         )
 
-    def grow(self, weights: Floats, seed: int) -> tuple[Trees, LeafCurves]:
-        """One tree on the rows that have weight."""
-        scale, counts, curves = (
-            binary_scale(weights.max()),
-            np.zeros(N_COUNTS, np.int64),
-            self._curves,
-        )
-        np.divide(weights, scale, out=self._work.weights)  # So that no square overflows.
-        while not grow_tree(
-            self._work, self._by_time, seed, self._pending, self._room, curves, counts
+    def grow(self, weights: Floats, seeds: Int64s) -> tuple[Trees, LeafCurves]:
+        """A tree for each seed and row of `weights`, which it overwrites."""
+        scales = np.array([binary_scale(top) for top in weights.max(axis=1).tolist()])
+        weights /= scales[:, None]  # So that no square overflows.
+        counts, curves = np.zeros(N_COUNTS, np.int64), self._curves
+        while not grow_trees(
+            self._work, self._by_time, seeds, weights, self._pending, self._room, curves, counts
         ):
             n_codes = 2 * len(self._room.set_codes) + len(self._work.levels)
             self._room = self._room._replace(set_codes=np.empty(n_codes, np.int32))
-        n_splits, n_sets, n_steps = counts.tolist()
+        n_splits, n_leaves, n_sets, n_steps = counts.tolist()
         sizes = {
             **dict.fromkeys(SPLIT_FIELDS, n_splits),
-            **dict.fromkeys(["leaf_value", "leaf_weight", "leaf_rows", "values"], n_splits + 1),
-            **dict.fromkeys(["weight", "output", "round", "seed"], 1),
-            "split_start": 2,
+            **dict.fromkeys(["leaf_value", "leaf_weight", "leaf_rows", "values"], n_leaves),
+            **dict.fromkeys(["weight", "output", "round", "seed"], len(seeds)),
+            "split_start": len(seeds) + 1,
             "children": 2 * n_splits,
             "set_start": n_sets + 1,
             "set_codes": self._room.set_start[n_sets],
         }
-        tree = Trees(*(a[: sizes.get(name, 0)].copy() for name, a in self._room._asdict().items()))
-        tree.split_start[1], tree.weight[0], tree.seed[0] = n_splits, 1, seed
-        tree.leaf_weight[:] *= scale
-        tree.gain[:] *= scale
-        used = zip(curves, (n_splits + 1, n_steps, n_steps), strict=True)
-        return tree._replace(values=tree.values[:, None]), LeafCurves(
+        own = Trees(*(a[: sizes.get(name, 0)].copy() for name, a in self._room._asdict().items()))
+        own.leaf_weight[:] *= scales.repeat(np.diff(own.split_start) + 1)
+        own.gain[:] *= scales.repeat(np.diff(own.split_start))
+        used = zip(curves, (n_leaves, n_steps, n_steps), strict=True)
+        return own._replace(values=own.values[:, None]), LeafCurves(
             *(a[:n].copy() for a, n in used)
         )
 
@@ -114,15 +110,20 @@ def grow_survival_forest(
             levels=np.empty(n_keys, np.int32),
             is_left_level=np.zeros(n_keys, np.uint8),
         )
-        return _Grower(work, by_time)
+        return _Grower(work, by_time, at_once)
 
-    growers = [new_grower() for _ in range(min(n_threads, len(seeds)))]
+    at_once = max(1, min(_ROWS_A_CALL // n_rows, len(seeds) // (2 * n_threads)))
+    batches = [seeds[first : first + at_once] for first in range(0, len(seeds), at_once)]
+    growers = [new_grower() for _ in range(min(n_threads, len(batches)))]
 
     def grow(index: int, worker: int) -> tuple[Trees, LeafCurves]:
-        grown = growers[worker].grow(bags.counts(seeds[index]) * draw_weights, seeds[index])
-        advance()
+        own = batches[index]
+        weights = np.array([bags.counts(seed) for seed in own]) * draw_weights
+        grown = growers[worker].grow(weights, np.array(own, np.int64))
+        for _ in own:
+            advance()
         return grown
 
-    trees, curves = zip(*run_tasks(grow, len(seeds), len(growers)), strict=True)
+    trees, curves = zip(*run_tasks(grow, len(batches), len(growers)), strict=True)
     joined = join_trees(trees)._replace(round=np.arange(len(seeds), dtype=np.int32))
     return joined, LeafCurves(*map(np.concatenate, zip(*curves, strict=True))), event_times

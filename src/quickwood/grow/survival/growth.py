@@ -1,4 +1,4 @@
-"""The loop that grows one survival tree, straight into a model's arrays."""
+"""The loop that grows survival trees, straight into a model's arrays."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from quickwood.data.edges import threshold_between
 from quickwood.grow.survival.search import GAP, Work, find_split, key_of, sum_at_risk, tied_events
 from quickwood.model.leaf_curves import LeafCurves
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, Trees
-from quickwood.runtime.arrays import Array, Int32s, Int64s, record_type
+from quickwood.runtime.arrays import Array, Floats, Int32s, Int64s, record_type
 from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.random import draw
 from quickwood.runtime.sorting import sort_by_high_half
@@ -18,7 +18,7 @@ from quickwood.runtime.sorting import sort_by_high_half
 PENDING = record_type(
     start=np.int32, stop=np.int32, depth=np.int32, n_constant=np.int32, link=np.int64
 )
-SPLITS, SETS, STEPS, N_COUNTS = range(4)  # What is counted of a tree.
+SPLITS, LEAVES, SETS, STEPS, N_COUNTS = range(5)  # What is counted of the trees so far.
 
 
 @subroutine
@@ -96,29 +96,23 @@ def _write_split(work: Work, trees: Trees, counts: Int64s) -> None:
     counts[SPLITS] += 1
 
 
-@kernel
-def grow_tree(
-    work: Work,
-    by_time: Int32s,
-    seed: int,
-    pending: Annotated[Array, PENDING],
-    trees: Trees,
-    curves: LeafCurves,
+@subroutine
+def _grow_tree(
+    work: Work, by_time: Int32s, seed: int, pending: Array, trees: Trees, curves: LeafCurves,
     counts: Int64s,
-) -> bool:
-    """Grow a tree on the rows that have weight, unless `trees.set_codes` proves too short."""
+) -> bool:  # fmt: skip
+    """Add a tree of the rows that have weight."""
     search, n_rows, n_pending, n_leaves = work.search[0], 0, 1, 0
     for position in range(len(by_time)):
         work.rows[n_rows] = by_time[position]
         n_rows += work.weights[by_time[position]] > 0
     for column in range(len(work.columns)):
         work.columns[column] = column
-    counts[SPLITS] = counts[SETS] = counts[STEPS] = 0
-    root = pending[0]
+    root, first_split = pending[0], counts[SPLITS]
     root.start, root.stop, root.depth, root.n_constant, root.link = 0, n_rows, 0, 0, -1
     while n_pending > 0:
         n_pending -= 1
-        node, split = pending[n_pending], counts[SPLITS]
+        node, split = pending[n_pending], counts[SPLITS] - first_split
         start, stop, depth = node.start, node.stop, node.depth
         search.start, search.stop, search.n_constant = start, stop, node.n_constant
         search.column, rows = -1, work.rows[start:stop]
@@ -127,8 +121,9 @@ def grow_tree(
         if node.link >= 0:
             trees.children[node.link] = split if search.column >= 0 else ~n_leaves
         if search.column < 0:
-            _write_leaf(work, rows, n_leaves, trees, curves, counts[STEPS])
-            counts[STEPS] += curves.n_steps[n_leaves]
+            _write_leaf(work, rows, counts[LEAVES], trees, curves, counts[STEPS])
+            counts[STEPS] += curves.n_steps[counts[LEAVES]]
+            counts[LEAVES] += 1
             n_leaves += 1
             continue
         if trees.set_start[counts[SETS]] + len(work.levels) > len(trees.set_codes):
@@ -139,6 +134,24 @@ def grow_tree(
             child = pending[n_pending + 1 - side]
             child.start, child.stop = (middle, stop) if side else (start, middle)
             child.depth, child.n_constant = depth + 1, search.n_constant
-            child.link = 2 * split + side
+            child.link = 2 * (first_split + split) + side
         n_pending += 2
+    return True
+
+
+@kernel
+def grow_trees(
+    work: Work, by_time: Int32s, seeds: Int64s, weights: Floats, pending: Annotated[Array, PENDING],
+    trees: Trees, curves: LeafCurves, counts: Int64s,
+) -> bool:  # fmt: skip
+    """Grow a tree for each seed and row of `weights`, unless `trees.set_codes` proves too short."""
+    for field in range(N_COUNTS):
+        counts[field] = 0
+    for tree in range(len(seeds)):
+        for row in range(len(by_time)):
+            work.weights[row] = weights[tree * len(by_time) + row]
+        if not _grow_tree(work, by_time, seeds[tree], pending, trees, curves, counts):
+            return False
+        trees.split_start[tree + 1] = counts[SPLITS]
+        trees.weight[tree], trees.seed[tree] = 1.0, seeds[tree]
     return True
