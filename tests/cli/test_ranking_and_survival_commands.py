@@ -33,6 +33,18 @@ def test_ranking(run):
     assert "NDCG at 10" in Path("report.html").read_text()
 
 
+@pytest.mark.parametrize("words", [("True", "False"), ("TRUE", "FALSE")])
+def test_true_and_false_are_the_grades_1_and_0(run, words):
+    is_good = TABLE["grade"].to_numpy() > 1
+    scores = []
+    for grades in (is_good * 1, np.where(is_good, *words)):
+        TABLE.with_columns(grade=grades).write_csv("t.csv")
+        scores.append(
+            [run.json(c)["scores"] for c in (f"fit {RANK} -o m.qw", "evaluate m.qw t.csv")]
+        )
+    assert scores[0] == scores[1]
+
+
 def test_a_libsvm_file_has_its_own_queries(run):
     lines = (f"{r['grade']:.0f} qid:{r['search']} 1:{r['x']}" for r in TABLE.iter_rows(named=True))
     Path("t.svm").write_text("\n".join(lines))

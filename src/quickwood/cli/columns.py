@@ -83,11 +83,11 @@ def kind_of(values: pl.Series) -> str:
 
 
 def read_labels(cells: Cells, task: str | None, as_text: bool, notes: list[str]) -> pl.Series:
-    """The target, which is Float64 just when the task is regression."""
-    if task == "regression":
+    """The target, which is Float64 just when the task is regression or ranking."""
+    if task in ("regression", "ranking"):
         if as_text:
-            raise ValueError(f"the target {cells.name!r} cannot be --categorical in a regression")
-        return cells.accept(cells.numbers())
+            raise ValueError(f"the target {cells.name!r} cannot be --categorical in a {task}")
+        return numbers_or_truths(cells) if task == "ranking" else cells.accept(cells.numbers())
     values = cells.text if as_text else typed(cells, notes)
     if values.dtype.is_temporal() and task is None:
         raise ValueError(
@@ -143,6 +143,14 @@ def read_weights(cells: Cells) -> pl.Series:
     return read_amounts(cells, "weight")
 
 
+def numbers_or_truths(cells: Cells) -> pl.Series:
+    """Grades or events, of which a column of true and false gives 1 and 0."""
+    is_true_or_false = cells.raw.dtype == pl.Boolean or (
+        cells.numbers().share < 0.5 and cells.booleans().share >= 0.5
+    )
+    return cells.accept(cells.booleans() if is_true_or_false else cells.numbers()).cast(pl.Float64)
+
+
 def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> pl.Series:
     """Each row's query as text, or its event as 0 or 1. The `labels` are grades or durations."""
     if (labels < 0).any():
@@ -150,9 +158,7 @@ def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> p
         target.refuse((labels < 0).arg_true()[0], f"is a negative {what}")
     if task == "ranking":
         return complete(cells, cells.text, "query")
-    is_numeric = cells.raw.dtype != pl.Boolean and cells.numbers().share >= 0.5
-    events = cells.accept(cells.numbers() if is_numeric else cells.booleans())
-    events = complete(cells, events, "event").cast(pl.Float64)
+    events = complete(cells, numbers_or_truths(cells), "event")
     if len(others := (~events.is_in([0.0, 1.0])).arg_true()):
         cells.refuse(others[0], "is not an event: give 1 where it was seen, and 0 where censored")
     return events

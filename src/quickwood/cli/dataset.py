@@ -216,7 +216,7 @@ def read_dataset(source: str, options: ReadOptions, roles: Roles) -> Dataset:
         raise ValueError("several targets take no --exposure, --offset, --query or --event")
     if exposure and roles.task == "classification":
         raise ValueError("--exposure multiplies a predicted number; for classes, use --offset")
-    task = "regression" if exposure or context else roles.task
+    task = "regression" if exposure or roles.task == "survival" else roles.task
 
     def cells(name: str) -> Cells:
         return Cells.of(rows, name, conventions)

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from quickwood.cli.columns import finite, read_amounts, read_context
+from quickwood.cli.columns import finite, numbers_or_truths, read_amounts, read_context
 from quickwood.cli.dataset import CONTEXT_OPTIONS
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, offset_roles
@@ -173,7 +173,10 @@ class ModelInput:
         cells = self.cells(block, target)
         if classes:
             return self._class_numbers(cells, classes)
-        return finite(cells, cells.accept(cells.numbers()))
+        is_graded = self._model.task.name == "ranking"
+        return finite(
+            cells, numbers_or_truths(cells) if is_graded else cells.accept(cells.numbers())
+        )
 
     def labelled_batches(self, target: str) -> Iterator[tuple[RowBlock, pl.Series]]:
         """Rows that have a label, and the labels: numbers, or positions among the classes.
