@@ -84,7 +84,12 @@ def _eight_of(values: Array, stride: int, columns: Ints) -> Vector:
 @inline
 def eight_values(cells: Cells, row: int, columns: Ints) -> Vector:
     """A dense table's values in one row and eight columns."""
-    first, stride = row * cells.row_stride, cells.column_stride
+    return eight_stored(cells, row * cells.row_stride, cells.column_stride, columns)
+
+
+@inline
+def eight_stored(cells: Cells, first: int, stride: int, columns: Ints) -> Vector:
+    """`stored_value` at `first + stride * column`, for the first eight of the `columns`."""
     if cells.is_single:
         return _eight_of(view(cells.data, np.float32)[first:], stride, columns)
     if cells.is_byte:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quickwood.data.cells import Cells, any_value, dense_value, is_sparse
+from quickwood.data.cells import Cells, any_value, eight_stored, is_sparse, prefetch_value
 from quickwood.model.trees import CATEGORICAL, MISSING_LEFT, SplitTests, goes_left
 from quickwood.predict.keyed_nodes import (
     BUCKET,
@@ -100,14 +100,17 @@ def _fetch_keys(keys: Ints, batch: Ints, count: int) -> None:
 
 @subroutine
 def _make_keys(keyed: KeyedNodes, cells: Cells, start: int, batch: Ints, count: int) -> None:
-    """Set `_KEY` from the dense table itself."""
-    values, n_codes = on_stack(WALKERS, np.float64), on_stack(WALKERS, np.int32)
+    """Set `_KEY` from the dense table itself. All the cells are asked for before any is read."""
+    positions, n_codes = on_stack(WALKERS, np.int64), on_stack(WALKERS, np.int32)
     for i in range(count):
         slot = batch[_TEST + i] >> FLAG_BITS
-        values[i] = dense_value(cells, start + batch[ROW + i], keyed.slot_column[slot])
+        row, column = start + batch[ROW + i], keyed.slot_column[slot]
+        prefetch_value(cells, row, column)
+        positions[i] = row * cells.row_stride + column * cells.column_stride
         n_codes[i] = keyed.slot_codes[slot]
     for i in range(0, count, 8):
-        store(batch, _KEY + i, keys_of(load(values, i, 8), load(n_codes, i, 8)))
+        values = eight_stored(cells, 0, 1, positions[i:])
+        store(batch, _KEY + i, keys_of(values, load(n_codes, i, 8)))
 
 
 @inline
