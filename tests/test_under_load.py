@@ -65,15 +65,14 @@ def heeding_ctrl_c():
 @pytest.mark.parametrize("y", [Y > 0, np.digitize(Y, [-1, 1])], ids=["two", "three"])
 def test_ctrl_c_keeps_the_booster_and_frees_its_threads(n_estimators, y, monkeypatch):
     model = qw.GradientBoostingClassifier(n_estimators=2, n_jobs=3, random_state=0)
-    expected, add_tree, once = model.fit(X, y).predict_proba(X), ThreadBooster._add_trees, [1]
+    expected, add_tree, once = model.fit(X, y).predict_proba(X), ThreadBooster._grow, [1]
 
     def interrupting(*arguments):
-        notes = add_tree(*arguments)
+        add_tree(*arguments)
         if threading.current_thread() is threading.main_thread() and once and once.pop():
             _thread.interrupt_main()
-        return notes
 
-    monkeypatch.setattr(ThreadBooster, "_add_trees", interrupting)
+    monkeypatch.setattr(ThreadBooster, "_grow", interrupting)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_estimators=n_estimators).fit(X, y)
     n_threads = len(threads._idle_threads()) + 1

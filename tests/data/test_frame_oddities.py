@@ -135,3 +135,13 @@ def test_chunks_with_their_own_dictionaries():
             chunked(*unsettled, ordered=True)
     levels = [f"{n:03}" for n in range(200)]
     assert chunked(levels[:100], levels[100:], ordered=False).matrix[:, 0].tolist() == [*range(200)]
+
+
+@pytest.mark.parametrize("prefix", ["", "customer_", "x" * 60])
+def test_thousands_of_levels_are_in_the_order_of_their_text(prefix):
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("abé字😀"), rng.integers(1, 14))) for _ in range(3000)]
+    ids = [prefix + word for word in words] + ["odd one"]
+    model = qw.DecisionTreeRegressor(max_depth=1, categorical_features=["id"])
+    model.fit(pd.DataFrame({"id": ids * 2}), np.arange(2 * len(ids)))
+    assert list(model.schema_.columns[0].levels) == sorted(set(ids))

@@ -32,6 +32,7 @@ from quickwood.runtime.arrays import Array, Floats, Ints, Matrix
 from quickwood.runtime.threads import run_tasks
 
 _FEW_LEVELS, _MANY_LEVELS = 10, 64
+_LONGEST_PREFIX = 40
 UNSETTLED = "unsettled"  # The spelling of dates that read two ways; never in a finished schema.
 
 
@@ -308,9 +309,19 @@ def coded_column(
     return Column(name, kind, tuple(levels)), codes
 
 
+def _rough_order(text: list[str]) -> Ints:
+    """By the first eight characters that differ. Python then sorts the rest in about one pass."""
+    sample = text[:: 1 + len(text) // 100]
+    pairs = zip(min(sample)[:_LONGEST_PREFIX], max(sample), strict=False)
+    start = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    characters = np.array(text, f"U{start + 8}").view(np.uint32).reshape(-1, start + 8)
+    return np.argsort(characters[:, start:].clip(max=255).astype(np.uint8).view(">u8").ravel())
+
+
 def _sorted_text(text: list[str]) -> tuple[list[Any], Ints]:
     """The distinct strings in order, and each string's place among them, without hashing any."""
-    order = np.fromiter(sorted(range(len(text)), key=text.__getitem__), np.intp, len(text))
+    rough = _rough_order(text).tolist() if len(text) > 1000 else range(len(text))
+    order = np.fromiter(sorted(rough, key=text.__getitem__), np.intp, len(text))
     ordered, places = np.fromiter(text, object, len(text))[order], np.empty_like(order)
     is_new = np.ones(len(text), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]  # An Arrow dictionary may repeat a value.

@@ -14,7 +14,7 @@ from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import element_size, on_stack
-from quickwood.runtime.vectors import larger, load, shuffle, smaller, splat, store
+from quickwood.runtime.vectors import convert, gather, larger, load, shuffle, smaller, splat, store
 
 STRIP = 32  # Places of a dense row in the scratch, which has room for one more.
 BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
@@ -60,9 +60,13 @@ def _add_dense(
     for start in range(0, len(row_ids), _BLOCK):
         block = row_ids[start:]
         amounts = room[: smaller(_BLOCK, len(block))]
-        for i in range(len(amounts)):
-            amounts[i], starts[i] = packed[block[i]], block[i] * n_places
-        for i in range(len(amounts), len(amounts) + _AHEAD):
+        n_vectored = len(amounts) & -4
+        for i in range(0, n_vectored, 4):
+            store(amounts, i, gather(packed, block, i, 4))
+            store(starts, i, convert(load(block, i, 4), np.int64) * n_places)
+        for i in range(n_vectored, len(amounts)):
+            amounts[i] = packed[block[i]]
+        for i in range(n_vectored, len(amounts) + _AHEAD):
             starts[i] = block[smaller(i, len(block) - 1)] * n_places
         coming = block[smaller(_BLOCK, len(block) - len(amounts)) :]
         is_far = len(block) > _BLOCK and len(packed) > _CACHED_ROWS

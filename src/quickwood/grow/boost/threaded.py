@@ -124,23 +124,32 @@ class ThreadBooster(Booster):
         if marks.all():  # A tree needs some rows.
             marks[:] = self._held_out if len(self._held_out) else 0
 
-    def _add_trees(self, worker: int, keys: Int64s, first_output: int, extent: int) -> list[Notes]:
-        engine = self._engines[worker]
-        while work_on_trees(engine, 0, keys, first_output, extent) == engines.PAUSED:
+    def _grow(self, worker: int, keys: Int64s, first_output: int, extent: int) -> None:
+        """Grow the trees of those `keys` that the worker's journal does not hold yet."""
+        while work_on_trees(self._engines[worker], 0, keys, first_output, extent) == engines.PAUSED:
             pass
-        return engine.journal.take_trees(self._classes.n_classes)
+
+    def _take_trees(self, worker: int) -> list[Notes]:
+        return self._engines[worker].journal.take_trees(self._classes.n_classes)
 
     def add_round(self, keys: list[int]) -> list[Notes]:
         self._prepare()
         self._is_prepared, self._losses = False, None
         if self._queries is not None:
             self._sample_queries(keys[0])
-        each = np.array(keys, np.int64)[:, None]
-        return run_tasks(
-            lambda i, worker: self._add_trees(worker, each[i], i, engines.TREES_ONLY)[0],
-            len(keys),
-            len(self._engines),
-        )
+        n_workers = len(self._engines)
+        own_keys, counts = np.empty((n_workers, len(keys)), np.int64), [0] * n_workers
+
+        def grow(output: int, worker: int) -> tuple[int, int]:
+            """Returns the tree's journal, and its place there."""
+            place = counts[worker]
+            own_keys[worker, place], counts[worker] = keys[output], place + 1
+            self._grow(worker, own_keys[worker, : place + 1], output - place, engines.TREES_ONLY)
+            return worker, place
+
+        places = run_tasks(grow, len(keys), n_workers)
+        grown = [self._take_trees(worker) for worker in range(n_workers)]
+        return [grown[worker][place] for worker, place in places]
 
     def add_rounds(self, keys: Int64s, history: History, score: Score | None, keeps: bool) -> None:
         """Where a round needs no Python, the engine grows as many as its journal holds."""
@@ -152,9 +161,8 @@ class ThreadBooster(Booster):
         extent = engines.NOTE_LOSSES if score else engines.END_ROUNDS
         for first in range(0, len(keys), journal.most_rounds):
             own = keys[first : first + journal.most_rounds]
-            history.notes.extend(
-                self._add_trees(0, own, 0, engines.KEEP_SCORES if keeps else extent)
-            )
+            self._grow(0, own, 0, engines.KEEP_SCORES if keeps else extent)
+            history.notes.extend(self._take_trees(0))
             if score:
                 trained, held_out = (-journal.losses[: len(own)] / self._side_weights).T.tolist()
                 history.train_scores.extend(trained)
