@@ -4,6 +4,9 @@ The leader posts a step of several tasks, and any thread claims them. It waits o
 another thread has started, so a helper that the system has paused, or never ran, holds nothing up.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 from quickwood.runtime.arrays import Ints, reserve
@@ -12,7 +15,7 @@ from quickwood.runtime.machine import atomic_add, atomic_load, atomic_replace, y
 
 CLOSED = -1
 _LINE = 16  # Numbers from one shared counter to the next, so that they share no cache line.
-_POSTED, _FINISHED, _IS_CLOSED, _HINT, _CLAIMS = 0, _LINE, 1, 2, 2 * _LINE
+_POSTED, _IS_CLOSED, _HINT, _IS_RESTING, _FINISHED, _CLAIMS = 0, 1, 2, 3, _LINE, 2 * _LINE
 _TASK_BITS, _KIND_BITS = 16, 4
 _SPINS = 16383  # Looks between offers of the core to other threads.
 _PATIENCE = 120 * _SPINS
@@ -24,6 +27,16 @@ def make_board(max_tasks: int) -> Ints:
 
 def close_board(board: Ints) -> None:
     board[_IS_CLOSED] = 1
+
+
+@contextlib.contextmanager
+def resting(board: Ints) -> Iterator[None]:
+    """No step will come meanwhile, so helpers stop looking for one at once."""
+    board[_IS_RESTING] = 1
+    try:
+        yield
+    finally:
+        board[_IS_RESTING] = 0
 
 
 @inline
@@ -84,5 +97,7 @@ def await_step(board: Ints, seen: int) -> int:
         if spins & _SPINS == 0:
             if atomic_load(board, _IS_CLOSED):
                 return CLOSED
+            if atomic_load(board, _IS_RESTING):
+                break
             yield_core()
     return seen

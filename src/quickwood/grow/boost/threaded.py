@@ -20,7 +20,7 @@ from quickwood.grow.boost.steps import Engine
 from quickwood.objectives.log_loss import Logistic
 from quickwood.objectives.objective import Objective
 from quickwood.runtime.arrays import Array, Floats, Int64s, Ints
-from quickwood.runtime.board import close_board
+from quickwood.runtime.board import close_board, resting
 from quickwood.runtime.cached import cached_property
 from quickwood.runtime.threads import assisted, run_tasks
 
@@ -108,7 +108,7 @@ class ThreadBooster(Booster):
             return
         if self._derivatives is not None:
             loss_rows = self._loss_rows
-            with self._deriving:
+            with self._deriving, resting(self._engines[0].board):
                 self._derivatives.update(loss_rows.scores, loss_rows.given, self._task_threads())
         elif len(self._loss_rows.log_totals):
             update_totals(self._loss_rows, self._task_threads())
