@@ -87,7 +87,7 @@ def read_labels(cells: Cells, task: str | None, as_text: bool, notes: list[str])
     if task in ("regression", "ranking"):
         if as_text:
             raise ValueError(f"the target {cells.name!r} cannot be --categorical in a {task}")
-        return numbers_or_truths(cells) if task == "ranking" else cells.accept(cells.numbers())
+        return numeric_labels(cells, task)
     values = cells.text if as_text else typed(cells, notes)
     if values.dtype.is_temporal() and task is None:
         raise ValueError(
@@ -143,12 +143,17 @@ def read_weights(cells: Cells) -> pl.Series:
     return read_amounts(cells, "weight")
 
 
-def numbers_or_truths(cells: Cells) -> pl.Series:
+def _numbers_or_truths(cells: Cells) -> pl.Series:
     """Grades or events, of which a column of true and false gives 1 and 0."""
     is_true_or_false = cells.raw.dtype == pl.Boolean or (
         cells.numbers().share < 0.5 and cells.booleans().share >= 0.5
     )
     return cells.accept(cells.booleans() if is_true_or_false else cells.numbers()).cast(pl.Float64)
+
+
+def numeric_labels(cells: Cells, task: str) -> pl.Series:
+    """The target of a task that has no classes."""
+    return _numbers_or_truths(cells) if task == "ranking" else cells.accept(cells.numbers())
 
 
 def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> pl.Series:
@@ -158,7 +163,7 @@ def read_context(task: str, cells: Cells, target: Cells, labels: pl.Series) -> p
         target.refuse((labels < 0).arg_true()[0], f"is a negative {what}")
     if task == "ranking":
         return complete(cells, cells.text, "query")
-    events = complete(cells, numbers_or_truths(cells), "event")
+    events = complete(cells, _numbers_or_truths(cells), "event")
     if len(others := (~events.is_in([0.0, 1.0])).arg_true()):
         cells.refuse(others[0], "is not an event: give 1 where it was seen, and 0 where censored")
     return events

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from quickwood.cli.columns import finite, numbers_or_truths, read_amounts, read_context
+from quickwood.cli.columns import finite, numeric_labels, read_amounts, read_context
 from quickwood.cli.dataset import CONTEXT_OPTIONS
 from quickwood.cli.printing import label_text, listed
 from quickwood.cli.summaries import classes_of, offset_roles
@@ -173,10 +173,7 @@ class ModelInput:
         cells = self.cells(block, target)
         if classes:
             return self._class_numbers(cells, classes)
-        is_graded = self._model.task.name == "ranking"
-        return finite(
-            cells, numbers_or_truths(cells) if is_graded else cells.accept(cells.numbers())
-        )
+        return finite(cells, numeric_labels(cells, self._model.task.name))
 
     def labelled_batches(self, target: str) -> Iterator[tuple[RowBlock, pl.Series]]:
         """Rows that have a label, and the labels: numbers, or positions among the classes.

@@ -9,7 +9,7 @@ from quickwood.runtime.arrays import Array, Ints
 
 _FEWEST_TEXTS, _RARE_ROWS, _RARE_SHARE = 30, 20, 0.05
 _PIECES = re.compile(r"[0-9A-Za-z\u00c0-\U0010ffff]+")
-_TWO_LETTERS = re.compile(r"[A-Za-z]{2}|[^\x00-\xbf\d]")
+_PART_OF_WORD = re.compile(r"[A-Za-z]{2}|[^\x00-\xbf\d]")  # Two letters, or one beyond ASCII.
 
 
 def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
@@ -23,7 +23,7 @@ def is_like_text(levels: Sequence[object] | Array, counts: Ints) -> bool:
 def is_wordy(texts: Sequence[str]) -> bool:
     """Ids and codes are not: they are short, have digits in them, or are one word and a number."""
     sample = [text[:200] for text in texts[:: 1 + len(texts) // 1000]]
-    if not _TWO_LETTERS.search(" ".join(sample)):  # Then there is no word.
+    if not _PART_OF_WORD.search(" ".join(sample)):
         return False
     wordings = [[piece for piece in _PIECES.findall(text) if _is_word(piece)] for text in sample]
     if np.mean([len(words) for words in wordings]) >= 2:

@@ -13,6 +13,7 @@ from quickwood.grow.boost.leaf_quantiles import make_leaf_quantiles
 from quickwood.grow.boost.losses import count_blocks
 from quickwood.grow.boost.partition import LANE_ORDERS
 from quickwood.grow.boost.record import LEAF, SPLIT, Notes
+from quickwood.grow.boost.scan import MOST_LANES
 from quickwood.grow.boost.shared import NO_CLASSES, Classes, make_leaf_steps, numbering_rules
 from quickwood.grow.boost.state import LossRows, Rows, Rules, Search, Tree
 from quickwood.grow.boost.steps import JOB, Batch, Engine
@@ -26,7 +27,7 @@ _JOURNAL_BYTES, _MOST_ROUNDS = 1 << 20, 128  # One round may need more bytes.
 
 def histogram_size(columns: Array) -> int:
     """The words of one histogram: three planes, each padded so that a vector may overrun it."""
-    return 3 * (int(columns["n_slots"].sum()) + 23 & -8)
+    return 3 * (int(columns["n_slots"].sum()) + MOST_LANES + 7 & -8)
 
 
 def _category_slots(columns: Array) -> int:
@@ -70,7 +71,7 @@ def _search_scratch(columns: Array, group_start: Int64s, n_copies: int) -> Searc
         allowed=np.ones(n_copies * 2 * len(columns), np.uint8),
         candidates=reserve(2 * n_groups, state.CANDIDATE),
         candidate_bins=np.zeros(2 * n_groups * width, np.uint8),
-        level_sums=np.zeros(3 * n_groups * (width + 16), np.int64),
+        level_sums=np.zeros(3 * n_groups * (width + MOST_LANES), np.int64),
         level_order=np.zeros(2 * n_groups * width, np.int64),
     )
 

@@ -1,6 +1,6 @@
 """Builds histograms.
 
-Rows are added to a packed scratch histogram, eight columns at a time so that it stays in the
+Rows are added to a packed scratch histogram, a tile of columns at a time so that it stays in the
 first-level cache. Before a sum can overflow, the scratch is emptied into the node's histogram.
 """
 

@@ -30,6 +30,8 @@ from quickwood.runtime.vectors import (
     where,
 )
 
+MOST_LANES = 16  # A scan reads whole vectors, so every line of sums is padded by so many.
+
 
 @inline
 def _narrow_sides(
@@ -130,5 +132,5 @@ def scan(
     if is_wide or not is_free:
         return _scan_as(limits, sums, slot, n_bins, extra, direction, is_wide, is_free, lanes)
     if has_wide_vectors():  # The common case is compiled on its own.
-        return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True, lane_numbers(16))
+        return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True, lane_numbers(MOST_LANES))
     return _scan_as(limits, sums, slot, n_bins, extra, 0, False, True, lanes)

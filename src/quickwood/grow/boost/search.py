@@ -11,7 +11,7 @@ from quickwood.grow.boost.limits import (
     limits_of,
     unsplit_score,
 )
-from quickwood.grow.boost.scan import scan
+from quickwood.grow.boost.scan import MOST_LANES, scan
 from quickwood.grow.boost.state import NONE, WITH_MISSING, Search, Tree
 from quickwood.grow.boost.sums import (
     plane_size,
@@ -135,7 +135,8 @@ def search_group(
     node, rules, n_groups = tree.nodes[number], tree.rules, len(search.group_start) - 1
     best, width = search.candidates[2 * group + side], len(search.candidate_bins) // (2 * n_groups)
     order = search.level_order[2 * group * width :][: 2 * width]
-    level_sums = search.level_sums[3 * group * (width + 16) :][: 3 * (width + 16)]
+    n_sums = 3 * (width + MOST_LANES)
+    level_sums = search.level_sums[group * n_sums :][:n_sums]
     limits = limits_of(tree, node, histogram, tree.columns[first])
     unsplit = unsplit_score(limits)
     for index in range(first, stop):
