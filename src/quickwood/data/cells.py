@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from quickwood.runtime.arrays import CELL_TYPES, Array, Floats, Int64s, Ints, Matrix, UInt8s
-from quickwood.runtime.jit import inline, kernel
+from quickwood.runtime.jit import inline, kernel, subroutine
 from quickwood.runtime.machine import prefetch
 from quickwood.runtime.span import view
-from quickwood.runtime.vectors import Vector, convert, smaller, vector, where
+from quickwood.runtime.vectors import Vector, convert, load, smaller, store, vector, where
 
 _TILE = 128
 _BLOCK_CELLS = 1 << 19
@@ -120,10 +120,30 @@ def any_value(cells: Cells, row: int, column: int) -> float:
 
 
 @inline
+def _read_every(stored: Array, stride: int, values: Floats) -> None:
+    n_whole = len(values) & -4
+    if stride == 1:
+        for i in range(0, n_whole, 4):
+            store(values, i, convert(load(stored, i, 4), np.float64))
+    else:
+        for i in range(0, n_whole, 4):
+            own = stored[i * stride :]
+            four = vector(own[0], own[stride], own[2 * stride], own[3 * stride])
+            store(values, i, convert(four, np.float64))
+    for i in range(n_whole, len(values)):
+        values[i] = stored[i * stride]
+
+
+@subroutine
 def read_column(cells: Cells, column: int, first_row: int, values: Floats) -> None:
     """Fill `values` from a dense table's column."""
-    for row in range(len(values)):
-        values[row] = dense_value(cells, first_row + row, column)
+    first, stride = first_row * cells.row_stride + column * cells.column_stride, cells.row_stride
+    if cells.is_single:
+        _read_every(view(cells.data, np.float32)[first:], stride, values)
+    elif cells.is_byte:
+        _read_every(cells.data[first:], stride, values)
+    else:
+        _read_every(view(cells.data, np.float64)[first:], stride, values)
 
 
 @kernel

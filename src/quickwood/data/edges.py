@@ -38,21 +38,33 @@ def index_edges(edges: Floats, owner: Ints, position: Ints, n_lists: int) -> Edg
 
 
 @inline
-def _descend(node: Vector, is_tied: Vector, guide: Vector, keys: Vector) -> tuple[Vector, Vector]:
-    return 2 * node + convert(guide < keys, np.int32), is_tied | (guide == keys)
+def _guide_at(guides: Array, level: int, node: Vector) -> Vector:
+    """`guides[node]` for nodes of one level, from registers."""
+    if level < 3:
+        return permute(load(guides, 0, 8), node)
+    if level == 3:
+        return permute(load(guides, 8, 8), node & 7)
+    low, high = permute(load(guides, 16, 8), node & 7), permute(load(guides, 24, 8), node & 7)
+    return where(node < 24, low, high)
 
 
 @inline
-def _guides_below(guides: Array, keys: Vector) -> tuple[Vector, Vector]:
-    """A binary search for eight keys, all in registers. Also says which keys equal a guide."""
-    top, root = load(guides, 0, 8), splat(np.int32(1), 8)
-    node, is_tied = _descend(root, root < 0, splat(guides[1], 8), keys)
-    node, is_tied = _descend(node, is_tied, permute(top, node), keys)
-    node, is_tied = _descend(node, is_tied, permute(top, node), keys)
-    node, is_tied = _descend(node, is_tied, permute(load(guides, 8, 8), node & 7), keys)
-    low, high = permute(load(guides, 16, 8), node & 7), permute(load(guides, 24, 8), node & 7)
-    node, is_tied = _descend(node, is_tied, where(node < 24, low, high), keys)
-    return node - _GUIDES, is_tied
+def _descend(guides: Array, level: int, keys: Array, nodes: Array) -> int:
+    """One step of a binary search for each key. Not 0 if some key equals its guide."""
+    is_tied = splat(np.int32(0), 8)
+    for i in range(0, len(keys), 8):
+        node, own = load(nodes, i, 8), load(keys, i, 8)
+        guide = _guide_at(guides, level, node)
+        store(nodes, i, 2 * node + convert(guide < own, np.int32))
+        is_tied |= where(guide == own, np.int32(-1), 0)
+    return lane_bits(is_tied < 0)
+
+
+@inline
+def _search_guides(guides: Array, keys: Array, nodes: Array) -> int:
+    """All the steps after the first. Taken level by level, none waits for the one before."""
+    has_ties = _descend(guides, 1, keys, nodes) | _descend(guides, 2, keys, nodes)
+    return has_ties | _descend(guides, 3, keys, nodes) | _descend(guides, 4, keys, nodes)
 
 
 @inline
@@ -72,21 +84,29 @@ def find_bins(
     """Set `bins[i]` to how many edges of list `number` lie below `tile[i]`, or to `missing`."""
     exact, guides = index.exact[number * _ROW :], index.rounded[number * (_GUIDES + _ROW) :]
     keys, found = on_stack(TILE, np.float32), on_stack(TILE, np.int32)
-    shift, has_ties = 0 if exact[_GUIDES - 1] == np.inf else 3, 0
+    n_keys, has_ties = count + 7 & -8, 0
     for i in range(0, count, 8):
         rounded = convert(load(tile, i, 8), np.float32)
-        below, is_tied = _guides_below(guides, rounded)
         store(keys, i, rounded)
-        store(found, i, below << shift)
-        has_ties |= lane_bits(is_tied)
-    for i in range(count if shift or has_ties else 0):
-        below = found[i]
-        if shift:
-            below += count_ones(lane_bits(load(guides, _GUIDES + below, 8) < keys[i]))
-        # Rounding keeps order, so it can only have hidden edges that round to the key itself.
-        while rarely(exact[below] < tile[i]):
-            below += 1
-        found[i] = below
+        store(found, i, 2 + convert(rounded > guides[1], np.int32))
+        has_ties |= lane_bits(rounded == guides[1])
+    if exact[_GUIDES - 1] == np.inf:  # Every edge is a guide.
+        has_ties |= _search_guides(guides, keys[:n_keys], found)
+        for i in range(0, count, 8):
+            store(found, i, load(found, i, 8) - _GUIDES)
+    else:
+        _search_guides(guides, keys[:n_keys], found)
+        is_tied = splat(np.int32(0), 8)
+        for i in range(count):
+            first = 8 * (found[i] - _GUIDES)
+            edges = load(guides, _GUIDES + first, 8)
+            found[i] = first + count_ones(lane_bits(edges < keys[i]))
+            is_tied |= where(edges == keys[i], np.int32(-1), 0)
+        has_ties = lane_bits(is_tied < 0)
+    # Rounding keeps order, so it can only have hidden edges that round to the key itself.
+    for i in range(count if has_ties else 0):
+        while rarely(exact[found[i]] < tile[i]):
+            found[i] += 1
     for i in range(count):
         bins[i] = where(keys[i] == keys[i], found[i], missing)
 
