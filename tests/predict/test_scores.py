@@ -87,6 +87,23 @@ def test_small_crowns_give_the_slow_walk_bit_for_bit(seed, in_registers):
     np.testing.assert_array_equal(scored(predictor, scorer, table), expected)
 
 
+@pytest.mark.parametrize("n_thresholds", [17, 31, 32, 64, 255, 256, 700, 1023, 1500])
+def test_crowns_tell_apart_close_thresholds_in_blocks_with_and_without_gaps(n_thresholds):
+    rng = np.random.default_rng(n_thresholds)
+    # Many of these are equal as float32.
+    thresholds = 1 + rng.choice(8 * n_thresholds, n_thresholds, replace=False) * 2.0**-28
+    table = np.zeros((2500, 6))
+    table[:, 2] = rng.choice(thresholds, len(table)) + rng.integers(-1, 2, len(table)) * 2.0**-40
+    table[1500:1510, 2], table[:2, 2] = np.nan, [-np.inf, np.inf]
+    tree = random_tree(rng, table, n_thresholds, [2], 1, 0)
+    tree.flags[:] &= ~np.uint8(CATEGORICAL)
+    tree.threshold[:] = thresholds
+    ensemble = Ensemble(tree, 6, np.zeros(1))
+    predictor = Predictor(ensemble)
+    found = scored(predictor, predictor.scorer("crowns"), table)
+    np.testing.assert_array_equal(found, slow_sums(ensemble, table))
+
+
 def test_the_deepest_crown():
     size = crowns.MAX_SPLITS
     children = np.column_stack([~np.arange(size), np.append(np.arange(1, size), ~size)])

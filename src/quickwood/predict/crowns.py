@@ -43,7 +43,7 @@ from quickwood.runtime.machine import bit_length, prefetch, trailing_zeros
 from quickwood.runtime.span import aligned, on_stack, view
 from quickwood.runtime.vectors import Vector, convert, larger, load, smaller, splat, store, vector
 
-_AHEAD = 24  # Steps.
+_AHEAD = 12  # Steps.
 MAX_SPLITS = 4000  # In one crown. A step can then name its masks in sixteen bits.
 _PLANES = 12
 # So many steps in preorder run level by level, so that few wait for the store of the one before.
@@ -52,7 +52,8 @@ _SLOTS = MAX_SPLITS + _BATCH  # For the steps' own masks, at most.
 _GROUP = 4  # The codes of a set are joined so many at a time.
 # The masks begin with these. Then come the steps' own, one for each of a tree's
 # groups of codes, and those of `answer_tests`.
-_ALL_ROWS, FIRST_PLANE, _FIRST_OWN = WORDS, 2 * WORDS, (2 + _PLANES) * WORDS
+_ALL_ROWS, FIRST_PLANE, _FIRST_OWN = WORDS, 3 * WORDS, (3 + _PLANES) * WORDS
+_HAS_GAPS = 2 * WORDS  # One word, which is 0 if the block has no missing number.
 
 # Rows go right if they are in the mask of `test` or in the mask `other`, but not in both.
 STEP = record_type(
@@ -63,7 +64,7 @@ STEP = record_type(
 
 class Crowns(NamedTuple):
     tests: Tests
-    steps: Annotated[Array, STEP]  # In preorder.
+    steps: Annotated[Array, STEP]  # Each after its parent, and then `_AHEAD` blank ones.
     step_start: Int64s  # Of each tree, as are the other starts.
     exit_places: Int32s  # By Gray code: a split, or the complement of a leaf's label.
     exit_start: Int64s
@@ -163,7 +164,7 @@ def make_crowns(trees: Trees, in_crown: Bools, labels_values: bool) -> Crowns:
     steps["other"][~is_set] = np.where(missing_right[~is_set], missing, NO_ROWS)
     n_words = free + (len(tests.number_column) + most_masks(tests)) * WORDS
     fixed_masks = np.append([NO_ROWS, _ALL_ROWS], np.arange(running, free, WORDS)).astype(np.int32)
-    steps = steps[np.argsort(turns, kind="stable")]
+    steps = np.append(steps[np.argsort(turns, kind="stable")], np.zeros(_AHEAD, STEP))
     return Crowns(
         tests, steps, step_start, exit_places, exit_start, groups, group_start, running, free,
         n_words, fixed_masks,
@@ -191,6 +192,10 @@ def start_block(
     for i in range(len(crowns.fixed_masks)):
         mask_of[crowns.tests.n_tests + i] = crowns.fixed_masks[i]
     answer_tests(crowns.tests, cells, start, n_rows, masks, crowns.first_free, mask_of)
+    gaps = 0
+    for word in range(len(crowns.tests.number_column) * WORDS):
+        gaps |= masks[crowns.first_free + word]
+    masks[_HAS_GAPS] = gaps
 
 
 @inline
@@ -204,14 +209,16 @@ def _join_sets(groups: Ints, masks: Ints, mask_of: Ints, target: int) -> None:
 
 
 @inline
-def _run_steps(steps: Array, n_steps: int, masks: Ints, mask_of: Ints) -> None:
+def _run_steps(steps: Array, n_steps: int, masks: Ints, mask_of: Ints, has_others: bool) -> None:
     """Do the first `n_steps`. The masks of a large model's tests must be asked for early."""
     # An index is taken as signed, so the unsigned fields that may be large are widened first.
     for i in range(n_steps):
-        step, coming = steps[i], mask_of[steps[smaller(i + _AHEAD, len(steps) - 1)].test]
+        step, coming = steps[i], mask_of[steps[i + _AHEAD].test]
         prefetch(masks, coming)
         prefetch(masks, coming + WORDS // 2)
-        goes_right = load(masks, mask_of[step.test], WORDS) ^ load(masks, step.other, WORDS)
+        goes_right = load(masks, mask_of[step.test], WORDS)
+        if has_others:
+            goes_right ^= load(masks, step.other, WORDS)
         from_here = goes_right & load(masks, convert(step.from_subtree, np.int64), WORDS)
         from_here |= load(masks, convert(step.beyond_subtree, np.int64), WORDS)
         plane = step.plane
@@ -251,8 +258,12 @@ def fill_planes(crowns: Crowns, tree: int, n_planes: int, masks: Ints, mask_of: 
     _join_sets(crowns.groups[_GROUP * first : _GROUP * stop], masks, mask_of, crowns.first_running)
     for plane in range(n_planes):
         store(masks, FIRST_PLANE + plane * WORDS, splat(0, WORDS))
+    has_others = stop > first or masks[_HAS_GAPS] != 0
     first, stop = crowns.step_start[tree], crowns.step_start[tree + 1]
-    _run_steps(crowns.steps[first:], stop - first, masks, mask_of)
+    if has_others:  # Each call is compiled for its own constant.
+        _run_steps(crowns.steps[first:], stop - first, masks, mask_of, True)
+    else:
+        _run_steps(crowns.steps[first:], stop - first, masks, mask_of, False)
 
 
 @subroutine

@@ -118,6 +118,30 @@ def _count_below(tests: Tests, number: int, values: Floats, n_rows: int, bins: I
 
 
 @inline
+def _bisect_masks(bins: Ints, masks: Ints, free: int, mask_of: Ints) -> int:
+    """Give each threshold a mask of its own, from the bins' bits. Returns the next free mask.
+
+    Mask `k` has the rows in bin `k` or above. Midway between two masks that are made, it is the
+    rows of the upper one, and those of the lower one whose bin has the bit that halves the range.
+    """
+    n_bins, plane = len(mask_of), on_stack(WORDS, np.int64)
+    store(masks, free, splat(-1, WORDS))
+    store(masks, free + n_bins * WORDS, splat(0, WORDS))
+    for level in range(bit_length(n_bins - 1) - 1, -1, -1):
+        step, pieces = 1 << level, view(plane, np.uint32)
+        for piece in range(ROWS // 32):
+            pieces[piece] = lane_bits(load(bins, 32 * piece, 32) << 15 - level < 0)
+        has_bit = load(plane, 0, WORDS)
+        for k in range(step, n_bins, 2 * step):
+            reached = load(masks, free + (k - step) * WORDS, WORDS)
+            past = load(masks, free + smaller(k + step, n_bins) * WORDS, WORDS)
+            store(masks, free + k * WORDS, past | reached & has_bit)
+    for test in range(n_bins):
+        mask_of[test] = free + (test + 1) * WORDS
+    return free + (n_bins + 1) * WORDS
+
+
+@inline
 def _share_masks(bins: Ints, masks: Ints, free: int, mask_of: Ints) -> int:
     """Make a mask for each bin that has rows, of them and all above. Returns the next free mask."""
     for test in range(len(mask_of)):
@@ -163,6 +187,7 @@ def answer_tests(
     From `free` on, `masks` gets the missing rows of each number column, and then the tests' masks.
     """
     values, bins = on_stack(ROWS, np.float64), on_stack(ROWS, np.int32)
+    short_bins = on_stack(ROWS, np.int16)
     missing, free = view(masks[free:], np.uint16), free + len(tests.number_column) * WORDS
     for row in range(n_rows, ROWS):
         values[row] = 0.0
@@ -175,8 +200,13 @@ def answer_tests(
         if stop - first <= _FEW_THRESHOLDS + 1:
             thresholds = tests.thresholds[first : stop - 1]
             free = _compare_each(thresholds, values, masks, free, mask_of[first:])
+            continue
+        _count_below(tests, number, values, n_rows, bins)
+        if stop - first <= n_rows:
+            for row in range(ROWS):
+                short_bins[row] = where(row < n_rows, bins[row], 0)
+            free = _bisect_masks(short_bins, masks, free, mask_of[first:stop])
         else:
-            _count_below(tests, number, values, n_rows, bins)
             free = _share_masks(bins[:n_rows], masks, free, mask_of[first:stop])
     for test in range(len(tests.thresholds), tests.n_tests):
         mask_of[test] = NO_ROWS

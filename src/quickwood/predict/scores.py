@@ -45,9 +45,17 @@ def _add_leaves(entries: Entries, weights: Floats, value_rows: Int32s, sums: Flo
             add_row(entries, value_rows[row * n_trees + tree], weights[tree], own)
 
 
-def _threads_for(cost: float, n_jobs: int | None) -> int:
-    n_tasks = int(cost / _SMALLEST_TASK)
-    return min(thread_count(n_jobs), n_tasks) if n_tasks > 1 else 1
+class _Threads:
+    """The threads that one call may use. Counting them is slow, so it is done at most once."""
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs, self._most = n_jobs, 0
+
+    def worth(self, cost: float) -> int:
+        if (n_tasks := int(cost / _SMALLEST_TASK)) < 2:
+            return 1
+        self._most = self._most or thread_count(self._n_jobs)
+        return min(self._most, n_tasks)
 
 
 class Predictor:
@@ -106,15 +114,15 @@ class Predictor:
         walker = None if self.combines_leaves else self.scorer("walk")
         return walker if walker and walker.suits_lone_rows else None
 
-    def _method(self, matrix: Matrix, n_jobs: int | None, must_label: bool) -> Method:
+    def _method(self, matrix: Matrix, threads: _Threads, must_label: bool) -> Method:
         n_rows = matrix.shape[0]
-        n_threads = _threads_for(n_rows * self.methods.walk.row_cost, n_jobs)
+        n_threads = threads.worth(n_rows * self.methods.walk.row_cost)
         is_dense = isinstance(matrix, np.ndarray)
         return self.methods.choose(n_rows, n_threads, is_dense, must_label, matrix.size)
 
     def _in_blocks(
         self, fill: Callable[[Cells, int, Any], None], matrix: Matrix, out: Array, method: Method,
-        row_words: int, n_jobs: int | None, more_cost: float = 0.0,
+        row_words: int, threads: _Threads, more_cost: float = 0.0,
     ) -> Array:  # fmt: skip
         """Share the rows among threads, in blocks as large as memory and Ctrl-C allow.
 
@@ -129,7 +137,7 @@ class Predictor:
             row_words += self._n_columns
             cost += _DERIVED_COST * len(ensemble.derived)
         cells = None if ensemble.derived else cells_of(matrix)
-        n_threads = _threads_for(n_rows * cost, n_jobs)
+        n_threads = threads.worth(n_rows * cost)
         # Each block reads the trees from memory, which takes about a row for each split to repay.
         n_splits = len(ensemble.trees.column) // max(ensemble.n_trees, 1)
         n_words = min(max(n_splits * row_words, _BLOCK_WORDS), 4 * _BLOCK_WORDS)
@@ -138,8 +146,10 @@ class Predictor:
         n_blocks = min(n_rows, -(-n_rows // (largest * n_threads)) * n_threads)
         lead = min(int(_HEAD_START / cost), n_rows - n_blocks) if n_threads > 1 else 0
 
-        # Part of a mask costs as much as a whole one.
-        unit = MASK_ROWS if method.block_rows == MASK_ROWS else 1
+        # Part of a mask costs as much as a whole one, but a thread's only block must be its share.
+        has_masks, is_one_each = method.block_rows == MASK_ROWS, n_blocks == n_threads
+        unit = MASK_ROWS if has_masks and not is_one_each else 1
+        lead = 0 if has_masks and method.block_cost > _HEAD_START else lead
 
         def end_of(block: int) -> int:
             end = lead + (n_rows - lead) * (block + 1) // n_blocks
@@ -171,9 +181,9 @@ class Predictor:
         sums /= self.totals.divisor
         return sums
 
-    def _combined_scores(self, matrix: Matrix, n_jobs: int | None) -> Floats:
+    def _combined_scores(self, matrix: Matrix, threads: _Threads) -> Floats:
         ensemble, n_rows, is_dense = self._ensemble, matrix.shape[0], isinstance(matrix, np.ndarray)
-        method = self._method(matrix, n_jobs, must_label=True)
+        method = self._method(matrix, threads, must_label=True)
         walker = self.scorer(method.name)
 
         def fill(cells: Cells, start: int, out: Floats) -> None:
@@ -184,7 +194,7 @@ class Predictor:
         n_values = ensemble.n_trees * (1 if ensemble.trees.is_sparse else ensemble.n_outputs)
         raw, row_words = np.empty((n_rows, ensemble.n_outputs)), walker.row_words(is_dense)
         return self._in_blocks(
-            fill, matrix, raw, method, n_values + row_words, n_jobs, 30 * n_values
+            fill, matrix, raw, method, n_values + row_words, threads, 30 * n_values
         )
 
     def scores(self, matrix: Matrix, n_jobs: int | None, n_classes: int) -> Floats:
@@ -195,11 +205,11 @@ class Predictor:
             row = with_derived(ensemble, matrix) if ensemble.derived else matrix
             walker.score_row(row, n_classes, out)
             return out
-        n_rows = matrix.shape[0]
+        n_rows, threads = matrix.shape[0], _Threads(n_jobs)
         if self.combines_leaves:
-            raw = self._combined_scores(matrix, n_jobs)
+            raw = self._combined_scores(matrix, threads)
             return class_shares(ensemble.link, raw) if n_classes else raw
-        method = self._method(matrix, n_jobs, must_label=False)
+        method = self._method(matrix, threads, must_label=False)
         scorer = self.scorer(method.name)
         out = np.empty((n_rows, n_classes or self._n_outputs))
         cost = method.cost(n_rows) + n_rows * _DERIVED_COST * len(ensemble.derived)
@@ -210,16 +220,16 @@ class Predictor:
         def fill(cells: Cells, start: int, rows: Floats) -> None:
             scorer.score(cells, start, n_classes, rows)
 
-        return self._in_blocks(fill, matrix, out, method, scorer.row_words(is_dense), n_jobs)
+        return self._in_blocks(fill, matrix, out, method, scorer.row_words(is_dense), threads)
 
     def leaves(self, matrix: Matrix, n_jobs: int | None) -> Ints:
         """Each row's leaf in each tree, counted within the tree."""
         n_rows, n_trees = matrix.shape[0], self._ensemble.n_trees
-        is_dense = isinstance(matrix, np.ndarray)
-        method = self._method(matrix, n_jobs, must_label=True)
+        is_dense, threads = isinstance(matrix, np.ndarray), _Threads(n_jobs)
+        method = self._method(matrix, threads, must_label=True)
         walker, labels = self.scorer(method.name, False), np.empty((n_rows, n_trees), np.int32)
         row_words = walker.row_words(is_dense) + n_trees // 2
-        return self._in_blocks(walker.label, matrix, labels, method, row_words, n_jobs)
+        return self._in_blocks(walker.label, matrix, labels, method, row_words, threads)
 
 
 def weighted_median(values: Floats, weights: Floats) -> Floats:

@@ -90,15 +90,14 @@ def _add(sums: Floats, place: int, values: Vector) -> None:
 
 @inline
 def _add_from_memory(values: Floats, leaves: Ints, sums: Floats) -> None:
-    for first in range(0, len(leaves), _LANES):
-        for quarter in range(4):
-            # In the order that `_add_from_registers` leaves them in.
-            own, place = leaves[first + 2 * quarter :], first + 8 * quarter
-            for half in range(2):
-                lane = 16 * half
-                a, b, c, d = own[lane], own[lane + 1], own[lane + 8], own[lane + 9]
-                four = vector(values[a], values[b], values[c], values[d])
-                store(sums, place + 4 * half, load(sums, place + 4 * half, 4) + four)
+    """Loads are the limit here, so four rows' leaves are read as one word."""
+    words = view(leaves, np.uint32)
+    for first in range(0, len(words), 4):
+        for i in range(4):
+            word, place = convert(words[first + i], np.int64), 4 * (first + i)
+            a, b, c, d = word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24
+            four = vector(values[a], values[b], values[c], values[d])
+            store(sums, place, load(sums, place, 4) + four)
 
 
 @inline
@@ -131,10 +130,12 @@ def _add_from_registers(page: Ints, number: int, leaves: Ints, sums: Floats) -> 
 
 
 @inline
-def _place_of(row: int) -> int:
-    """Where a row's sum is, after `_number_leaves` and either way of adding."""
+def _place_of(row: int, in_registers: bool) -> int:
+    """Where a row's sum is, after `_number_leaves` and the adding."""
     lane = row >> 3 & _LANES - 1
-    return (row & -_PIECE) + (row & 7) * _LANES + (lane & 6) * 4 + (lane >> 3) * 2 + (lane & 1)
+    if in_registers:
+        lane = (lane & 6) * 4 + (lane >> 3) * 2 + (lane & 1)
+    return (row & -_PIECE) + (row & 7) * _LANES + lane
 
 
 @kernel
@@ -167,7 +168,7 @@ def _score_rows(
                 _add_from_memory(own, leaves, own_sums)
         for column in range(stride):
             for row in range(n_rows):
-                by_row[row * stride + column] = sums[column * ROWS + _place_of(row)]
+                by_row[row * stride + column] = sums[column * ROWS + _place_of(row, in_registers)]
         finish_rows(
             totals, by_row[: n_rows * stride], n_classes, out[(first - start) * out_width :]
         )
