@@ -13,8 +13,18 @@ from quickwood.grow.boost.sums import NARROW_ROWS, load_sums, plane_size, store_
 from quickwood.runtime.arrays import Array, Ints, Record
 from quickwood.runtime.jit import inline, subroutine
 from quickwood.runtime.machine import prefetch
-from quickwood.runtime.span import element_size, on_stack
-from quickwood.runtime.vectors import convert, gather, larger, load, shuffle, smaller, splat, store
+from quickwood.runtime.span import element_size, on_stack, view
+from quickwood.runtime.vectors import (
+    convert,
+    gather,
+    larger,
+    load,
+    reinterpret,
+    shuffle,
+    smaller,
+    splat,
+    store,
+)
 
 STRIP = 32  # Places of a dense row in the scratch, which has room for one more.
 BYTE_STRIDE = 264  # Not a power of two, or the columns' first bins would share a cache set.
@@ -33,6 +43,19 @@ def _stride(rows: Rows) -> int:
 
 
 @inline
+def _add_four(scratch: Ints, stride: int, bins: Array, width: int, amount: int) -> None:
+    """Add a row to up to four columns. Loads are the limit, so four bytes are read as one word."""
+    if element_size(bins) == 1 and width >= 4:
+        word = convert(reinterpret(load(view(bins, np.uint8), 0, 4), np.uint32), np.int64)
+        for column in range(4):
+            scratch[column * stride + (word >> 8 * column & 255)] += amount
+        return
+    for column in range(4):
+        if column < width:
+            scratch[column * stride + bins[column]] += amount
+
+
+@inline
 def _add_tile(
     scratch: Ints, stride: int, bins: Array, starts: Ints, amounts: Ints, width: int, fetched: int,
     packed: Ints, coming: Ints,
@@ -46,9 +69,9 @@ def _add_tile(
             prefetch(bins, starts[i + _AHEAD] + fetched - 1)
         if len(coming) > 0:
             prefetch(packed, coming[i])
-        for column in range(_WIDEST):
-            if column < width:
-                scratch[column * stride + own[column]] += amount
+        for first in range(0, _WIDEST, 4):
+            if first < width:
+                _add_four(scratch[first * stride :], stride, own[first:], width - first, amount)
 
 
 @subroutine
