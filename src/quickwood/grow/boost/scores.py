@@ -6,6 +6,10 @@ from quickwood.grow.boost.sums import nearest_integer
 from quickwood.grow.boost.tree import is_leaf, leaf_step, left_bins_of
 from quickwood.runtime.arrays import Floats, Ints
 from quickwood.runtime.jit import subroutine
+from quickwood.runtime.vectors import larger
+
+_PART_ROWS = 1 << 15  # The scores of so many stay in the second-level cache.
+_ROWS_A_NODE = 128  # In a part, at least, or visiting the nodes would cost more than it saves.
 
 
 @subroutine
@@ -22,11 +26,23 @@ def weigh_leaves(tree: Tree, loss_rows: LossRows, rows: Rows, shard: int, totals
 
 @subroutine
 def _add_steps(tree: Tree, rows: Rows, shard: int, scores: Floats) -> None:
-    for number in range(tree.progress[0].n_nodes):
-        if is_leaf(tree, number):
+    """A leaf's rows are in table order, up or down. So the same part of every leaf's rows lies
+    in about one part of the scores, which is then fetched once and not for each leaf."""
+    n_rows, n_nodes = (
+        rows.shard_start[shard + 1] - rows.shard_start[shard],
+        tree.progress[0].n_nodes,
+    )
+    n_parts = 1 + n_rows // larger(_PART_ROWS, _ROWS_A_NODE * n_nodes)
+    for part in range(n_parts):
+        for number in range(n_nodes):
+            if not is_leaf(tree, number):
+                continue
             node = tree.nodes[number]
             row_ids, step = rows_in(rows, shard, number, node.buffer), leaf_step(tree, node)
-            for i in range(len(row_ids)):
+            count, own = len(row_ids), part
+            if count > 0 and row_ids[0] > row_ids[count - 1]:
+                own = n_parts - 1 - part
+            for i in range(count * own // n_parts, count * (own + 1) // n_parts):
                 scores[row_ids[i]] += step
 
 
