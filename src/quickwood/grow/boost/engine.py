@@ -30,6 +30,7 @@ from quickwood.grow.boost.steps import (
 )
 from quickwood.grow.boost.tree import (
     add_children,
+    children_by_size,
     is_leaf,
     may_split,
     next_to_expand,
@@ -117,8 +118,7 @@ def _add_children(engine: Engine, number: int) -> tuple[int, int, int]:
     """Returns which children to build, to derive by subtraction, and to build afterwards."""
     tree, node = engine.tree, engine.tree.nodes[number]
     add_children(tree, number)
-    small = node.left + (2 * node.left_count > node.count)
-    large = 2 * node.left + 1 - small
+    small, large = children_by_size(node)
     is_last = tree.progress[0].n_leaves + 1 == tree.rules.max_leaves
     splits_small = may_split(tree, tree.nodes[small]) and not is_last
     splits_large = may_split(tree, tree.nodes[large]) and not is_last

@@ -13,6 +13,7 @@ from quickwood.grow.boost.gradients import fit_scale
 from quickwood.grow.boost.state import NONE, LossRows, Rules, Search, Tree
 from quickwood.grow.boost.tree import (
     add_children,
+    children_by_size,
     is_leaf,
     may_split,
     next_to_expand,
@@ -94,8 +95,7 @@ def release_histogram(planner: Planner, number: int) -> None:
 def _expand(planner: Planner, number: int, n_built: int) -> int:
     tree, node = planner.tree, planner.tree.nodes[number]
     add_children(tree, number)
-    small = node.left + (2 * node.left_count > node.count)
-    large = 2 * node.left + 1 - small
+    small, large = children_by_size(node)
     if node.histogram != NONE and may_split(tree, tree.nodes[large]):
         tree.nodes[large].histogram, node.histogram = node.histogram, NONE
         planner.built[n_built], planner.derived[n_built] = small, large

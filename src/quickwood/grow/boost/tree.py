@@ -74,6 +74,13 @@ def may_split(tree: Tree, node: Record) -> bool:
 
 
 @inline
+def children_by_size(node: Record) -> tuple[int, int]:
+    """The child with fewer rows, whose histogram is the quicker to build, and the other."""
+    is_left_larger = 2 * node.left_count > node.count
+    return node.left + is_left_larger, node.left + 1 - is_left_larger
+
+
+@inline
 def _open(tree: Tree, number: int) -> None:
     if tree.nodes[number].column != NONE:
         push_node(tree.open_nodes, tree.progress[0].n_open, tree.nodes, number)
