@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from quickwood.backends.local import LocalBackend, Part
+from quickwood.backends.local import LocalBackend
+from quickwood.backends.part import Part
 from quickwood.backends.sparse_columns import fit_on_splittable_columns
 from quickwood.data.binning import sample_rows
 from quickwood.grow.boost.state import Rules

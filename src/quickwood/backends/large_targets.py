@@ -12,7 +12,8 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from quickwood.backends.local import LocalBackend, Part
+from quickwood.backends.local import LocalBackend
+from quickwood.backends.part import Part
 from quickwood.backends.recency import find_clocks
 from quickwood.data.copies import row_hashes
 from quickwood.grow.boost.state import Rules

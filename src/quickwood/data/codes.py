@@ -8,6 +8,8 @@ from quickwood.data.values import Level, as_level, codes_in
 from quickwood.runtime.arrays import Array
 from quickwood.runtime.cached import cached_property
 
+LEVELS_A_ROW = 8  # With more, rows cannot repay Arrow and Polars for hashing every level.
+
 
 def wrong_kind(found: str, fitted: str) -> ValueError:
     return ValueError(f"it holds {found}, but the model was fitted on {fitted}")

@@ -1,15 +1,13 @@
 """One way to read the columns of arrays, sparse matrices and frames."""
 
-import contextlib
-import graphlib
-import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from quickwood.data.codes import Codes
+from quickwood.data.arrow import arrow_codes, arrow_values
+from quickwood.data.codes import LEVELS_A_ROW, Codes
 from quickwood.data.values import (
     Values,
     array_values,
@@ -23,7 +21,6 @@ from quickwood.data.values import (
 from quickwood.runtime.arrays import CELL_TYPES, Array, Ints, Matrix
 
 _POLARS_QUERY_ROWS = 4000  # With fewer, a query's set-up costs more than hashing in a dict.
-_LEVELS_A_ROW = 8  # With more, rows cannot repay Arrow and Polars for hashing every level.
 _ARRAYS = (np.ndarray, list, tuple)
 
 
@@ -141,10 +138,10 @@ class ArrowTable(Table):
         return self.source.column(position)
 
     def _values(self, column: Any) -> Values:
-        return _arrow_values(column)
+        return arrow_values(column)
 
     def text_codes(self, position: int, codes: Codes) -> Array | None:
-        return _arrow_codes(self._column(position), codes)
+        return arrow_codes(self._column(position), codes)
 
 
 class PolarsTable(Table):
@@ -167,7 +164,7 @@ class PolarsTable(Table):
         import polars as pl
 
         column = self._column(position)
-        is_short = len(column) < max(_POLARS_QUERY_ROWS, len(codes) // _LEVELS_A_ROW)
+        is_short = len(column) < max(_POLARS_QUERY_ROWS, len(codes) // LEVELS_A_ROW)
         if is_short or column.dtype not in (pl.String, pl.Categorical):
             return None
         column = column if column.dtype == pl.String else column.cast(pl.String)
@@ -224,7 +221,7 @@ class PandasTable(Table):
 
     def text_codes(self, position: int, codes: Codes) -> Array | None:
         text = _arrow_text(self._column(position))
-        return None if text is None else _arrow_codes(text, codes)
+        return None if text is None else arrow_codes(text, codes)
 
     def items(self, position: int) -> list[Any]:
         column = self._column(position)
@@ -248,7 +245,7 @@ class PandasTable(Table):
         import pandas as pd
 
         if isinstance(column, pd.arrays.ArrowExtensionArray):
-            return _arrow_values(column.__arrow_array__())
+            return arrow_values(column.__arrow_array__())
         if isinstance(column, pd.Categorical):
             if len(column.categories) > len(column) and not column.ordered:
                 column = column.remove_unused_categories()
@@ -276,75 +273,6 @@ def _is_numeric(array: Any) -> bool:
 def _arrow_text(array: Any) -> Any:
     """The Arrow array behind pandas's default type for text, and None for any other."""
     return array._pa_array if type(array).__name__ == "ArrowStringArray" else None
-
-
-def _arrow_codes(column: Any, codes: Codes) -> Array | None:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    is_short = len(column) * _LEVELS_A_ROW < len(codes)
-    if is_short or column.type not in (pa.string(), pa.large_string()):
-        return None
-    found = pc.index_in(column, codes.for_arrow.cast(column.type))
-    return found.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def _arrow_values(column: Any) -> Values:
-    import pyarrow as pa
-
-    kind, types = column.type, pa.types
-    if kind in (pa.string(), pa.large_string()) or types.is_dictionary(kind):
-        import pyarrow.compute as pc
-
-        # Arrow's own pool would keep megabytes for each thread, which NumPy cannot reuse.
-        pool = pa.system_memory_pool()
-        coded = pc.dictionary_encode(column, memory_pool=pool)
-        if isinstance(coded, pa.ChunkedArray):
-            coded = coded.chunk(0) if coded.num_chunks == 1 else _joined_chunks(coded, pool)
-        codes = coded.indices.cast(pa.int32())
-        if codes.null_count:
-            codes = pc.coalesce(
-                codes, pa.scalar(-1, pa.int32(), memory_pool=pool), memory_pool=pool
-            )
-        levels = coded.dictionary.to_numpy(zero_copy_only=False)
-        return Values("ordered" if coded.type.ordered else "category", codes.to_numpy(), levels)
-    if types.is_boolean(kind):
-        return boolean_values(column.cast(pa.int8()).fill_null(-1).to_numpy())
-    if types.is_primitive(kind) and not types.is_null(kind):
-        return array_values(column.to_numpy(zero_copy_only=False))
-    return object_values(column.to_pylist())
-
-
-def _joined_chunks(coded: Any, pool: Any) -> Any:
-    """One dictionary array from chunks that may each have a dictionary of their own."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    # Together they may have more levels than one chunk's type of index can number.
-    wide = pa.dictionary(pa.int32(), coded.type.value_type)
-    joined = pa.concat_arrays([chunk.cast(wide) for chunk in coded.chunks], pool)
-    if not coded.type.ordered:
-        return joined
-    orders = {tuple(chunk.dictionary.to_pylist()) for chunk in coded.chunks}
-    levels = pa.array(_one_order(orders), coded.type.value_type)
-    codes = pc.index_in(joined.dictionary, levels).take(joined.indices)
-    return pa.DictionaryArray.from_arrays(codes, levels, ordered=True)
-
-
-def _one_order(orders: set[tuple[Any, ...]]) -> list[Any]:
-    """The only order of all the levels that agrees with each of these orders of some."""
-    neighbours = {pair for order in orders for pair in itertools.pairwise(order)}
-    sorter = graphlib.TopologicalSorter({level: [] for order in orders for level in order})
-    for lower, higher in neighbours:
-        sorter.add(higher, lower)
-    with contextlib.suppress(graphlib.CycleError):
-        levels = list(sorter.static_order())
-        if neighbours.issuperset(itertools.pairwise(levels)):
-            return levels
-    raise ValueError(
-        "it is ordered, but its chunks do not settle one order of their categories; "
-        "give them all the same dictionary"
-    )
 
 
 def _array_items(array: Array) -> list[Any]:

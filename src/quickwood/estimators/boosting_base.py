@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.callback import CallbackSupportMixin
 
-from quickwood.backends.local import Part
+from quickwood.backends.part import Part
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.training import TrainingTable, training_table
 from quickwood.estimators.boosting_fit import fit_locally

@@ -8,7 +8,8 @@ import numpy as np
 
 from quickwood.backends.intervals import fit_quantiles
 from quickwood.backends.large_targets import without_excess
-from quickwood.backends.local import LocalBackend, Part
+from quickwood.backends.local import LocalBackend
+from quickwood.backends.part import Part
 from quickwood.backends.sparse_columns import fit_on_splittable_columns
 from quickwood.data.copies import are_worth_merging
 from quickwood.data.training import TrainingTable

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from quickwood.backends.local import Part, Scoring
+from quickwood.backends.part import Part, Scoring
 from quickwood.data.pairing import refuse_reordered
 from quickwood.data.schema import Encoded
 from quickwood.model.ensemble import Link

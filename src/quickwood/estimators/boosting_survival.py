@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from quickwood.backends.local import Part
+from quickwood.backends.part import Part
 from quickwood.data.outcomes import EVENT, TIME, survival_table
 from quickwood.data.training import TrainingTable
 from quickwood.estimators.boosting_base import GROUPS, VALIDATION_ARGUMENTS, GradientBoosting

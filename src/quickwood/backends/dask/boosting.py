@@ -14,7 +14,8 @@ from quickwood.backends.dask.holder import Setup
 from quickwood.backends.dask.rows import Piece, Rows
 from quickwood.backends.dask.study import Study, study_tables
 from quickwood.backends.dask.training_set import ClusterSet, study_sides
-from quickwood.backends.local import LocalBackend, Part
+from quickwood.backends.local import LocalBackend
+from quickwood.backends.part import Part
 from quickwood.data.binning import Binning, sample_rows
 from quickwood.grow.boost.extension import Extension
 from quickwood.grow.boost.loss_rows import weight_format

@@ -9,7 +9,7 @@ import numpy as np
 
 from quickwood.backends.dask.partitions import Partition, Partitions, group_numbers
 from quickwood.backends.dask.survey import Reader, stack_rows
-from quickwood.backends.local import Part
+from quickwood.backends.part import Part
 from quickwood.data.training import TrainingTable
 from quickwood.runtime.arrays import Array, Floats, Ints, Matrix, by_rows
 from quickwood.selection.split_rule import FoldRule, SplitRule
