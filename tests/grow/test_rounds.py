@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
+from quickwood import GradientBoostingRegressor
 from quickwood.grow.boost import allocation
 from quickwood.grow.boost.booster import Booster, score_by_loss
 from quickwood.grow.boost.extension import Extension
@@ -49,3 +50,14 @@ def test_turns_journals_and_later_threads_change_nothing(n_classes, shares_trees
     assert expected[0] > 3
     for one in found:
         assert_equal(one, expected)
+
+
+@pytest.mark.parametrize("subsample", [1.0, 0.7])
+def test_a_long_table_gets_each_step_once(subsample):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_001, 3))
+    y = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2]
+    model = GradientBoostingRegressor(
+        n_estimators=3, subsample=subsample, early_stopping=True, n_jobs=1, random_state=0
+    ).fit(X, y, X_val=X[:100], y_val=y[:100])
+    assert model.train_score_[-1] == pytest.approx(-np.mean((model.predict(X) - y) ** 2) / 2)
