@@ -121,5 +121,5 @@ def test_a_kernel_releases_the_gil():
 
 @pytest.mark.skipif(not CHECKS_BOUNDS, reason="needs QUICKWOOD_CHECK_BOUNDS=1")
 def test_an_access_out_of_bounds_names_its_function():
-    with pytest.raises(IndexError, match="out of bounds in stored_value"):
+    with pytest.raises(IndexError, match="out of bounds in _read_every"):
         read_columns(CELLS, 0, 30, np.zeros(60))
